@@ -1,0 +1,134 @@
+"""One throwaway cluster, reached through a Unix socket only."""
+
+import ctypes
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from harness.installation import Installation, clean_environment
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+PORT = 5432  # only names the socket file, in the cluster's own directory
+DEFAULTS: dict[str, object] = {
+    "listen_addresses": "",
+    "port": PORT,
+    "fsync": False,
+    "max_worker_processes": 48,
+    "max_parallel_workers": 32,
+    "timezone": "UTC",
+    "log_line_prefix": "%m [%p] %a ",
+}
+
+
+@functools.cache
+def has_gpu() -> bool:
+    """Asks NVML, which unlike CUDA leaves no state behind in this process."""
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_uint()
+    return nvml.nvmlInit_v2() == 0 and nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def cross_compile_settings() -> dict[str, object]:
+    """With NVRTC but no GPU, tests run on the CPU and also check that each source compiles for a GPU."""
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    has_nvrtc = (toolkit / "include/nvrtc.h").exists() and any(toolkit.glob("lib*/libnvrtc.so*"))
+    return {"kappa.cross_compile": "sm_90"} if has_nvrtc and not has_gpu() else {}
+
+
+class Cluster:
+    def __init__(self, installation: Installation, directory: Path, env: Mapping[str, str] | None = None) -> None:
+        self.installation = installation
+        self.bindir = installation.bindir
+        self.directory = directory
+        self.data_dir = directory / "data"
+        self.log_file = directory / "server.log"
+        self.host = str(directory)
+        self.port = PORT
+        self.env = {"HOME": str(directory), "TMPDIR": str(directory), **(env or {})}
+
+    @classmethod
+    def create(
+        cls,
+        installation: Installation,
+        settings: Mapping[str, object] | None = None,
+        env: Mapping[str, str] | None = None,
+        preload: bool = True,
+    ) -> "Cluster":
+        """A new, running cluster. The extension is not created in it."""
+        cluster = cls(installation, installation.private_dir(), env)
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
+        installation.run("initdb", *options, "-D", cluster.data_dir)
+        cluster.configure({**DEFAULTS, "unix_socket_directories": cluster.host})
+        cluster.configure({"shared_preload_libraries": "kappa" if preload else "", **(settings or {})})
+        cluster.start()
+        return cluster
+
+    def configure(self, settings: Mapping[str, object]) -> None:
+        """Appends to postgresql.conf, for the next start or reload."""
+        with (self.data_dir / "postgresql.conf").open("a") as conf:
+            for name, value in settings.items():
+                escaped = str(value).replace("\\", "\\\\").replace("'", "''")
+                conf.write(f"{name} = '{escaped}'\n")
+
+    def start(self) -> None:
+        result = self.run("pg_ctl", "start", "-D", self.data_dir, "-l", self.log_file, check=False)
+        if result.returncode != 0:
+            raise RuntimeError(f"the server did not start:\n{result.stderr}{self.log_text()[-4000:]}")
+
+    def stop(self, mode: str = "fast") -> None:
+        if self.is_running():
+            self.run("pg_ctl", "stop", f"--mode={mode}", "-D", self.data_dir)
+
+    def restart(self, mode: str = "fast") -> None:
+        self.stop(mode)
+        self.start()
+
+    def remove(self) -> None:
+        self.stop("immediate")
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def is_running(self) -> bool:
+        return self.run("pg_ctl", "status", "-D", self.data_dir, check=False).returncode == 0
+
+    @property
+    def pid(self) -> int:
+        """The postmaster's."""
+        return int((self.data_dir / "postmaster.pid").read_text().split()[0])
+
+    def log_text(self) -> str:
+        return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+
+    def client_env(self) -> dict[str, str]:
+        """The variables that point any libpq program at this cluster."""
+        return {"PGHOST": self.host, "PGPORT": str(self.port), "PGUSER": "postgres"}
+
+    def run(self, program: str, *args: str | Path, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs pg_ctl, pg_dump or the like on this cluster, as the server's user."""
+        return self.installation.run(program, *args, env={**self.client_env(), **self.env}, check=check)
+
+    def connect(self, dbname: str = "postgres", user: str = "postgres", **options: Any) -> Connection:
+        # Prepares only on request: a plan cached by surprise would ignore settings that a test changes.
+        options = {"autocommit": True, "prepare_threshold": sys.maxsize, **options}
+        return psycopg.connect(host=self.host, port=self.port, dbname=dbname, user=user, **options)
+
+    def psql(self, script: str, dbname: str = "postgres") -> subprocess.CompletedProcess[str]:
+        """Runs a script up to its first error, which shows in the return code and stderr."""
+        return subprocess.run(
+            [self.bindir / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--dbname", dbname],
+            input=script,
+            env={**clean_environment(), **self.client_env()},
+            capture_output=True,
+            text=True,
+            check=False,
+        )

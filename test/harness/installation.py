@@ -1,0 +1,146 @@
+"""A private copy of a PostgreSQL installation, with this checkout's kappa built into it.
+
+PostgreSQL finds its libraries and scripts relative to its executable, so a copy that keeps the
+directory layout works anywhere, and `make install DESTDIR=...` lands in the right places.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+import pwd
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+PG_CONFIG = os.environ.get("PG_CONFIG") or "pg_config"
+# Tells pytest and its xdist workers that an installation is ready.
+ROOT_VARIABLE = "KAPPA_TEST_INSTALLATION"
+
+
+@functools.cache
+def pg_config(option: str) -> str:
+    return subprocess.check_output([PG_CONFIG, f"--{option}"], text=True).strip()
+
+
+def build_dir() -> Path:
+    """One for each PostgreSQL installation, since objects depend on its headers and flags."""
+    major = pg_config("version").split()[1].split(".")[0]
+    return REPO / "build" / f"pg{major}-{zlib.crc32(pg_config('bindir').encode()):08x}"
+
+
+@functools.cache
+def server_account() -> pwd.struct_passwd | None:
+    """PostgreSQL refuses to run as root. None stands for the current user."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        return pwd.getpwnam("postgres")
+    except KeyError:
+        return pwd.getpwnam("nobody")
+
+
+def temporary_root() -> Path:
+    """A new directory that the server's user can reach, short enough to hold a socket."""
+    parent = Path(tempfile.gettempdir()).resolve()
+    reachable = not server_account() or all(p.stat().st_mode & stat.S_IXOTH for p in (parent, *parent.parents))
+    root = Path(tempfile.mkdtemp(prefix="kappa-", dir=parent if reachable and len(str(parent)) < 50 else "/tmp"))
+    root.chmod(0o755)
+    return root
+
+
+class Installation:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.bindir = self.relocated("bindir")
+        self.pkglibdir = self.relocated("pkglibdir")
+        self.sharedir = self.relocated("sharedir")
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls) -> Iterator["Installation"]:
+        """Builds and installs kappa. Every cluster and file is gone afterwards, also after SIGTERM."""
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+        installation = cls(temporary_root())
+        try:
+            installation.copy_postgres()
+            installation.install_kappa()
+            os.environ[ROOT_VARIABLE] = str(installation.root)
+            yield installation
+        finally:
+            installation.remove()
+
+    def relocated(self, directory: str) -> Path:
+        return self.root / pg_config(directory).lstrip("/")
+
+    def copy_postgres(self) -> None:
+        os.umask(0o022)  # the server may run as another user
+        unwanted = shutil.ignore_patterns("kappa*", "bitcode", "*.a", "man", "doc", "terminfo")
+        for directory in ("bindir", "pkglibdir", "sharedir"):
+            shutil.copytree(pg_config(directory), self.relocated(directory), symlinks=True, ignore=unwanted)
+        # A relative link that leaves the copied directories must still lead to its target.
+        for link in self.root.rglob("*"):
+            if link.is_symlink() and not link.exists():
+                link.unlink()
+                link.symlink_to(Path("/", link.relative_to(self.root)))
+
+    def install_kappa(self) -> None:
+        os.umask(0o022)
+        directory = build_dir()
+        directory.mkdir(parents=True, exist_ok=True)
+        command = ["make", "-s", f"-j{os.cpu_count()}", "-C", str(directory), "-f", str(REPO / "Makefile")]
+        command += [f"PG_CONFIG={PG_CONFIG}", "with_llvm=no", f"DESTDIR={self.root}", "install"]
+        if any(REPO.glob("src/**/*.o")):
+            command.append("--always-make")  # VPATH would pick up the objects of a plain `make`
+        env = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")}
+        print(f"Building kappa for {pg_config('version')}", flush=True)
+        with (directory / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if subprocess.run(command, env=env, check=False).returncode != 0:
+                sys.exit("kappa did not build")
+
+    def private_dir(self) -> Path:
+        """A new directory for the server's user alone, which is what makes trust authentication safe."""
+        directory = Path(tempfile.mkdtemp(prefix="cluster-", dir=self.root))
+        if account := server_account():
+            os.chown(directory, account.pw_uid, account.pw_gid)
+        return directory
+
+    def run(
+        self, program: str, *args: str | Path, env: Mapping[str, str] | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs one of PostgreSQL's programs as the server's user."""
+        account = server_account()
+        result = subprocess.run(
+            [self.bindir / program, *args],
+            env={**clean_environment(), **(env or {})},
+            cwd=self.root,
+            user=account.pw_uid if account else None,
+            group=account.pw_gid if account else None,
+            extra_groups=os.getgrouplist(account.pw_name, account.pw_gid) if account else None,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if check and result.returncode != 0:
+            raise RuntimeError(f"{program} failed:\n{result.stdout}{result.stderr}")
+        return result
+
+    def remove(self) -> None:
+        for pid_file in self.root.glob("cluster-*/*/postmaster.pid"):
+            self.run("pg_ctl", "stop", "--mode=immediate", "-D", pid_file.parent, check=False)
+        shutil.rmtree(self.root, ignore_errors=True)
+
+
+def clean_environment() -> dict[str, str]:
+    """The caller's environment, without what would point a program at another server."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")}
