@@ -7,6 +7,7 @@
 namespace kappa::cpu {
 
 // Returns when all threads have ended, or the block is abandoned. "grid" is null unless the launch is cooperative.
-void run_block(const KappaCpuKernel &kernel, const KappaCpuBlock &block, GridBarrier *grid);
+__attribute__((visibility("hidden"))) void run_block(const KappaCpuKernel &kernel, const KappaCpuBlock &block,
+                                                     GridBarrier *grid);
 
 } // namespace kappa::cpu

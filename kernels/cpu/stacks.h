@@ -6,7 +6,7 @@
 
 namespace kappa::cpu {
 
-class Stacks {
+class __attribute__((visibility("hidden"))) Stacks {
   public:
     static constexpr size_t usable_bytes = 128 * 1024;
 
