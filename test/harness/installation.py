@@ -83,7 +83,7 @@ class Installation:
 
     def copy_postgres(self) -> None:
         os.umask(0o022)  # the server may run as another user
-        unwanted = shutil.ignore_patterns("kappa*", "bitcode", "*.a", "man", "doc", "terminfo")
+        unwanted = shutil.ignore_patterns("kappa*", "*.a", "man", "doc", "terminfo")
         for directory in ("bindir", "pkglibdir", "sharedir"):
             shutil.copytree(pg_config(directory), self.relocated(directory), symlinks=True, ignore=unwanted)
         # A relative link that leaves the copied directories must still lead to its target.
@@ -98,6 +98,7 @@ class Installation:
         directory.mkdir(parents=True, exist_ok=True)
         command = ["make", "-s", f"-j{os.cpu_count()}", "-C", str(directory), "-f", str(REPO / "Makefile")]
         command += [f"PG_CONFIG={PG_CONFIG}", "with_llvm=no", f"DESTDIR={self.root}", "install"]
+        command.append(f"VPATH={REPO}")  # the PGXS of a server that was built in its source tree does not set it
         if any(REPO.glob("src/**/*.o")):
             command.append("--always-make")  # VPATH would pick up the objects of a plain `make`
         env = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")}
