@@ -44,7 +44,7 @@ need_programs() {
 
 need_compilers() {
     need_programs make:make gcc:gcc g++:g++ nm:binutils
-    g++ -x c++ - -lboost_context -o /dev/null 2>/dev/null <<<$'#include <boost/context/fiber.hpp>\nint main() {}' ||
+    g++ -x c++ - -lboost_context -o /dev/null 2>/dev/null <<<$'#include <boost/context/detail/fcontext.hpp>\nint main() {}' ||
         install_packages libboost-context-dev
 }
 

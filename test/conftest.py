@@ -3,19 +3,21 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 from psycopg import sql
 
-from harness.cluster import Cluster, cross_compile_settings
+from harness.cluster import Cluster, Connection, cross_compile_settings
 from harness.installation import ROOT_VARIABLE, Installation
 
 schema_numbers = itertools.count(1)
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, which inherit the installation
-def pytest_sessionstart(session):
+def pytest_sessionstart(session: pytest.Session) -> None:
     """Builds kappa, unless `make test` or the xdist controller has."""
     if ROOT_VARIABLE not in os.environ and not session.config.option.collectonly:
         stack = contextlib.ExitStack()
@@ -24,12 +26,12 @@ def pytest_sessionstart(session):
 
 
 @pytest.fixture(scope="session")
-def installation():
+def installation() -> Installation:
     return Installation(Path(os.environ[ROOT_VARIABLE]))
 
 
 @pytest.fixture(scope="session")
-def cluster(installation):
+def cluster(installation: Installation) -> Iterator[Cluster]:
     """The shared cluster. Its database `postgres` has the extension."""
     shared = Cluster.create(installation, cross_compile_settings())
     with shared.connect() as connection:
@@ -39,7 +41,7 @@ def cluster(installation):
 
 
 @pytest.fixture(scope="session")
-def device(cluster):
+def device(cluster: Cluster) -> str:
     """'gpu' or 'cpu': where kernels run by default."""
     with cluster.connect() as connection:
         kinds = {kind for (kind,) in connection.execute("SELECT kind FROM kappa.devices")}
@@ -47,14 +49,14 @@ def device(cluster):
 
 
 @pytest.fixture(autouse=True)
-def _skip_on_other_device(request):
+def _skip_on_other_device(request: pytest.FixtureRequest) -> None:
     for kind in ("gpu", "cpu"):
         if request.node.get_closest_marker(f"{kind}_only") and request.getfixturevalue("device") != kind:
             pytest.skip(f"needs the {kind} device")
 
 
 @pytest.fixture
-def connect(cluster):
+def connect(cluster: Cluster) -> Iterator[Callable[..., Connection]]:
     """Opens autocommit connections that have this test's schema first on their search_path."""
     schema = f"test_{next(schema_numbers)}"
     log_start = len(cluster.log_text())
@@ -62,7 +64,7 @@ def connect(cluster):
         admin.execute(f"CREATE SCHEMA {schema}; GRANT USAGE ON SCHEMA {schema} TO PUBLIC")
     connections = []
 
-    def open_connection(options="", **arguments):
+    def open_connection(options: str = "", **arguments: Any) -> Connection:
         options = f"-c search_path={schema},public {options}"
         connections.append(cluster.connect(options=options, **{"application_name": schema, **arguments}))
         return connections[-1]
@@ -82,15 +84,15 @@ def connect(cluster):
 
 
 @pytest.fixture
-def db(connect):
+def db(connect: Callable[..., Connection]) -> Connection:
     return connect()
 
 
 @pytest.fixture
-def require_extension(cluster):
+def require_extension(cluster: Cluster) -> Callable[[str], None]:
     """Creates an optional extension in public, or skips the test if this PostgreSQL lacks it."""
 
-    def require(name):
+    def require(name: str) -> None:
         with cluster.connect() as admin:
             if not admin.execute("SELECT 1 FROM pg_available_extensions WHERE name = %s", [name]).fetchone():
                 pytest.skip(f"the extension {name} is not installed")
@@ -100,11 +102,13 @@ def require_extension(cluster):
 
 
 @pytest.fixture
-def new_cluster(installation):
+def new_cluster(installation: Installation) -> Iterator[Callable[..., Cluster]]:
     """Starts clusters of the test's own, without the extension created."""
     clusters = []
 
-    def create(settings=None, env=None, preload=True):
+    def create(
+        settings: dict[str, object] | None = None, env: dict[str, str] | None = None, preload: bool = True
+    ) -> Cluster:
         defaults = cross_compile_settings() if preload else {}
         clusters.append(Cluster.create(installation, {**defaults, **(settings or {})}, env, preload))
         return clusters[-1]

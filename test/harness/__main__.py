@@ -60,7 +60,7 @@ def main() -> None:
     if not cluster:
         sys.exit("There is no cluster: run scripts/cluster start")
     if options.command == "psql":
-        psql = cluster.bindir / "psql"
+        psql = str(cluster.bindir / "psql")
         os.execve(psql, [psql, *rest], {**clean_environment(), **cluster.client_env()})
     elif options.command == "log":
         print(cluster.log_text(), end="")

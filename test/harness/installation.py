@@ -91,6 +91,24 @@ class Installation:
             if link.is_symlink() and not link.exists():
                 link.unlink()
                 link.symlink_to(Path("/", link.relative_to(self.root)))
+        if not self.finds_own_files():
+            self.rewrite_compiled_paths()
+        if not self.finds_own_files():
+            sys.exit(f"a copy of the PostgreSQL in {pg_config('bindir')} still uses the original's files")
+
+    def finds_own_files(self) -> bool:
+        reported = self.run("pg_config", "--pkglibdir", "--sharedir").stdout.splitlines()
+        return [Path(line).resolve() for line in reported] == [self.pkglibdir.resolve(), self.sharedir.resolve()]
+
+    def rewrite_compiled_paths(self) -> None:
+        """conda's build only uses the paths that its installer wrote into the programs, with zeros to spare."""
+        root = bytes(self.root)
+        for program in (self.bindir / "postgres", self.bindir / "pg_config"):
+            image = program.read_bytes()
+            for directory in ("pkglibdir", "sharedir"):
+                path = pg_config(directory).encode()
+                image = image.replace(path + bytes(len(root) + 1), root + path + bytes(1))
+            program.write_bytes(image)
 
     def install_kappa(self) -> None:
         os.umask(0o022)
