@@ -1,0 +1,1 @@
+"""`make bench`: kappa against its baselines, with every answer checked."""

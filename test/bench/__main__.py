@@ -1,0 +1,115 @@
+"""Runs benchmark cases, checks every answer, and prints ratios beside their targets.
+
+The exit status says whether a case failed. A missed target is reported, but is not a failure.
+"""
+
+import argparse
+import sys
+import time
+import traceback
+from collections.abc import Callable
+
+import psycopg
+
+from bench import aggregate_cases, language_cases, memory_case, pipeline_cases
+from bench.measure import Failure
+from bench.session import Session, start_cluster
+from bench.tables import FULL_ROWS
+from harness import Installation
+from harness.cluster import has_gpu
+
+# Cases run in this order. memory is first, so that no other case's high-water mark can hide growth.
+GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
+    "pipeline": {
+        "memory": memory_case.memory,
+        "flow": pipeline_cases.flow,
+        "filter": pipeline_cases.filter_rows,
+        "streams": pipeline_cases.streams,
+        "latency": pipeline_cases.latency,
+    },
+    "language": {
+        "binomial": language_cases.binomial,
+        "levenshtein": language_cases.levenshtein,
+        "cpu": language_cases.cpu,
+        "create": language_cases.create,
+    },
+    "aggregates": {
+        "sum": aggregate_cases.sum_prices,
+        "duckdb": aggregate_cases.duckdb,
+        "unvacuumed": aggregate_cases.unvacuumed,
+        "moments": aggregate_cases.moments,
+        "numeric": aggregate_cases.numeric,
+        "small": aggregate_cases.small,
+    },
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(
+        f"{group}:\n" + "\n".join(f"  {name:<13}{case.__doc__}" for name, case in cases.items())
+        for group, cases in GROUPS.items()
+    )
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description=__doc__, epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="cases or groups (default: all)")
+    rows = FULL_ROWS if has_gpu() else FULL_ROWS // 32
+    parser.add_argument("--rows", type=int, default=rows, help=f"rows in star_table (default here: {rows})")
+    parser.add_argument("--workers", type=int, default=15, help="parallel workers (default: 15)")
+    parser.add_argument("--timeout", type=int, default=600, help="seconds that a statement may take (default: 600)")
+    parser.add_argument("--profile", action="store_true", help="print EXPLAIN ANALYZE of kappa's queries")
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names).difference(GROUPS, *GROUPS.values()):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}; --help lists them")
+    if options.rows < 1000 or options.workers < 0:
+        parser.error("--rows must be at least 1000, and --workers at least 0")
+    return options
+
+
+def run_case(session: Session, name: str, case: Callable[[Session], None]) -> bool:
+    print(f"\n{name}: {case.__doc__}")
+    session.report.case = name
+    log_start = len(session.cluster.log_text())
+    try:
+        session.reconnect()
+        case(session)
+    except (Failure, psycopg.Error) as error:
+        print(f"  FAILED: {error}")
+        if session.db.broken:
+            print(session.cluster.log_text()[log_start:][-2000:])
+        return False
+    except Exception:  # a baseline's library, which must not stop the other cases either
+        print(f"  FAILED: {traceback.format_exc()}")
+        return False
+    return True
+
+
+def main() -> int:
+    options = parse_arguments()
+    chosen = {
+        name: case
+        for group, cases in GROUPS.items()
+        for name, case in cases.items()
+        if not options.names or {group, name} & set(options.names)
+    }
+    start = time.monotonic()
+    with Installation.temporary() as installation:
+        cluster = start_cluster(installation, options.rows, options.timeout)
+        session = Session(cluster, options.rows, options.workers, options.profile)
+        session.print_hardware()
+        print(f"Data:    {options.rows:,} rows; the CDF is {'a polynomial' if session.formula.polynomial else 'erfc'}")
+        if not session.on_gpu or (options.rows, options.workers) != (FULL_ROWS, 15):
+            print(f"The targets are for a GPU, {FULL_ROWS:,} rows and 15 workers.")
+        failed = [name for name, case in chosen.items() if not run_case(session, name, case)]
+
+    report = session.report
+    print("", *(f"Missed in {line}" for line in report.missed), *(f"Failed: {name}" for name in failed), sep="\n")
+    print(
+        f"{report.met} targets met, {len(report.missed)} missed, {report.skipped} skipped; "
+        f"{len(failed)} cases failed; {time.monotonic() - start:.0f} s"
+    )
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""The baselines that run outside the server: the client route with CuPy, and DuckDB."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.black_scholes import Formula, sum_query
+from bench.measure import Rows, Timing, timed
+from bench.session import Session
+from bench.tables import CATEGORIES
+from harness.installation import clean_environment
+
+Columns = dict[str, NDArray[Any]]
+
+MEASURES = {"measurea": "f4", "measureb": "i4", "measurec": "f8"}
+COPY_HEADER, COPY_TRAILER = 19, 2  # bytes
+
+
+def load_cupy(session: Session) -> Any:
+    """CuPy, or None without it or without a GPU."""
+    if not session.on_gpu:
+        return None
+    try:
+        import cupy
+    except ImportError:
+        return None
+    return cupy
+
+
+def fetch_measures(session: Session, rows: str) -> Columns:
+    """Reads through psql, since a Python loop over COPY's messages, one for each row, would be the bottleneck."""
+    copy = f"COPY (SELECT {', '.join(MEASURES)} FROM {rows}) TO STDOUT (FORMAT binary)"
+    env = {**clean_environment(), **session.cluster.client_env()}
+    data = subprocess.check_output([session.cluster.bindir / "psql", "-XqAtc", copy], env=env, pipesize=1 << 20)
+    fields = [("fields", ">i2")]
+    for name, kind in MEASURES.items():
+        fields += [(f"{name}_length", ">i4"), (name, f">{kind}")]
+    records = np.frombuffer(memoryview(data)[COPY_HEADER:-COPY_TRAILER], dtype=fields)
+    return {name: records[name].astype(kind) for name, kind in MEASURES.items()}
+
+
+def fetch_category(session: Session, table: str, category: int) -> Columns:
+    return fetch_measures(session, f"{table} WHERE cat_pk_sid = {category}")
+
+
+def time_client_route(session: Session, cupy: Any, table: str) -> Timing:
+    """One connection for each category, all at once: COPY BINARY, NumPy, then one fused CuPy kernel."""
+    prices = cupy.ElementwiseKernel(
+        "float32 spot, int32 strike, float64 years",
+        "float64 result",
+        "result = price(spot, strike, years)",
+        "prices",
+        preamble=session.formula.device_code,
+    )
+
+    def total(category: int) -> tuple[int, float]:
+        columns = fetch_category(session, table, category)
+        return category, float(prices(*map(cupy.asarray, columns.values())).sum())
+
+    def work() -> Rows:
+        with ThreadPoolExecutor(len(CATEGORIES)) as pool:
+            return list(pool.map(total, CATEGORIES))
+
+    float(prices(*(cupy.ones(1 << 20, kind) for kind in MEASURES.values())).sum())  # compiles
+    return timed(work)
+
+
+def time_duckdb(session: Session, table: str, formula: Formula) -> Timing:
+    """Over an in-memory table of its own, with as many threads as PostgreSQL has processes."""
+    with ThreadPoolExecutor(len(CATEGORIES)) as pool:
+        parts = list(pool.map(lambda category: fetch_category(session, table, category), CATEGORIES))
+    with duckdb.connect(config={"threads": session.workers + 1}) as duck:
+        duck.execute(f"CREATE TABLE {table} (cat_pk_sid int4, measurea real, measureb int4, measurec float8)")
+        for category, part in zip(CATEGORIES, parts, strict=True):
+            duck.register("part", part)
+            duck.execute(f"INSERT INTO {table} SELECT {category}, * FROM part")
+        return timed(lambda: duck.execute(sum_query(formula.sql, table)).fetchall())

@@ -1,0 +1,140 @@
+"""What a case works with: a tuned cluster, a connection, tables, and timed queries."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bench import tables
+from bench.black_scholes import Formula
+from bench.measure import Failure, Report, Rows, Timing, check, timed
+from harness import Cluster, Installation
+
+Node = dict[str, Any]
+MEGABYTE = 1 << 20
+
+
+def start_cluster(installation: Installation, rows: int, timeout: int) -> Cluster:
+    """Room for star_table twice over, and enough work_mem that no baseline spills."""
+    shared_buffers = min(512 * MEGABYTE + 256 * rows, psutil.virtual_memory().available // 2)
+    settings = {
+        "shared_buffers": f"{shared_buffers // MEGABYTE}MB",
+        "work_mem": "512MB",
+        "wal_level": "minimal",
+        "max_wal_senders": 0,
+        "autovacuum": False,
+        "checkpoint_timeout": "1d",
+        "bgwriter_lru_maxpages": 0,
+        "statement_timeout": f"{timeout}s",
+    }
+    cluster = Cluster.create(installation, settings)
+    with cluster.connect() as connection:
+        connection.execute("CREATE EXTENSION kappa")
+    return cluster
+
+
+def nodes(plan: Node) -> Iterator[Node]:
+    yield plan
+    for child in plan.get("Plans", ()):
+        yield from nodes(child)
+
+
+class Session:
+    def __init__(self, cluster: Cluster, rows: int, workers: int, profile: bool = False) -> None:
+        self.cluster = cluster
+        self.rows = rows
+        self.workers = workers
+        self.profile = profile
+        self.report = Report()
+        self.db = cluster.connect()
+        self.formula = Formula(polynomial=not self.value("SELECT to_regproc('erfc') IS NOT NULL"))
+        self.on_gpu: bool = self.value("SELECT EXISTS (SELECT FROM kappa.devices WHERE kind = 'gpu')")
+        self.crashes = 0
+        self.loaded: set[str] = set()
+        self.slow_baselines: dict[tuple[str, int], Timing] = {}
+
+    def reconnect(self) -> None:
+        """Gives the next case default settings, and a working server even if the last one crashed it."""
+        self.db.close()
+        crashes = self.cluster.log_text().count("terminating any other active server processes")
+        if crashes > self.crashes:
+            self.cluster.restart("immediate")
+            self.crashes = crashes
+            self.loaded.clear()  # a crash empties unlogged tables
+        self.db = self.cluster.connect()
+
+    def query(self, sql: str) -> Rows:
+        return self.db.execute(sql).fetchall()
+
+    def value(self, sql: str) -> Any:
+        return self.query(sql)[0][0]
+
+    def print_hardware(self) -> None:
+        model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        memory = psutil.virtual_memory().total / (1 << 30)
+        print(f"Host:    {model[1] if model else platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
+        for device, kind, name, unusable in self.query("SELECT device, kind, name, unusable FROM kappa.devices"):
+            used = f"unusable: {unusable}" if unusable else "in use" if (kind == "gpu") == self.on_gpu else "spare"
+            print(f"Device:  {device}, {name} ({used})")
+        version, buffers = self.value("SHOW server_version"), self.value("SHOW shared_buffers")
+        jit = "with" if self.value("SELECT pg_jit_available()") else "without"
+        print(f"Server:  PostgreSQL {version}, {jit} JIT, {buffers} of shared buffers")
+
+    def load(self, table: tables.Table) -> str:
+        """Loads the table unless an earlier case has, and returns its name."""
+        if table.name not in self.loaded:
+            start = time.perf_counter()
+            tables.load(self.cluster, table)
+            self.loaded.add(table.name)
+            print(f"  (loaded {table.name}, {table.rows:,} rows, in {time.perf_counter() - start:.1f} s)")
+        return table.name
+
+    def star(self) -> str:
+        return self.load(tables.star("star_table", self.rows))
+
+    def drop(self, table: str) -> None:
+        """Makes room in shared buffers."""
+        self.db.execute(f"DROP TABLE {table}")
+        self.loaded.remove(table)
+
+    def use_workers(self, table: str, workers: int) -> None:
+        self.db.execute(f"ALTER TABLE {table} SET (parallel_workers = {workers})")
+        self.db.execute(f"SET max_parallel_workers_per_gather = {workers}")
+
+    def explain(self, sql: str) -> str:
+        return "\n".join(f"    {line}" for (line,) in self.query(f"EXPLAIN (ANALYZE, COSTS OFF) {sql}"))
+
+    def kappa_node(self, sql: str, provider: str = "Kappa") -> Node:
+        """Runs the query, which also warms it up, and fails unless that node took part."""
+        for node in nodes(self.value(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {sql}")[0]["Plan"]):
+            if node.get("Custom Plan Provider", "").startswith(provider) and node["Actual Loops"] > 0:
+                return node
+        plan = "\n".join(line for (line,) in self.query(f"EXPLAIN (COSTS OFF) {sql}"))
+        raise Failure(f"no {provider} node ran:\n{plan}")
+
+    def time_kappa(self, label: str, sql: str, expected: Rows, provider: str = "Kappa") -> Timing:
+        node = self.kappa_node(sql, provider)
+        timing = timed(lambda: self.query(sql))
+        check(timing.rows, expected)
+        details = [f"{key.lower()} {node[key]}" for key in ("Device", "Reader", "Processes", "Chunks") if key in node]
+        self.report.time(label, timing, ", ".join([node["Custom Plan Provider"], *details]))
+        if self.profile:
+            print(self.explain(sql))
+        return timing
+
+    def time_sql(self, label: str, sql: str) -> Timing:
+        """Cases share a slow baseline. A fast one runs again, since times taken close together compare best."""
+        plan = self.value(f"EXPLAIN (FORMAT JSON) {sql}")[0]["Plan"]
+        workers = max(node.get("Workers Planned", 0) for node in nodes(plan))
+        timing = self.slow_baselines.get((sql, workers)) or timed(lambda: self.query(sql))
+        if timing.runs == 1:
+            self.slow_baselines[sql, workers] = timing
+        return self.report.time(label, timing, f"{workers} workers planned")
+
+    def time_count(self, table: str) -> Timing:
+        return self.time_sql("count(*)", f"SELECT count(*) FROM {table}")
