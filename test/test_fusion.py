@@ -1,0 +1,191 @@
+"""Built-ins around a call run in its kernel, with PostgreSQL's own values and errors."""
+
+import random
+
+import numpy as np
+import psycopg
+import pytest
+
+from support import (
+    analyzed,
+    assert_batched_same,
+    assert_same,
+    collect_notices,
+    configure,
+    create_points,
+    define,
+    define_f,
+    define_twins,
+    fails,
+    rows,
+    twin,
+    use_workers,
+)
+
+EDGES = {
+    "s int2": "-32768, -7, -1, 0, 2, 32767",
+    "i int4": "-2147483648, -7, -1, 0, 2, 46341, 2147483647",
+    "l int8": "-9223372036854775808, -1, 0, 3, 3037000500, 9007199254740993, 9223372036854775807",
+    "r real": "-Infinity, -3e38, -2.5, -0, 0, 1e-45, 0.1, 2147483648, 3e38, NaN",
+    "x float8": "-Infinity, -1e308, -32768.5, -2.5, -0, 0, 1e-320, 0.5, 1.5, 2147483647.5, 9223372036854775808, "
+    "1e308, Infinity, NaN",
+    "b bool": "true, false",
+    "d date": "-infinity, 1999-12-31, 2000-01-01, 2024-02-29, 5874897-12-31, infinity",
+    "t timestamp": "-infinity, 1999-12-31 23:59:59.5, 2000-01-01, 2024-02-29 12:00, infinity",
+}
+# Over the columns above and their partners s2, i2 and so on. These never fail.
+TOTAL = {
+    "comparisons": "s < i; i = l; l >= l2; s <> s2; x < x2; x = x2; x >= x2; r > x; r <= r2; l = x; b < b2; "
+    "d < d2; t >= t2; d = t; d > t; i BETWEEN s AND l",
+    "logic": "b AND b2; b OR b2; NOT b; b IS NOT TRUE; b IS UNKNOWN; x IS NULL; i IS NOT NULL; x IS DISTINCT FROM x2; "
+    "i IN (0, 2, -7); i NOT IN (0, NULL); x IN (0, 'NaN'); i IN (s, i2)",
+    "choices": "CASE WHEN b THEN i WHEN b2 THEN s END; CASE i WHEN 0 THEN x WHEN 2 THEN r ELSE -1 END; "
+    "coalesce(s, i, l); nullif(x, x2); greatest(x, x2); least(i, i2); CASE WHEN i > 0 THEN l / i END; "
+    "s = 0 OR 100 / s > 3",
+    "casts and rounding": "s::int4; i::int8; l::float8; l::real; i::real; r::float8; b::int4; i::bool; "
+    "-x; abs(x); abs(r); floor(x); ceil(x); round(x); trunc(x); sign(x); s::int4 * s2; i::int8 - i2",
+}
+# Each of these fails for some of the values.
+PARTIAL = {
+    "integers": "s + s2; i - i2; i * i2; l + i; l * l2; i / i2; l / l2; i % i2; -l; abs(i)",
+    "floats": "x + x2; x * x2; x / x2; r + r2; r * r2; sqrt(x)",
+    "casts": "l::int4; i::int2; x::int2; x::int4; x::int8; r::int4; x::real",
+    "dates": "d + i; d - d2; d::timestamp",
+    "math": "ln(x); exp(x); power(x, x2); sin(x); acos(x)",
+}
+
+
+@pytest.fixture(autouse=True)
+def functions(db):
+    define_f(db)
+    define_twins(db, "same(id int4) RETURNS int4", "return id;", "id")
+    use_workers(db, 0)
+
+
+@pytest.fixture
+def edges(db):
+    """Create a table that holds every pair of edge values of each type, and seeded mixtures across types."""
+    generator, count, columns = random.Random(1), 250, []
+    for values in EDGES.values():
+        choices = [None, *values.split(", ")]
+        pairs = [(a, b) for a in choices for b in choices]
+        pairs += generator.choices(pairs, k=count - len(pairs))
+        generator.shuffle(pairs)
+        columns += zip(*pairs, strict=True)
+    definitions = ", ".join(f"{column}, {column.replace(' ', '2 ')}" for column in EDGES)
+    db.execute(f"CREATE TABLE edges (id int4, {definitions})")
+    with db.cursor().copy("COPY edges FROM STDIN") as copy:
+        for row in zip(range(count), *columns, strict=True):
+            copy.write_row(row)
+
+
+def assert_fused(db, query, count):
+    """Assert that `count` whole CASE expressions of the query run on the device."""
+    outputs = analyzed(db, query)["Device Output"]
+    assert sum(output.lstrip("( \n").startswith("CASE") for output in outputs) == count, outputs
+
+
+@pytest.mark.usefixtures("edges")
+@pytest.mark.parametrize("topic", TOTAL)
+def test_values(db, topic):
+    # Under a CASE that holds a call, each expression is part of what the device computes.
+    outputs = [f"CASE WHEN cuda_same(id) >= 0 THEN {expression} END" for expression in TOTAL[topic].split("; ")]
+    query = f"SELECT id, {', '.join(outputs)} FROM edges"
+    assert_fused(db, query, len(outputs))
+    assert_same(db, query, ordered=True)
+
+
+@pytest.mark.usefixtures("edges")
+@pytest.mark.parametrize("topic", PARTIAL)
+def test_values_and_errors(db, topic):
+    # A parameter picks the expression, so that one kernel serves them all; a filter picks the row.
+    expressions = PARTIAL[topic].split("; ")
+    outputs = [f"CASE WHEN cuda_same(id) >= 0 AND $1 = {n} THEN {e} END" for n, e in enumerate(expressions)]
+    query = f"SELECT {', '.join(outputs)} FROM (SELECT * FROM edges WHERE id = ANY ($2) OFFSET 0) e"
+    db.execute(f"""
+        SET plan_cache_mode = force_generic_plan;
+        PREPARE cuda_q(int4, int4[]) AS {query}; PREPARE sql_q(int4, int4[]) AS {twin(query)}""")
+    assert_fused(db, "EXECUTE cuda_q(-1, '{0}')", len(outputs))
+
+    for n, expression in enumerate(expressions):
+        good, bad = [], []
+        for row in range(250):
+            try:
+                db.execute(f"EXECUTE sql_q({n}, '{{{row}}}')")
+                good.append(row)
+            except psycopg.DataError as error:
+                bad.append((row, error.diag.sqlstate, error.diag.message_primary))
+        assert good and bad, expression
+        run = f"EXECUTE cuda_q({n}, ARRAY{good})"
+        if topic == "math":  # these differ between devices in the last bits
+            actual, expected = (np.array(rows(db, q), dtype=float) for q in (run, twin(run)))
+            np.testing.assert_allclose(actual, expected, rtol=1e-14, err_msg=expression)
+        else:
+            assert_same(db, run, ordered=True)
+        for row, sqlstate, message in bad:
+            with fails(sqlstate, message):
+                db.execute(f"EXECUTE cuda_q({n}, '{{{row}}}')")
+
+
+def test_nested_calls_make_no_round_trip(db):
+    create_points(db, 10_000)
+    query = "SELECT cuda_f(cuda_f(x) * y - cuda_f(y)) / 3 FROM points"
+    node = analyzed(db, query)
+    assert node["Chunks"] == 1
+    assert node["Bytes From Device"] < 10_000 * 16
+    assert_same(db, query)
+
+
+def test_filter_returns_only_rows_that_pass(db):
+    create_points(db, 100_000)
+    query = "SELECT cuda_f(x) FROM points WHERE cuda_f(y) > 200"
+    node = analyzed(db, query)
+    assert "cuda_f" in str(node["Device Filter"])
+    assert node["Bytes From Device"] < 100_000 * 2
+    assert_same(db, query)
+
+
+def test_new_literal_never_recompiles(db):
+    create_points(db)
+    query = "SELECT cuda_f(x * {0}) + {0} FROM points WHERE cuda_f(y) > {0} OR cat IN ({1}, 3)"
+    db.execute(query.format(2, 0))
+    for literals in [(3, 1), (-0.125, 2), ("'NaN'", 7)]:
+        assert analyzed(db, query.format(*literals))["Compilations"] == 0
+        assert_same(db, query.format(*literals))
+
+
+def test_other_expressions_are_left_to_postgresql(db):
+    create_points(db)
+    db.execute("CREATE FUNCTION odd(i int4) RETURNS bool LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN i % 2 = 1; END'")
+    assert_batched_same(
+        db, "SELECT 'f is ' || cuda_f(length(md5(id::text) || id) + x) FROM points WHERE odd(id) OR cuda_f(y) > 100"
+    )
+
+
+def test_call_expanded_into_columns_runs_once(db):
+    create_points(db, 100)
+    define(db, "halves(id int4, OUT low int4, OUT high int4)", r'printf("%d\n", id); low = id / 2; high = id - low;')
+    notices = collect_notices(db)
+    assert rows(db, "SELECT (halves(id)).* FROM points WHERE id = 7") == [(3, 4)]
+    assert notices == ["7"]
+
+
+def test_numeric_becomes_float8_to_the_bit(db):
+    generator = random.Random(1)
+    numbers = ["0", "0.0000", "NaN", "Infinity", "-Infinity", "1e22", "1e23", "1e-22", "1e-23", "1e300", "5e-324"]
+    numbers += ["9007199254740991", "9007199254740993", "9007199254740993.0000000001", "0.1", "-0.3", None]
+    for _ in range(5000):
+        digits = generator.randrange(10 ** generator.randint(1, 25))
+        numbers.append(f"{generator.choice('+-')}{digits}e{generator.randint(-30, 10)}")
+    db.execute("CREATE TABLE prices (any_size numeric, usual numeric(12, 4))")
+    db.execute("INSERT INTO prices SELECT unnest(%s::text[])::numeric", [numbers])
+    db.execute("SELECT setseed(0.5); UPDATE prices SET usual = (random() - 0.5) * 10 ^ (random() * 8)")
+    define_twins(db, "exact(x float8) RETURNS float8", "return x;", "x")
+    configure(db, chunk_rows=1000)
+    query = "SELECT cuda_exact(any_size), cuda_exact(usual) FROM prices"
+    assert analyzed(db, query)["Reader"] == "heap pages"
+    assert_same(db, query, ordered=True)
+
+    db.execute("INSERT INTO prices VALUES (1e400)")
+    with fails("22003"):
+        db.execute(query)
