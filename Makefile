@@ -1,0 +1,86 @@
+# kappa builds like any PGXS extension. test, demo, bench and lint need no PostgreSQL: they install it.
+SOURCE := $(patsubst %/,%,$(dir $(abspath $(firstword $(MAKEFILE_LIST)))))
+SCRIPTED := test demo bench lint
+
+ifneq ($(filter $(SCRIPTED),$(MAKECMDGOALS)),)
+
+.PHONY: $(SCRIPTED)
+$(SCRIPTED):
+	@$(SOURCE)/scripts/$@ $(ARGS)
+
+else
+
+PG_CONFIG ?= pg_config
+CUDA_HOME ?= /usr/local/cuda
+WARNINGS := -Wall -Wextra $(if $(WERROR),-Werror)
+
+find = $(sort $(shell cd $(SOURCE) && find $(1)))
+SHARED_OBJS := src/protocol/layout.o build_id.o
+
+MODULE_big = kappa
+EXTENSION = kappa
+DATA = $(call find,sql/extension -name '*.sql')
+OBJS = $(SHARED_OBJS) \
+	$(patsubst %.c,%.o,$(call find,src -name '*.c' -not -path 'src/engine/*' -not -path 'src/protocol/*'))
+REGRESS = $(basename $(notdir $(wildcard $(SOURCE)/sql/*.sql)))
+REGRESS_OPTS = --load-extension=kappa
+PG_CPPFLAGS = -I$(SOURCE)/src -MMD
+# PostgreSQL's callbacks and its own headers leave parameters unused.
+PG_CFLAGS = $(WARNINGS) -Wno-unused-parameter -Wno-missing-field-initializers
+override with_llvm = no
+
+ifneq ($(wildcard $(CUDA_HOME)/include/nvrtc.h),)
+LEFT_OUT := src/engine/no_cuda.c
+else
+LEFT_OUT := src/engine/cuda.c src/engine/compile/nvrtc.c
+$(info No CUDA toolkit in $(CUDA_HOME), so kappa will run on the CPU only. Set CUDA_HOME to build for GPUs.)
+endif
+
+ENGINE_C_OBJS := $(patsubst %.c,%.o,$(filter-out $(LEFT_OUT),$(call find,src/engine -name '*.c')))
+ENGINE_CXX_OBJS := $(patsubst %.cpp,%.o,$(call find,kernels/cpu -name '*.cpp'))
+ENGINE_FLAGS = -O2 -g -MMD $(WARNINGS) -I$(SOURCE)/src -I$(SOURCE)/kernels/cpu/include
+DEPENDENCIES = $(patsubst %.o,%.d,$(OBJS) $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS))
+EXTRA_CLEAN = kappa-engine build_id.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES)
+
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+
+$(shell mkdir -p $(sort $(dir $(DEPENDENCIES))))
+-include $(DEPENDENCIES)
+
+all: kappa-engine
+
+# The engine gets none of PostgreSQL's flags or headers.
+$(ENGINE_C_OBJS): %.o: %.c
+	$(CC) -std=gnu11 -D_GNU_SOURCE $(ENGINE_FLAGS) -isystem $(CUDA_HOME)/include \
+		-DKAPPA_CUDA_HOME='"$(CUDA_HOME)"' -c -o $@ $<
+
+$(ENGINE_CXX_OBJS): %.o: %.cpp
+	$(CXX) -std=c++17 -fopenmp $(ENGINE_FLAGS) -c -o $@ $<
+
+kappa-engine: $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(SHARED_OBJS)
+	$(CXX) -fopenmp -Wl,--export-dynamic-symbol='kappa_*' -o $@ $^ -lboost_context -ldl
+
+# Changes whenever compiled kernels would, or a backend and an engine could misunderstand each other.
+build_id.c: $(addprefix $(SOURCE)/,$(call find,src/protocol src/engine/compile kernels -name '*.[ch]' -o -name '*.cuh'))
+	@echo "const char kappa_build_id[] = \"$$(cat $^ | sha256sum | cut -c1-32)\";" >$@
+
+HEADERS_HOME = $(DESTDIR)$(pkglibdir)/kappa-include
+
+install: install-engine
+install-engine: kappa-engine installdirs
+	$(INSTALL_PROGRAM) kappa-engine '$(DESTDIR)$(pkglibdir)/kappa-engine'
+	rm -rf '$(HEADERS_HOME)'
+	$(MKDIR_P) '$(HEADERS_HOME)/protocol'
+	cp -R $(SOURCE)/kernels/include/. '$(HEADERS_HOME)'
+	cp -R $(SOURCE)/kernels/cpu/include '$(HEADERS_HOME)/cpu'
+	cp $(SOURCE)/src/protocol/chunk.h $(SOURCE)/src/protocol/host.h '$(HEADERS_HOME)/protocol'
+	chmod -R a+rX '$(HEADERS_HOME)'
+
+uninstall: uninstall-engine
+uninstall-engine:
+	rm -rf '$(DESTDIR)$(pkglibdir)/kappa-engine' '$(HEADERS_HOME)'
+
+.PHONY: install-engine uninstall-engine
+
+endif

@@ -1,0 +1,15 @@
+/* Differences between PostgreSQL versions. */
+#ifndef KAPPA_COMPAT_H
+#define KAPPA_COMPAT_H
+
+#include "catalog/pg_proc.h"
+#include "utils/acl.h"
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define may_execute(function) (object_aclcheck(ProcedureRelationId, function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK)
+#else
+#define may_execute(function) (pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK)
+#endif
+
+#endif

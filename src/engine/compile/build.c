@@ -1,0 +1,79 @@
+#include "engine/compile/compile.h"
+#include "engine/device.h"
+
+char *include_directory;
+
+void build_free(Build *build) {
+    for (int i = 0; i < BUILD_PART_COUNT; i++)
+        bytes_free(&build->parts[i]);
+}
+
+static int count_lines(const Bytes *text) {
+    int count = 0;
+
+    for (size_t i = 0; i < text->size; i++)
+        count += text->data[i] == '\n';
+    return count;
+}
+
+/* The host compiler goes first: its object tells which kernels the device compiler must instantiate. */
+static bool compile(const Sources *sources, const char *architecture, Build *build) {
+    char *symbols = strdup(sources->parts[KAPPA_SYMBOLS]);
+    char *rest = symbols;
+    Bytes expressions = {0};
+    bool ok = true;
+    int kernel_count;
+
+    if (*sources->parts[KAPPA_HOST_SOURCE])
+        ok = gcc_compile_host(sources, architecture != NULL, build, &expressions);
+    else
+        bytes_printf(&expressions, "&kappa_main\n");
+    kernel_count = count_lines(&expressions);
+    bytes_printf(&expressions, "&kappa_status\n");
+    for (char *symbol; (symbol = next_line(&rest));)
+        bytes_printf(&expressions, "&%s\n", symbol);
+
+    ok = ok && (architecture ? nvrtc_compile(sources, architecture, &expressions, build)
+                             : gcc_compile_device(sources, &expressions, kernel_count, build));
+    free(symbols);
+    bytes_free(&expressions);
+    return ok;
+}
+
+/* Everything that a build depends on. The build id stands for kappa's own headers. */
+static bool make_key(const Sources *sources, const char *architecture, Bytes *key) {
+    bytes_printf(key, "%s\n%s\n", kappa_build_id, architecture ? architecture : "cpu");
+    for (size_t i = 0; i < LENGTH(sources->parts); i++)
+        bytes_add(key, sources->parts[i], strlen(sources->parts[i]) + 1);
+    if (architecture && !nvrtc_identify(key))
+        return false;
+    return (architecture && !*sources->parts[KAPPA_HOST_SOURCE]) || gcc_identify(key);
+}
+
+static bool build_for(const Sources *sources, const char *architecture, int64_t cache_bytes, Build *build,
+                      bool *compiled) {
+    Bytes key = {0};
+    bool ok = make_key(sources, architecture, &key);
+
+    if (ok && !cache_read(&key, build)) {
+        *compiled = true;
+        ok = compile(sources, architecture, build);
+        if (ok)
+            cache_write(&key, build, cache_bytes);
+        else
+            build_free(build);
+    }
+    bytes_free(&key);
+    return ok;
+}
+
+/* Builds for the engine's device. Not thread-safe. */
+bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled) {
+    const char *cross = sources->parts[KAPPA_CROSS_ARCHITECTURE];
+    Build unused = {0};
+
+    if (*cross && !build_for(sources, cross, cache_bytes, &unused, compiled))
+        return false;
+    build_free(&unused);
+    return build_for(sources, device->architecture(), cache_bytes, build, compiled);
+}

@@ -1,0 +1,52 @@
+/* From generated sources to loadable code, by way of a cache on disk. */
+#ifndef KAPPA_ENGINE_COMPILE_H
+#define KAPPA_ENGINE_COMPILE_H
+
+#include "engine/util.h"
+
+/* The texts of KappaPart that decide a build. */
+typedef struct Sources {
+    const char *parts[KAPPA_OUTPUT_COLUMNS];
+} Sources;
+
+typedef enum {
+    DEVICE_IMAGE,
+    HOST_IMAGE,
+    KERNEL_SLOTS, /* where in the host image each kernel's handle goes: one hexadecimal offset a line */
+    DEVICE_NAMES, /* one a line: the kernels (kappa_main alone without a host body), the status, the symbols */
+    BUILD_PART_COUNT
+} BuildPart;
+
+typedef struct Build {
+    Bytes parts[BUILD_PART_COUNT];
+} Build;
+
+/* The installed headers that generated code includes. */
+extern char *include_directory;
+
+/* build.c */
+bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled);
+void build_free(Build *build);
+
+/* cache.c */
+bool cache_read(const Bytes *key, Build *build);
+void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes);
+
+/* gcc.c */
+bool gcc_identify(Bytes *identity);
+bool gcc_compile_host(const Sources *sources, bool for_gpu, Build *build, Bytes *expressions);
+bool gcc_compile_device(const Sources *sources, const Bytes *expressions, int kernel_count, Build *build);
+
+/* nvrtc.c */
+bool nvrtc_load(void);
+bool nvrtc_identify(Bytes *identity);
+bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes *expressions, Build *build);
+
+/* For tables of dlopened functions. Two levels, because CUDA's headers rename functions with macros. */
+#define QUOTE(name) #name
+#define DECLARE_FUNCTION(name) __typeof__(name) *(name);
+#define LOAD_FUNCTION(table, name)                                                                                     \
+    if (!(*(void **)&(table).name = dlsym(library, QUOTE(name))))                                                      \
+        missing = QUOTE(name);
+
+#endif

@@ -1,0 +1,20 @@
+/* One backend's socket. Sending never blocks: what does not fit is queued for the connection's own thread. */
+#ifndef KAPPA_ENGINE_CONNECTION_H
+#define KAPPA_ENGINE_CONNECTION_H
+
+#include "engine/util.h"
+
+typedef struct Connection Connection;
+
+Connection *connection_open(int fd);
+Connection *connection_hold(Connection *connection);
+void connection_release(Connection *connection);
+
+bool connection_receive(Connection *connection, KappaMessage *message, char **payload);
+void connection_send(Connection *connection, KappaMessage message, const void *first, size_t first_bytes,
+                     const void *second, size_t second_bytes);
+void connection_send_failure(Connection *connection, uint64_t run, int64_t job, const Failure *why);
+void connection_wait_for_room(Connection *connection, const bool *give_up);
+void connection_wake_waiters(Connection *connection);
+
+#endif

@@ -1,0 +1,311 @@
+/* An NVIDIA GPU as a device, through the Driver API. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <glob.h>
+#include <stdio.h>
+
+#include "engine/compile/compile.h"
+#include "engine/device.h"
+
+/* Freed memory up to this much stays with the engine, because growing the pool costs milliseconds. */
+#define POOL_BYTES MEGABYTES(256)
+#define PRINTF_BYTES MEGABYTES(8)
+
+/* clang-format off */
+#define DRIVER_FUNCTIONS(X) \
+    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) \
+    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) \
+    X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) X(cuMemHostAlloc) X(cuMemFreeHost) \
+    X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute) X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8Async) \
+    X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) \
+    X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
+    X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchKernel) X(cuLaunchCooperativeKernel) \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+/* clang-format on */
+
+typedef struct Stream {
+    CUstream stream;
+    CUevent started;
+    CUevent stopped;
+} Stream;
+
+static struct {
+    DRIVER_FUNCTIONS(DECLARE_FUNCTION)
+} driver;
+
+static CUcontext context;
+static int multiprocessors;
+static char architecture[16];
+
+static const char *describe(CUresult result) {
+    const char *text = NULL;
+
+    if (driver.cuGetErrorString)
+        driver.cuGetErrorString(result, &text);
+    return text ? text : "unknown error";
+}
+
+static bool check(CUresult result, const char *doing) {
+    if (result == CUDA_SUCCESS)
+        return true;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return fail(SQLSTATE_MEMORY, "the GPU has no memory left to %s", doing);
+    return fail(SQLSTATE_SYSTEM, "the GPU could not %s: %s (CUDA error %d)", doing, describe(result), result);
+}
+
+/* After a kernel's fault every call fails, so ask the stream before blaming the call. */
+static bool cuda_wait(void *stream) {
+    CUresult result = driver.cuStreamSynchronize(((Stream *)stream)->stream);
+
+    if (result == CUDA_SUCCESS)
+        return true;
+    STORE(control->is_broken, 1);
+    return fail(SQLSTATE_FAULT, "a kernel faulted: %s", describe(result));
+}
+
+static bool check_stream(void *stream, CUresult result, const char *doing) {
+    return result == CUDA_SUCCESS || (cuda_wait(stream) && check(result, doing));
+}
+
+/* Loads and starts the driver. Without a GPU to drive, that is no failure. */
+static bool load_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    const char *missing = NULL;
+    CUresult result;
+    glob_t nodes;
+
+    if (!library) {
+        if (glob("/dev/nvidia[0-9]*", 0, NULL, &nodes) == 0)
+            fail(SQLSTATE_SYSTEM, "could not load the driver: %s", dlerror());
+        globfree(&nodes);
+        return false;
+    }
+#define LOAD_DRIVER_FUNCTION(name) LOAD_FUNCTION(driver, name)
+    DRIVER_FUNCTIONS(LOAD_DRIVER_FUNCTION)
+    result = driver.cuInit ? driver.cuInit(0) : CUDA_SUCCESS;
+    if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY || !check(result, "start its driver"))
+        return false;
+    return !missing || fail(SQLSTATE_SYSTEM, "the driver is older than the toolkit: it lacks %s", missing);
+}
+
+int cuda_probe(KappaGpuReport *reports) {
+    int count = 0;
+
+    if (load_driver() && check(driver.cuDeviceGetCount(&count), "be counted") && count > 0)
+        nvrtc_load();
+    count = MIN(count, KAPPA_MAX_GPUS);
+    for (int i = 0; i < count; i++) {
+        CUdevice gpu;
+        size_t memory = 0;
+
+        driver.cuDeviceGet(&gpu, i);
+        driver.cuDeviceGetName(reports[i].name, sizeof(reports[i].name), gpu);
+        driver.cuDeviceTotalMem(&memory, gpu);
+        reports[i].memory = (int64_t)memory;
+    }
+    if (failure.status.is_set) {
+        count = MAX(count, 1);
+        for (int i = 0; i < count; i++)
+            snprintf(reports[i].unusable, sizeof(reports[i].unusable), "%.255s", failure.status.message);
+    }
+    return count;
+}
+
+static void cuda_enter_thread(void) {
+    driver.cuCtxSetCurrent(context);
+}
+
+static bool fill_pool(CUdevice gpu) {
+    cuuint64_t keep = POOL_BYTES;
+    CUmemoryPool pool;
+    CUdeviceptr memory;
+
+    return check(driver.cuDeviceGetDefaultMemPool(&pool, gpu), "provide a memory pool") &&
+           check(driver.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep), "size its pool") &&
+           check(driver.cuMemAllocAsync(&memory, keep, NULL), "fill its pool") &&
+           check(driver.cuMemFreeAsync(memory, NULL), "fill its pool") &&
+           check(driver.cuStreamSynchronize(NULL), "fill its pool");
+}
+
+/* The primary context, because the vendor libraries use it. */
+static void *cuda_open(int ordinal, void *arena, size_t bytes) {
+    CUdevice gpu;
+    CUdeviceptr mapped;
+    int major = 0;
+    int minor = 0;
+
+    if (!load_driver()) {
+        fail(SQLSTATE_SYSTEM, "the GPU has gone");
+        return NULL;
+    }
+    if (!nvrtc_load() || !check(driver.cuDeviceGet(&gpu, ordinal), "be found") ||
+        !check(driver.cuDevicePrimaryCtxSetFlags(gpu, CU_CTX_SCHED_YIELD), "set up a context") ||
+        !check(driver.cuDevicePrimaryCtxRetain(&context, gpu), "create a context") ||
+        !check(driver.cuCtxSetCurrent(context), "enter its context") ||
+        !check(driver.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BYTES), "size its printf buffer") ||
+        !check(driver.cuMemHostRegister(arena, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin kappa.pinned_memory") ||
+        !check(driver.cuMemHostGetDevicePointer(&mapped, arena, 0), "map pinned memory") || !fill_pool(gpu))
+        return NULL;
+    driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu);
+    driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu);
+    driver.cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu);
+    snprintf(architecture, sizeof(architecture), "sm_%d%d", major, minor);
+    return (void *)mapped;
+}
+
+static const char *cuda_architecture(void) {
+    return architecture;
+}
+
+static void *cuda_create_stream(void) {
+    Stream stream;
+
+    if (check(driver.cuStreamCreate(&stream.stream, CU_STREAM_NON_BLOCKING), "create a stream") &&
+        check(driver.cuEventCreate(&stream.started, CU_EVENT_DEFAULT), "create an event") &&
+        check(driver.cuEventCreate(&stream.stopped, CU_EVENT_DEFAULT), "create an event"))
+        return duplicate(&stream, sizeof(stream));
+    return NULL;
+}
+
+static void *cuda_vendor_stream(void *stream) {
+    return ((Stream *)stream)->stream;
+}
+
+static void cuda_start_timer(void *stream) {
+    driver.cuEventRecord(((Stream *)stream)->started, cuda_vendor_stream(stream));
+}
+
+static void cuda_stop_timer(void *stream) {
+    driver.cuEventRecord(((Stream *)stream)->stopped, cuda_vendor_stream(stream));
+}
+
+static int64_t cuda_timer_ns(void *stream) {
+    float milliseconds = 0;
+
+    driver.cuEventElapsedTime(&milliseconds, ((Stream *)stream)->started, ((Stream *)stream)->stopped);
+    return (int64_t)(milliseconds * 1e6);
+}
+
+static void *cuda_allocate(void *stream, size_t bytes) {
+    CUdeviceptr memory = 0;
+
+    return check_stream(stream, driver.cuMemAllocAsync(&memory, bytes, cuda_vendor_stream(stream)), "allocate")
+               ? (void *)memory
+               : NULL;
+}
+
+static void cuda_free(void *stream, void *memory) {
+    driver.cuMemFreeAsync((CUdeviceptr)memory, cuda_vendor_stream(stream));
+}
+
+static void *cuda_allocate_pinned(size_t bytes) {
+    void *memory = NULL;
+
+    return check(driver.cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "pin memory") ? memory : NULL;
+}
+
+static void cuda_free_pinned(void *memory) {
+    driver.cuMemFreeHost(memory);
+}
+
+static bool cuda_zero(void *stream, void *memory, size_t bytes) {
+    return check_stream(stream, driver.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, cuda_vendor_stream(stream)),
+                        "clear memory");
+}
+
+static bool cuda_copy(void *stream, void *to, const void *from, size_t bytes) {
+    return check_stream(
+        stream, driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, cuda_vendor_stream(stream)), "copy");
+}
+
+static void *cuda_load(const Bytes *image) {
+    CUmodule module = NULL;
+
+    return check(driver.cuModuleLoadData(&module, image->data), "load compiled code") ? module : NULL;
+}
+
+static void cuda_unload(void *module) {
+    driver.cuModuleUnload(module);
+}
+
+static void *cuda_kernel(void *module, const char *name) {
+    CUfunction kernel = NULL;
+
+    return check(driver.cuModuleGetFunction(&kernel, module, name), "find a kernel") ? kernel : NULL;
+}
+
+static void *cuda_variable(void *module, const char *name) {
+    CUdeviceptr address = 0;
+
+    return check(driver.cuModuleGetGlobal(&address, NULL, module, name), "find a variable") ? (void *)address : NULL;
+}
+
+/* Large dynamic shared memory is opt-in for each kernel. The limit only rises, as other streams rely on it. */
+static bool allow_shared(CUfunction kernel, size_t bytes) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const CUfunction_attribute limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    CUresult result = CUDA_SUCCESS;
+    int allowed = 0;
+
+    if (bytes == 0)
+        return true;
+    pthread_mutex_lock(&lock);
+    driver.cuFuncGetAttribute(&allowed, limit, kernel);
+    if (bytes > (size_t)allowed)
+        result = driver.cuFuncSetAttribute(kernel, limit, (int)MIN(bytes, (size_t)INT32_MAX));
+    pthread_mutex_unlock(&lock);
+    return result == CUDA_SUCCESS ||
+           fail(SQLSTATE_FAULT, "a launch asks for %zu bytes of shared memory, more than the device has", bytes);
+}
+
+static bool cuda_launch(void *stream, void *kernel, const KappaLaunch *launch) {
+    const unsigned *grid = launch->grid;
+    const unsigned *block = launch->block;
+    unsigned shared = (unsigned)launch->shared_bytes;
+    CUresult result;
+
+    if (!allow_shared(kernel, launch->shared_bytes))
+        return false;
+    if (launch->is_cooperative)
+        result = driver.cuLaunchCooperativeKernel(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                                  shared, cuda_vendor_stream(stream), launch->arguments);
+    else
+        result = driver.cuLaunchKernel(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared,
+                                       cuda_vendor_stream(stream), launch->arguments, NULL);
+    return result == CUDA_SUCCESS ||
+           (cuda_wait(stream) && fail(SQLSTATE_FAULT, "could not launch blocks of %u threads: %s",
+                                      block[0] * block[1] * block[2], describe(result)));
+}
+
+static int cuda_max_blocks(void *kernel, int block_threads, size_t shared_bytes) {
+    int blocks = 0;
+
+    if (allow_shared(kernel, shared_bytes))
+        check(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, block_threads, shared_bytes),
+              "work out a kernel's occupancy");
+    return blocks * multiprocessors;
+}
+
+const Device cuda_device = {
+    .open = cuda_open,
+    .enter_thread = cuda_enter_thread,
+    .architecture = cuda_architecture,
+    .create_stream = cuda_create_stream,
+    .wait = cuda_wait,
+    .start_timer = cuda_start_timer,
+    .stop_timer = cuda_stop_timer,
+    .timer_ns = cuda_timer_ns,
+    .vendor_stream = cuda_vendor_stream,
+    .allocate = cuda_allocate,
+    .free = cuda_free,
+    .allocate_pinned = cuda_allocate_pinned,
+    .free_pinned = cuda_free_pinned,
+    .zero = cuda_zero,
+    .copy = cuda_copy,
+    .load = cuda_load,
+    .unload = cuda_unload,
+    .kernel = cuda_kernel,
+    .variable = cuda_variable,
+    .launch = cuda_launch,
+    .max_blocks = cuda_max_blocks,
+};

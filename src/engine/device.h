@@ -1,0 +1,52 @@
+/*
+ * All that the engine asks of a device. Work on a stream is asynchronous and in order; host memory that it names
+ * must stay valid until the next wait. A call that fails says why through fail(), and returns false or NULL.
+ */
+#ifndef KAPPA_ENGINE_DEVICE_H
+#define KAPPA_ENGINE_DEVICE_H
+
+#include "engine/util.h"
+#include "protocol/host.h"
+
+typedef struct Device {
+    /* Pins the arena, and returns the address at which kernels see it. */
+    void *(*open)(int ordinal, void *arena, size_t bytes);
+    void (*enter_thread)(void);
+    /* "sm_90" or the like; NULL for the CPU. */
+    const char *(*architecture)(void);
+
+    void *(*create_stream)(void);
+    bool (*wait)(void *stream);
+    void (*start_timer)(void *stream);
+    void (*stop_timer)(void *stream);
+    int64_t (*timer_ns)(void *stream);
+    void *(*vendor_stream)(void *stream);
+
+    void *(*allocate)(void *stream, size_t bytes);
+    void (*free)(void *stream, void *memory);
+    /* Host memory that kernels can read at the same address. */
+    void *(*allocate_pinned)(size_t bytes);
+    void (*free_pinned)(void *memory);
+    bool (*zero)(void *stream, void *memory, size_t bytes);
+    bool (*copy)(void *stream, void *to, const void *from, size_t bytes);
+
+    void *(*load)(const Bytes *image);
+    void (*unload)(void *module);
+    void *(*kernel)(void *module, const char *name);
+    void *(*variable)(void *module, const char *name);
+    bool (*launch)(void *stream, void *kernel, const KappaLaunch *launch);
+    int (*max_blocks)(void *kernel, int block_threads, size_t shared_bytes);
+} Device;
+
+extern const Device cpu_device;
+extern const Device cuda_device;
+
+/* The engine's one device, and the start of its arena from both sides. */
+extern const Device *device;
+extern KappaControl *control;
+extern KappaControl *device_control;
+
+/* Describes the machine's GPUs, and returns how many there are. */
+int cuda_probe(KappaGpuReport *reports);
+
+#endif

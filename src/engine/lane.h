@@ -1,0 +1,43 @@
+/* A lane is a stream and the thread that feeds it. */
+#ifndef KAPPA_ENGINE_LANE_H
+#define KAPPA_ENGINE_LANE_H
+
+#include "engine/device.h"
+
+#define LANE_PINNED_BYTES ((int64_t)128 << 10)
+#define LANE_LIBRARY_HANDLES 4
+
+typedef struct Lane Lane;
+
+/* Embedded first in the structure that describes the work. */
+typedef struct Task {
+    struct Task *next;
+    void (*perform)(struct Task *task, Lane *lane);
+} Task;
+
+struct Lane {
+    Lane *next_idle;
+    int index;
+    void *stream;
+    void *pinned; /* for headers and small outputs */
+    void *library_handles[LANE_LIBRARY_HANDLES];
+    pthread_mutex_t lock;
+    pthread_cond_t has_work;
+    Task *first;
+    Task *last;
+};
+
+/* A table function has a set to itself, as its lanes may wait for the backend. Other runs share one. */
+typedef struct LaneSet LaneSet;
+
+LaneSet *lanes_shared(void);
+LaneSet *lanes_acquire(void);
+void lanes_release(LaneSet *set);
+bool lanes_start(LaneSet *set, int count);
+void lanes_submit(LaneSet *set, int index, Task *task);
+
+/* A lane for a thread that already exists. */
+Lane *lane_borrow(void);
+void lane_return(Lane *lane);
+
+#endif

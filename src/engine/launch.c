@@ -1,0 +1,134 @@
+/* Launching a row or team program, whose output has no known size: if it overflows, it runs again with more room. */
+#include "engine/table.h"
+
+#define ROW_BLOCK_THREADS 256
+
+/* Past this, a table function's launch is split rather than given more room. */
+#define SPLIT_BYTES MEGABYTES(64)
+
+typedef enum { FAILED, OVERFLOWED, FITTED } Outcome;
+
+
+static KappaChunk *lay_out_output(const Run *run, int64_t rows, int64_t heap_bytes) {
+    KappaChunk *header = duplicate(run->output_header, chunk_header_bytes(run->output_header->column_count));
+
+    chunk_lay_out_shared_heap(header, rows, heap_bytes);
+    return header;
+}
+
+static bool start_kernel(Run *run, Lane *lane, KappaFrame *frame) {
+    bool is_team = run->open.shape.body == KAPPA_TEAM;
+    int64_t blocks = is_team ? frame->count : (frame->count + ROW_BLOCK_THREADS - 1) / ROW_BLOCK_THREADS;
+    void *arguments[] = {frame};
+    size_t argument_bytes[] = {sizeof(*frame)};
+    KappaLaunch launch = {.grid = {(unsigned)blocks, 1, 1},
+                          .block = {is_team ? (unsigned)run->open.shape.team_size : ROW_BLOCK_THREADS, 1, 1},
+                          .argument_count = 1,
+                          .arguments = arguments,
+                          .argument_bytes = argument_bytes};
+
+    return device->launch(lane->stream, run->instance->kernel, &launch);
+}
+
+/* Runs the kernel, and leaves the start of its output in the lane's pinned memory. */
+static Outcome try_launch(Run *run, Lane *lane, KappaFrame *frame, const KappaChunk *room) {
+    KappaChunk *result = lane->pinned;
+    size_t header_bytes = chunk_header_bytes(room->column_count);
+    size_t first_bytes = room->bytes <= LANE_PINNED_BYTES ? (size_t)room->bytes : header_bytes;
+    Outcome outcome = FAILED;
+
+    memcpy(result, room, header_bytes);
+    result->rows = run->open.shape.is_sparse ? 0 : frame->count;
+    if (!device->zero(lane->stream, frame->output, (size_t)room->bytes) ||
+        !device->copy(lane->stream, frame->output, result, header_bytes))
+        return FAILED;
+    if (run->open.shape.prints)
+        console_lock();
+    run_start_work(run, lane);
+    if (start_kernel(run, lane, frame)) {
+        run_stop_timer(run, lane);
+        if (device->copy(lane->stream, result, frame->output, first_bytes) && run_await_work(run, lane))
+            outcome = result->rows > room->capacity || result->heap_used > KAPPA_COLUMNS(room)->heap_bytes ? OVERFLOWED
+                                                                                                          : FITTED;
+    }
+    if (run->open.shape.prints) {
+        if (outcome == OVERFLOWED)
+            console_discard();
+        else if (!console_forward(run))
+            outcome = FAILED;
+        console_unlock();
+    }
+    return outcome;
+}
+
+static void fetch_plane(Lane *lane, const KappaChunk *room, const KappaFrame *frame, int64_t from, char *to,
+                        int64_t bytes) {
+    if (room->bytes <= LANE_PINNED_BYTES)
+        memcpy(to, KAPPA_PLANE(lane->pinned, from), (size_t)bytes);
+    else if (bytes > 0)
+        device->copy(lane->stream, to, KAPPA_PLANE(frame->output, from), (size_t)bytes);
+}
+
+/* Brings back just the rows and heap that the kernel used. */
+static KappaChunk *fetch_output(Run *run, Lane *lane, const KappaFrame *frame, const KappaChunk *room) {
+    const KappaChunk *result = lane->pinned;
+    KappaChunk *header = lay_out_output(run, result->rows, result->heap_used);
+    KappaChunk *output = allocate((size_t)header->bytes);
+    const KappaColumn *from = KAPPA_COLUMNS(room);
+    const KappaColumn *to = KAPPA_COLUMNS(header);
+    int64_t started = now_ns();
+
+    chunk_write_header(output, header);
+    for (int i = 0; i < header->column_count; i++) {
+        fetch_plane(lane, room, frame, from[i].values, KAPPA_PLANE(output, to[i].values), header->rows * to[i].width);
+        if (to[i].nulls)
+            fetch_plane(lane, room, frame, from[i].nulls, KAPPA_PLANE(output, to[i].nulls), header->rows);
+    }
+    fetch_plane(lane, room, frame, from->heap, KAPPA_PLANE(output, to->heap), to->heap_bytes);
+    if (room->bytes > LANE_PINNED_BYTES)
+        run_wait(run, lane);
+    ADD(run->counters.copy_ns, now_ns() - started);
+    free(header);
+    return output;
+}
+
+/* Runs the frame's rows or partitions, and hands over the output, in several pieces if a table function's is large. */
+bool launch_program(Run *run, Lane *lane, KappaFrame frame, OutputHandler handle, void *context) {
+    const KappaChunk *result = lane->pinned;
+    int64_t end = frame.first + frame.count;
+    int64_t rows = MAX(frame.count, LOAD(run->rows_hint));
+    int64_t heap = MAX(variable_columns(run->output_header) ? 16384 + 16 * frame.count : 0, LOAD(run->heap_hint));
+
+    frame.uniforms = run->device_uniforms;
+    while (frame.count > 0 && !failure.status.is_set && !LOAD(run->is_over)) {
+        KappaChunk *room = lay_out_output(run, rows, heap);
+        Outcome outcome = FAILED;
+
+        if ((frame.output = run_allocate(run, lane, room->bytes)))
+            outcome = try_launch(run, lane, &frame, room);
+        if (outcome == FITTED) {
+            KappaChunk *output = fetch_output(run, lane, &frame, room);
+
+            if (!failure.status.is_set)
+                handle(run, output, &frame, context);
+            free(output);
+            frame.first += frame.count;
+            frame.count = MIN(frame.count, end - frame.first);
+        } else if (outcome == OVERFLOWED && run->table && frame.count > 1 && room->bytes > SPLIT_BYTES / 2) {
+            frame.count = (frame.count + 1) / 2;
+        } else if (outcome == OVERFLOWED) {
+            /* Threads stop at the first overflow, so the counts are only lower bounds. */
+            int64_t most = run->table && frame.count > 1 ? SPLIT_BYTES : INT64_MAX;
+
+            if (result->rows > rows)
+                rows = MAX(2 * rows, MIN(result->rows, most / 16));
+            if (result->heap_used > heap)
+                heap = MAX(2 * heap, MIN(result->heap_used + result->heap_used / 8, most));
+            STORE(run->rows_hint, run->table ? rows : 0);
+            STORE(run->heap_hint, MIN(heap, SPLIT_BYTES));
+        }
+        run_free(run, lane, frame.output);
+        free(room);
+    }
+    return !failure.status.is_set;
+}

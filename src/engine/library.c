@@ -1,0 +1,55 @@
+#include "engine/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct Library {
+    void *handle;
+    int fd;
+    char path[32];
+};
+
+/* Each load is a file of its own, so it has its own statics. */
+Library *library_load(const Bytes *image) {
+    Library *library = allocate(sizeof(Library));
+
+    library->fd = memory_file(image->data, image->size);
+    snprintf(library->path, sizeof(library->path), "/proc/self/fd/%d", library->fd);
+    library->handle = dlopen(library->path, RTLD_NOW | RTLD_LOCAL);
+    if (library->handle)
+        return library;
+    fail(SQLSTATE_SYSTEM, "could not load compiled code: %s", dlerror());
+    close(library->fd);
+    free(library);
+    return NULL;
+}
+
+void *library_symbol(Library *library, const char *name) {
+    void *symbol = dlsym(library->handle, name);
+
+    if (!symbol)
+        fail(SQLSTATE_SYSTEM, "compiled code lacks the symbol %s", name);
+    return symbol;
+}
+
+char *library_base(Library *library) {
+    struct link_map *map;
+
+    dlinfo(library->handle, RTLD_DI_LINKMAP, &map);
+    return (char *)map->l_addr;
+}
+
+void library_unload(Library *library) {
+    void *survivor;
+
+    dlclose(library->handle);
+    /* The loader knows objects by path, so one that refuses to go must keep its descriptor's number. */
+    survivor = dlopen(library->path, RTLD_NOW | RTLD_NOLOAD);
+    if (survivor)
+        dlclose(survivor);
+    else
+        close(library->fd);
+    free(library);
+}

@@ -1,0 +1,81 @@
+/* A run's device memory: counted against its limit, and freed with it whatever a body forgot. */
+#include <inttypes.h>
+#include <search.h>
+
+#include "engine/run.h"
+
+typedef struct Allocation {
+    char *memory;
+    int64_t bytes;
+} Allocation;
+
+static int by_address(const void *a, const void *b) {
+    uintptr_t left = (uintptr_t)((const Allocation *)a)->memory;
+    uintptr_t right = (uintptr_t)((const Allocation *)b)->memory;
+
+    return (left > right) - (left < right);
+}
+
+/* The memory is not zeroed, and belongs to the lane's stream until that has been waited for. */
+void *run_allocate(Run *run, Lane *lane, int64_t bytes) {
+    Allocation allocation = {.bytes = bytes};
+    int64_t limit = run->open.memory_limit;
+
+    if (bytes < 0 || bytes > limit - LOAD(run->memory_bytes)) {
+        fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes would exceed kappa.device_memory_limit (%" PRId64 " MB)",
+             (uint64_t)bytes, limit >> 20);
+        return NULL;
+    }
+    allocation.bytes = kappa_align(MAX(bytes, 1));
+    if (!(allocation.memory = device->allocate(lane->stream, (size_t)allocation.bytes)))
+        return NULL;
+    pthread_mutex_lock(&run->memory_lock);
+    tsearch(duplicate(&allocation, sizeof(allocation)), &run->allocations, by_address);
+    run->memory_bytes += allocation.bytes;
+    run->counters.peak_memory = MAX(run->counters.peak_memory, run->memory_bytes);
+    pthread_mutex_unlock(&run->memory_lock);
+    return allocation.memory;
+}
+
+/* Takes effect after the work on the lane's stream; other streams must be done with the memory. */
+void run_free(Run *run, Lane *lane, void *memory) {
+    Allocation key = {.memory = memory};
+    Allocation **found;
+
+    pthread_mutex_lock(&run->memory_lock);
+    if ((found = tfind(&key, &run->allocations, by_address))) {
+        Allocation *allocation = *found;
+
+        run->memory_bytes -= allocation->bytes;
+        tdelete(&key, &run->allocations, by_address);
+        free(allocation);
+    }
+    pthread_mutex_unlock(&run->memory_lock);
+    if (found)
+        device->free(lane->stream, memory);
+}
+
+/* The driver shrinks its pool at a wait, so a large run ends with one. */
+void run_free_all(Run *run, Lane *lane) {
+    while (run->allocations)
+        run_free(run, lane, (*(Allocation **)run->allocations)->memory);
+    if (run->counters.peak_memory > MEGABYTES(64))
+        device->wait(lane->stream);
+}
+
+Block *block_create(Run *run, Lane *lane, const KappaChunk *header) {
+    Block block = {.memory = run_allocate(run, lane, header->bytes), .references = 1};
+
+    if (!block.memory)
+        return NULL;
+    block.header = duplicate(header, chunk_header_bytes(header->column_count));
+    return duplicate(&block, sizeof(block));
+}
+
+void block_release(Run *run, Lane *lane, Block *block) {
+    if (!block || ADD(block->references, -1) > 0)
+        return;
+    run_free(run, lane, block->memory);
+    free(block->header);
+    free(block);
+}

@@ -1,0 +1,182 @@
+#include "engine/program.h"
+
+#include <dlfcn.h>
+
+#include "engine/device.h"
+
+#define MAX_IDLE_PROGRAMS 64
+
+struct Program {
+    struct Program *next; /* most recently used first */
+    Sources sources;
+    Build build;
+    Instance *idle;
+    int users;
+};
+
+/* Held while compiling, so that parallel workers build a program once. */
+static pthread_mutex_t compile_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+static Program *programs;
+
+static void instance_free(Instance *instance) {
+    if (instance->module)
+        device->unload(instance->module);
+    free(instance->symbols);
+    free(instance);
+}
+
+static void program_free(Program *program) {
+    for (Instance *instance; (instance = program->idle);) {
+        program->idle = instance->next;
+        instance_free(instance);
+    }
+    for (size_t i = 0; i < LENGTH(program->sources.parts); i++)
+        free((char *)program->sources.parts[i]);
+    build_free(&program->build);
+    free(program);
+}
+
+static bool same_sources(const Sources *a, const Sources *b) {
+    for (size_t i = 0; i < LENGTH(a->parts); i++)
+        if (strcmp(a->parts[i], b->parts[i]) != 0)
+            return false;
+    return true;
+}
+
+/* Takes the program out of the list if it is there, and drops unused ones past the limit. */
+static Program *unlink_program(const Sources *sources) {
+    int seen = 0;
+
+    for (Program **link = &programs, *program; (program = *link);) {
+        if (same_sources(&program->sources, sources)) {
+            *link = program->next;
+            return program;
+        }
+        if (++seen > MAX_IDLE_PROGRAMS && LOAD(program->users) == 0) {
+            *link = program->next;
+            program_free(program);
+        } else {
+            link = &program->next;
+        }
+    }
+    return NULL;
+}
+
+static Program *program_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled) {
+    Build build = {0};
+    Program *program;
+
+    pthread_mutex_lock(&compile_lock);
+    program = unlink_program(sources);
+    if (!program && build_program(sources, cache_bytes, &build, compiled)) {
+        program = allocate_zeroed(sizeof(Program));
+        program->build = build;
+        for (size_t i = 0; i < LENGTH(sources->parts); i++)
+            program->sources.parts[i] = strdup(sources->parts[i]);
+    }
+    if (program) {
+        ADD(program->users, 1);
+        program->next = programs;
+        programs = program;
+    }
+    pthread_mutex_unlock(&compile_lock);
+    return program;
+}
+
+/* Vendor libraries take seconds to load, so they outlive the bodies that link them. */
+static void keep_libraries(const char *names) {
+    char *lines = strdup(names);
+    char *rest = lines;
+
+    for (char *name; (name = next_line(&rest));) {
+        Bytes path = {0};
+
+        bytes_printf(&path, KAPPA_CUDA_HOME "/lib64/lib%s.so", name);
+        dlopen(path.data, RTLD_NOW | RTLD_NODELETE);
+        bytes_free(&path);
+    }
+    free(lines);
+}
+
+static void load_host(Instance *instance) {
+    keep_libraries(instance->program->sources.parts[KAPPA_LIBRARIES]);
+    if ((instance->host = library_load(&instance->program->build.parts[HOST_IMAGE]))) {
+        *(void **)&instance->call = library_symbol(instance->host, "kappa_call");
+        *(void **)&instance->end_flow = library_symbol(instance->host, "kappa_end_flow");
+    }
+}
+
+/* Looks up DEVICE_NAMES, and hands each kernel to its stand-in in the host code. */
+static void bind_names(Instance *instance) {
+    const Build *build = &instance->program->build;
+    char *names = strdup(build->parts[DEVICE_NAMES].data);
+    char *rest = names;
+    char *slots = build->parts[KERNEL_SLOTS].data;
+    int count = 0;
+
+    if (!instance->host)
+        instance->kernel = device->kernel(instance->module, next_line(&rest));
+    for (; instance->host && slots && *slots; slots++)
+        *(void **)(library_base(instance->host) + strtoul(slots, &slots, 16)) =
+            device->kernel(instance->module, next_line(&rest));
+    instance->status_variable = device->variable(instance->module, next_line(&rest));
+    free(instance->symbols);
+    instance->symbols = allocate(strlen(rest) * sizeof(void *));
+    for (char *name; (name = next_line(&rest));)
+        instance->symbols[count++] = device->variable(instance->module, name);
+    free(names);
+}
+
+/* Builds the sources if need be. Host code is loaded afresh each time, which resets its statics. */
+Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled) {
+    Program *program = program_acquire(sources, cache_bytes, compiled);
+    Instance *instance;
+
+    if (!program)
+        return NULL;
+    pthread_mutex_lock(&idle_lock);
+    if ((instance = program->idle))
+        program->idle = instance->next;
+    pthread_mutex_unlock(&idle_lock);
+    if (!instance) {
+        instance = allocate(sizeof(Instance));
+        *instance = (Instance){.program = program, .status_index = -1};
+        instance->module = device->load(&program->build.parts[DEVICE_IMAGE]);
+    }
+    if (program->build.parts[HOST_IMAGE].size > 0)
+        load_host(instance);
+    if (!failure.status.is_set && !instance->kernel)
+        bind_names(instance);
+    if (!failure.status.is_set)
+        return instance;
+    instance_release(instance, false);
+    return NULL;
+}
+
+void instance_release(Instance *instance, bool keep_module) {
+    Program *program = instance->program;
+
+    if (instance->host)
+        library_unload(instance->host);
+    instance->host = NULL;
+    if (keep_module) {
+        pthread_mutex_lock(&idle_lock);
+        instance->next = program->idle;
+        program->idle = instance;
+        pthread_mutex_unlock(&idle_lock);
+    } else {
+        instance_free(instance);
+    }
+    ADD(program->users, -1);
+}
+
+void *instance_symbol(const Instance *instance, const char *name) {
+    const char *line = instance->program->sources.parts[KAPPA_SYMBOLS];
+
+    for (int i = 0; *line; i++, line = strchr(line, '\n') + 1)
+        if (strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '\n')
+            return instance->symbols[i];
+    fail(SQLSTATE_FAULT, "kappa::symbol does not know the variable %s", name);
+    return NULL;
+}

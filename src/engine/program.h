@@ -1,0 +1,28 @@
+/* Built programs, and loaded instances of them. A run has its instance to itself. */
+#ifndef KAPPA_ENGINE_PROGRAM_H
+#define KAPPA_ENGINE_PROGRAM_H
+
+#include "engine/compile/compile.h"
+#include "engine/library.h"
+#include "protocol/host.h"
+
+typedef struct Program Program;
+
+typedef struct Instance {
+    struct Instance *next;
+    Program *program;
+    void *module;
+    void *kernel;          /* kappa_main, of a row or team program */
+    void *status_variable; /* the module's pointer to its KappaStatus */
+    int status_index;      /* what that points to; -1 at first */
+    void **symbols;
+    Library *host;
+    __typeof__(kappa_call) *call;
+    __typeof__(kappa_end_flow) *end_flow;
+} Instance;
+
+Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled);
+void instance_release(Instance *instance, bool keep_module);
+void *instance_symbol(const Instance *instance, const char *name);
+
+#endif

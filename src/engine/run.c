@@ -1,0 +1,233 @@
+#include "engine/run.h"
+
+#include "engine/table.h"
+
+static pthread_mutex_t runs_lock = PTHREAD_MUTEX_INITIALIZER;
+static Run *runs;
+static bool status_is_taken[KAPPA_MAX_RUNS];
+
+/* Gives the run a status, and points the module at it. Its last one is likely free, which saves the copy. */
+static bool attach_status(Run *run, Lane *lane) {
+    Instance *instance = run->instance;
+    int index = MAX(instance->status_index, 0);
+    int tries = 0;
+
+    pthread_mutex_lock(&runs_lock);
+    for (; tries < KAPPA_MAX_RUNS && status_is_taken[index]; tries++)
+        index = (index + 1) % KAPPA_MAX_RUNS;
+    status_is_taken[index] = true;
+    pthread_mutex_unlock(&runs_lock);
+    if (tries == KAPPA_MAX_RUNS)
+        return fail(SQLSTATE_LIMIT, "a statement cannot have more than %d kernels in use at once", KAPPA_MAX_RUNS);
+    run->status = &control->statuses[index];
+    if (index == instance->status_index)
+        return true;
+    instance->status_index = index;
+    *(KappaStatus **)lane->pinned = &device_control->statuses[index];
+    return device->copy(lane->stream, instance->status_variable, lane->pinned, sizeof(void *)) && run_wait(run, lane);
+}
+
+/* A host body may hand a text or array argument to a vendor library, so the device must reach its copy too. */
+static bool load_uniforms(Run *run, Lane *lane, const KappaChunk *uniforms) {
+    size_t bytes = (size_t)uniforms->bytes;
+
+    for (int i = 0; i < uniforms->column_count; i++)
+        run->uniforms_are_pinned |= run->open.shape.body == KAPPA_HOST && KAPPA_COLUMNS(uniforms)[i].is_variable;
+    if (!(run->uniforms = run->uniforms_are_pinned ? device->allocate_pinned(bytes) : allocate(bytes)))
+        return false;
+    memcpy(run->uniforms, uniforms, bytes);
+    return uniforms->column_count == 0 ||
+           ((run->device_uniforms = run_allocate(run, lane, uniforms->bytes)) &&
+            device->copy(lane->stream, run->device_uniforms, run->uniforms, bytes) && run_wait(run, lane));
+}
+
+static bool prepare(Run *run, Lane *lane, const char *payload) {
+    const char *parts[KAPPA_PART_COUNT];
+    int64_t started = now_ns();
+    bool compiled = false;
+    Sources sources;
+
+    for (int i = 0; i < KAPPA_PART_COUNT; payload += (run->open.part_bytes[i++] + 7) / 8 * 8)
+        parts[i] = payload;
+    memcpy(sources.parts, parts, sizeof(sources.parts));
+    run->output_header = allocate_zeroed(chunk_header_bytes(run->open.shape.output_count));
+    run->output_header->column_count = run->open.shape.output_count;
+    memcpy(KAPPA_COLUMNS(run->output_header), parts[KAPPA_OUTPUT_COLUMNS],
+           (size_t)run->open.part_bytes[KAPPA_OUTPUT_COLUMNS]);
+
+    run->instance = instance_acquire(&sources, run->open.compile_cache_bytes, &compiled);
+    run->counters.compilations = compiled;
+    if (run->instance && run->open.shape.is_table)
+        run->table = table_create(run);
+    run->counters.compile_ns = now_ns() - started;
+    return !failure.status.is_set && attach_status(run, lane) && lanes_start(run->lanes, run->open.streams) &&
+           load_uniforms(run, lane, (const KappaChunk *)parts[KAPPA_UNIFORMS]);
+}
+
+/* A run that fails to open still exists, to answer the requests that are already on their way. */
+void run_open(Connection *owner, Lane *lane, const KappaMessage *message, const char *payload) {
+    Run *run = allocate(sizeof(Run));
+
+    *run = (Run){.id = message->run,
+                 .owner = connection_hold(owner),
+                 .references = 1,
+                 .open = *(const KappaOpen *)payload,
+                 .memory_lock = PTHREAD_MUTEX_INITIALIZER};
+    run->lanes = run->open.shape.is_table ? lanes_acquire() : lanes_shared();
+    if (run->open.shape.one_flow)
+        run->open.streams = 1;
+    prepare(run, lane, payload + sizeof(KappaOpen));
+    run_note_failure(run, lane);
+
+    pthread_mutex_lock(&runs_lock);
+    run->next = runs;
+    runs = run;
+    pthread_mutex_unlock(&runs_lock);
+    run_answer(run, (Ticket){connection_hold(owner), message->job}, 0);
+}
+
+/* Returns a new reference, or NULL for a run that has been closed. */
+Run *run_find(uint64_t id) {
+    Run *run;
+
+    pthread_mutex_lock(&runs_lock);
+    for (run = runs; run && run->id != id;)
+        run = run->next;
+    if (run)
+        run_hold(run);
+    pthread_mutex_unlock(&runs_lock);
+    return run;
+}
+
+static bool close_first(uint64_t id, const Connection *owner, Lane *lane) {
+    Run **link = &runs;
+    Run *run;
+
+    pthread_mutex_lock(&runs_lock);
+    while (*link && (*link)->id != id && (*link)->owner != owner)
+        link = &(*link)->next;
+    if ((run = *link))
+        *link = run->next;
+    pthread_mutex_unlock(&runs_lock);
+    if (!run)
+        return false;
+    STORE(run->is_over, true);
+    connection_wake_waiters(run->owner);
+    run_release(run, lane);
+    return true;
+}
+
+void run_close(uint64_t id, Lane *lane) {
+    close_first(id, NULL, lane);
+}
+
+void run_close_all(Connection *owner, Lane *lane) {
+    while (close_first(0, owner, lane))
+        continue;
+}
+
+Run *run_hold(Run *run) {
+    ADD(run->references, 1);
+    return run;
+}
+
+/* Whoever lets go last cleans up, on its own lane. */
+void run_release(Run *run, Lane *lane) {
+    if (ADD(run->references, -1) > 0)
+        return;
+    if (run->table)
+        table_free(run, lane);
+    if (run->instance)
+        instance_release(run->instance, !run->open.shape.has_globals && !run->failure.status.is_set);
+    run_free_all(run, lane);
+    if (run->uniforms)
+        (run->uniforms_are_pinned ? device->free_pinned : free)(run->uniforms);
+    if (run->open.shape.prints)
+        console_discard();
+    if (run->status) {
+        run->status->is_set = 0;
+        STORE(status_is_taken[run->status - control->statuses], false);
+    }
+    lanes_release(run->lanes);
+    connection_send(run->owner, (KappaMessage){.type = KAPPA_CLOSED, .run = run->id}, NULL, 0, NULL, 0);
+    connection_release(run->owner);
+    bytes_free(&run->failure.detail);
+    free(run->output_header);
+    free(run);
+}
+
+int run_pick_lane(Run *run) {
+    return (int)((unsigned)(ADD(run->next_lane, 1) - 1) % (unsigned)run->open.streams);
+}
+
+/* Waits for the lane's stream. What a kernel raised outranks the fault that may have followed. */
+bool run_wait(Run *run, Lane *lane) {
+    bool ok = device->wait(lane->stream);
+
+    if (run->status && LOAD(run->status->is_set)) {
+        failure.status = *run->status;
+        return false;
+    }
+    return ok;
+}
+
+/* These three bracket a launch or a body, for the counters. */
+void run_start_work(Run *run, Lane *lane) {
+    __atomic_fetch_or(&run->counters.streams, (uint64_t)1 << lane->index, __ATOMIC_RELAXED);
+    if (run->open.is_timed)
+        device->start_timer(lane->stream);
+}
+
+void run_stop_timer(Run *run, Lane *lane) {
+    if (run->open.is_timed)
+        device->stop_timer(lane->stream);
+}
+
+bool run_await_work(Run *run, Lane *lane) {
+    if (!run_wait(run, lane))
+        return false;
+    if (run->open.is_timed)
+        ADD(run->counters.kernel_ns, device->timer_ns(lane->stream));
+    return true;
+}
+
+/* Makes the calling thread's failure, if it has one, the run's. */
+void run_note_failure(Run *run, Lane *lane) {
+    if (!failure.status.is_set)
+        return;
+    run_wait(run, lane);
+    pthread_mutex_lock(&runs_lock);
+    if (!run->failure.status.is_set) {
+        run->failure = failure;
+        failure.detail = (Bytes){0};
+        STORE(run->is_over, true);
+    }
+    pthread_mutex_unlock(&runs_lock);
+    connection_wake_waiters(run->owner);
+}
+
+/* Sends DONE, or the run's failure, and uses up the ticket. */
+void run_answer(Run *run, Ticket ticket, int flags) {
+    if (!LOAD(run->is_over)) {
+        connection_send(ticket.connection,
+                        (KappaMessage){.type = KAPPA_DONE, .flags = flags, .run = run->id, .job = ticket.job},
+                        &run->counters, sizeof(run->counters), NULL, 0);
+    } else {
+        fail(SQLSTATE_CANCELED, "the statement has ended");
+        pthread_mutex_lock(&runs_lock);
+        connection_send_failure(ticket.connection, run->id, ticket.job,
+                                run->failure.status.is_set ? &run->failure : &failure);
+        pthread_mutex_unlock(&runs_lock);
+    }
+    connection_release(ticket.connection);
+}
+
+void run_send_output(Run *run, int64_t job, const KappaChunk *output, const KappaChunk *keys) {
+    if (run->table)
+        connection_wait_for_room(run->owner, &run->is_over);
+    if (LOAD(run->is_over))
+        return;
+    ADD(run->counters.bytes_out, output->bytes);
+    connection_send(run->owner, (KappaMessage){.type = KAPPA_OUTPUT, .run = run->id, .job = job}, output,
+                    (size_t)output->bytes, keys, keys ? (size_t)keys->bytes : 0);
+}

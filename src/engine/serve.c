@@ -1,0 +1,111 @@
+/* The thread behind each connection. It uploads chunks on a stream of its own, while lanes run earlier ones. */
+#include <sys/socket.h>
+
+#include "engine/table.h"
+
+typedef struct Server {
+    Connection *connection;
+    Lane *lane;
+    Block *arriving; /* a chunk that takes several buffers */
+} Server;
+
+static void send_hello(int fd) {
+    size_t id_bytes = strlen(kappa_build_id) + 1;
+    KappaMessage message = {.type = KAPPA_HELLO, .payload_bytes = (int64_t)id_bytes};
+    struct iovec pieces[] = {{&message, sizeof(message)}, {(char *)kappa_build_id, id_bytes}};
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } rights = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    struct msghdr packet = {
+        .msg_iov = pieces, .msg_iovlen = LENGTH(pieces), .msg_control = &rights, .msg_controllen = sizeof(rights)};
+
+    memcpy(CMSG_DATA(&rights.header), &(int){KAPPA_ARENA_FD}, sizeof(int));
+    sendmsg(fd, &packet, MSG_NOSIGNAL);
+}
+
+static void upload(Server *server, Run *run, const KappaMessage *message) {
+    const char *buffer = (char *)control + KAPPA_CONTROL_BYTES + message->buffer * KAPPA_BUFFER_BYTES;
+    int64_t started = now_ns();
+
+    if (message->offset == 0)
+        server->arriving = block_create(run, server->lane, (const KappaChunk *)buffer);
+    if (server->arriving &&
+        device->copy(server->lane->stream, server->arriving->memory + message->offset, buffer, (size_t)message->bytes))
+        device->wait(server->lane->stream);
+    ADD(run->counters.copy_ns, now_ns() - started);
+    ADD(run->counters.bytes_in, message->bytes);
+    run_note_failure(run, server->lane);
+}
+
+static Ticket ticket_for(Server *server, const KappaMessage *message) {
+    return (Ticket){connection_hold(server->connection), message->job};
+}
+
+static void receive_chunk(Server *server, Run *run, const KappaMessage *message, const KappaChunk *segments) {
+    Block *block;
+
+    if (!LOAD(run->is_over))
+        upload(server, run, message);
+    STORE(control->is_busy[message->buffer], 0);
+    if (message->offset + message->bytes < message->chunk_bytes && !LOAD(run->is_over))
+        return;
+    block = server->arriving;
+    server->arriving = NULL;
+    if (LOAD(run->is_over)) {
+        block_release(run, server->lane, block);
+        run_answer(run, ticket_for(server, message), 0);
+    } else if (run->table) {
+        table_chunk(run, server->lane, message->input, block, segments, ticket_for(server, message));
+    } else {
+        map_chunk(run, server->lane, block, ticket_for(server, message), message->flags & KAPPA_ALONE);
+    }
+}
+
+static void receive_work(Server *server, const KappaMessage *message, const char *payload) {
+    Run *run = run_find(message->run);
+
+    if (!run) {
+        if (message->type == KAPPA_CHUNK)
+            STORE(control->is_busy[message->buffer], 0);
+        fail(SQLSTATE_CANCELED, "the statement has ended");
+        connection_send_failure(server->connection, message->run, message->job, &failure);
+        return;
+    }
+    if (message->type == KAPPA_CHUNK)
+        receive_chunk(server, run, message, (const KappaChunk *)payload);
+    else if (LOAD(run->is_over))
+        run_answer(run, ticket_for(server, message), 0);
+    else
+        table_finish(run, ticket_for(server, message));
+    run_release(run, server->lane);
+}
+
+void *serve_connection(void *fd) {
+    Server server = {.connection = connection_open((int)(intptr_t)fd)};
+    KappaMessage message = {0};
+    char *payload;
+
+    guard_stack();
+    device->enter_thread();
+    if ((server.lane = lane_borrow()))
+        send_hello((int)(intptr_t)fd);
+    else
+        connection_send_failure(server.connection, 0, 0, &failure);
+    while (server.lane && connection_receive(server.connection, &message, &payload)) {
+        if (message.type == KAPPA_OPEN)
+            run_open(server.connection, server.lane, &message, payload);
+        else if (message.type == KAPPA_CLOSE)
+            run_close(message.run, server.lane);
+        else
+            receive_work(&server, &message, payload);
+        free(payload);
+        clear_failure();
+    }
+    if (server.lane) {
+        run_close_all(server.connection, server.lane);
+        lane_return(server.lane);
+    }
+    connection_release(server.connection);
+    return NULL;
+}

@@ -1,0 +1,62 @@
+/* Memory, byte strings, clocks and errors for a program without PostgreSQL's. */
+#ifndef KAPPA_ENGINE_UTIL_H
+#define KAPPA_ENGINE_UTIL_H
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "protocol/messages.h"
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+#define MEGABYTES(n) ((int64_t)(n) << 20)
+#define ADD(counter, amount) __atomic_add_fetch(&(counter), amount, __ATOMIC_SEQ_CST)
+#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
+#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
+
+#define SQLSTATE_FAULT "38000"
+#define SQLSTATE_COMPILE "42601"
+#define SQLSTATE_MEMORY "53200"
+#define SQLSTATE_LIMIT "54000"
+#define SQLSTATE_SYSTEM "58000"
+#define SQLSTATE_CANCELED "57014"
+
+/* Growable bytes, always followed by a NUL once anything is added. */
+typedef struct Bytes {
+    char *data;
+    size_t size;
+    size_t capacity;
+} Bytes;
+
+/* The first failure of the calling thread's current task. */
+typedef struct Failure {
+    KappaStatus status;
+    Bytes detail;
+} Failure;
+
+extern _Thread_local Failure failure;
+
+bool fail(const char *sqlstate, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void clear_failure(void);
+
+void *allocate(size_t bytes) __attribute__((returns_nonnull));
+void *allocate_zeroed(size_t bytes) __attribute__((returns_nonnull));
+void *duplicate(const void *data, size_t bytes) __attribute__((returns_nonnull));
+
+void bytes_add(Bytes *bytes, const void *data, size_t size);
+void bytes_printf(Bytes *bytes, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void bytes_read(Bytes *bytes, int fd);
+void bytes_free(Bytes *bytes);
+const char *bytes_text(const Bytes *bytes);
+char *next_line(char **text);
+
+bool write_all(int fd, const void *data, size_t size);
+int memory_file(const void *data, size_t size);
+uint64_t hash_bytes(const void *data, size_t size);
+int64_t now_ns(void);
+void guard_stack(void);
+void start_thread(void *(*main)(void *), void *argument);
+
+#endif

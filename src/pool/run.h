@@ -1,0 +1,69 @@
+/* The backend's end of a run: one program at work on a leased engine. */
+#ifndef KAPPA_RUN_H
+#define KAPPA_RUN_H
+
+#include "language/program.h"
+
+/* What EXPLAIN shows. Plain data, so that workers can hand theirs to the leader. */
+typedef struct KappaStats {
+    KappaCounters engine;
+    int64 scan_ns;
+    int64 wait_ns;
+    int processes;
+    bool read_pages;
+    bool read_slots;
+    char device[160]; /* "cpu", or "gpu 0 (its name)"; empty until a run opens */
+} KappaStats;
+
+void stats_add(KappaStats *total, const KappaStats *part);
+
+/* One OUTPUT message, whose chunks have passed chunk_is_sound. The caller frees it with pfree. */
+typedef struct KappaOutput {
+    KappaChunk *chunk;
+    KappaChunk *keys; /* table functions only: one column of KappaSpan */
+} KappaOutput;
+
+typedef struct KappaRunOptions {
+    const KappaProgram *program;
+    const KappaChunk *uniforms; /* never NULL; it and the program must outlive the run */
+    bool is_partitioned;
+    bool is_timed;
+    KappaStats *stats; /* added to as replies arrive; may be NULL */
+    /* Table functions: takes each output. Called only from this run's own calls below, never for another run's. */
+    void (*consume)(KappaOutput *output, void *context);
+    void *context;
+} KappaRunOptions;
+
+typedef struct KappaRun KappaRun;
+
+/* Talks to no engine yet. The run lives in the current context, and is abandoned when that goes. */
+KappaRun *run_create(const KappaRunOptions *options);
+/* Opens it if need be, waits until it is built, and returns the id by which parallel workers join it. */
+uint64 run_open(KappaRun *run);
+/* For a worker that feeds its leader's table function. Outputs go to the leader. */
+KappaRun *run_join(uint64 id, const char *name, KappaStats *stats);
+
+/* Room for a chunk of `bytes`: a pinned buffer if it fits one. Nothing may wait or fail before run_send. */
+KappaChunk *run_reserve(KappaRun *run, int64 bytes);
+/* Sends the reserved chunk, and returns its job number. `flags` may have KAPPA_ALONE. */
+int64 run_send(KappaRun *run, int input, const KappaChunk *segments, int flags);
+
+/* Plain functions: waits for a job's output. An error is raised only when its job is asked for. */
+KappaOutput *run_take_output(KappaRun *run, int64 job);
+
+/* Table functions: consumes outputs until at most `jobs` are unanswered. Returns the DONE flags seen so far. */
+int run_throttle(KappaRun *run, int jobs);
+/* Consumes outputs for about a millisecond. */
+void run_poll(KappaRun *run);
+/* Ends a pass over the input, and consumes all outputs. Returns whether a flow wants another pass. */
+bool run_finish(KappaRun *run);
+
+/* Drops unanswered jobs and frees the run. */
+void run_destroy(KappaRun *run);
+
+/* pool.c: shared memory, the supervisor and the hooks that bound leases. Called while preloading. */
+void pool_init(void);
+/* Raises the error for a server that did not preload kappa. */
+void pool_require(void);
+
+#endif

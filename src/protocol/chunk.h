@@ -1,0 +1,74 @@
+/* The layout of rows in memory, as backends, engines and kernels all see it. */
+#ifndef KAPPA_CHUNK_H
+#define KAPPA_CHUNK_H
+
+#include <stdint.h>
+
+#define KAPPA_ALIGNMENT 256
+#define KAPPA_MAX_DIMS 6
+#define KAPPA_MAX_INPUTS 8
+
+/* One column of a chunk. Offsets count from the start of the chunk. */
+typedef struct KappaColumn {
+    int64_t values; /* one entry a row */
+    int64_t nulls;  /* one byte a row; 0 if no row is NULL */
+    int64_t heap;   /* what the entries of a variable-length column point into */
+    int64_t heap_bytes;
+    int32_t width; /* of an entry */
+    int16_t is_variable;
+    int16_t has_nulls;
+} KappaColumn;
+
+/* A chunk is this header, its KappaColumns, and their planes, each aligned and zero-padded. */
+typedef struct KappaChunk {
+    int64_t bytes;
+    int64_t rows;
+    int64_t column_count;
+    int64_t capacity;  /* in a kernel's output: the rows that fit; `rows` may count past it */
+    int64_t heap_used; /* in a kernel's output, whose columns share one heap: the bytes asked of it */
+} KappaChunk;
+
+#define KAPPA_COLUMNS(chunk) ((KappaColumn *)((const KappaChunk *)(chunk) + 1))
+#define KAPPA_PLANE(chunk, offset) ((char *)(chunk) + (offset))
+
+/* The entry of a text or bytea value. */
+typedef struct KappaSpan {
+    int64_t start; /* in the heap */
+    int64_t size;  /* in elements */
+} KappaSpan;
+
+/* The entry of an array. Unused dimensions are 0. */
+typedef struct KappaArraySpan {
+    KappaSpan span;
+    int32_t dims[KAPPA_MAX_DIMS];
+} KappaArraySpan;
+
+/* The argument of a generated kernel, which runs rows or partitions [first, first + count). */
+typedef struct KappaFrame {
+    const KappaChunk *inputs[KAPPA_MAX_INPUTS];
+    const KappaChunk *uniforms;
+    KappaChunk *output;
+    const int64_t *partition_starts;
+    int64_t first;
+    int64_t count;
+} KappaFrame;
+
+/* What a failing kernel leaves behind. It lives in host memory, so it survives a fault. */
+typedef struct KappaStatus {
+    int32_t is_set;
+    int32_t line;
+    char sqlstate[8];
+    char function[136];
+    char message[872];
+} KappaStatus;
+
+/* One step of the gather kernel. With a stride, `shift` is added to the first word of each entry. */
+typedef struct KappaCopy {
+    char *to;
+    const char *from;
+    int32_t bytes;
+    int32_t stride;
+    int64_t shift;
+} KappaCopy;
+
+#endif

@@ -1,0 +1,141 @@
+/* What a backend and an engine say to each other over their socket, and the memory that they share. */
+#ifndef KAPPA_MESSAGES_H
+#define KAPPA_MESSAGES_H
+
+#include "protocol/layout.h"
+
+/* Relative to the data directory. Backups and pg_rewind skip names that start with pgsql_tmp. */
+#define KAPPA_DIRECTORY "pgsql_tmp.kappa"
+#define KAPPA_CACHE_DIRECTORY KAPPA_DIRECTORY "/cache"
+#define KAPPA_SCRATCH_DIRECTORY KAPPA_DIRECTORY "/scratch"
+
+/* What an engine inherits from the supervisor. */
+#define KAPPA_LISTEN_FD 3
+#define KAPPA_ARENA_FD 4
+
+#define KAPPA_MAX_STREAMS 32
+#define KAPPA_MAX_RUNS 1024
+#define KAPPA_MAX_BUFFERS 1024
+#define KAPPA_BUFFER_BYTES ((int64_t)8 << 20)
+#define KAPPA_CONTROL_BYTES ((int64_t)2 << 20)
+
+/* A hash of the sources that a backend and an engine must agree on. */
+extern const char kappa_build_id[];
+
+/* The start of the pinned arena; the buffers that carry chunks follow at KAPPA_CONTROL_BYTES. */
+typedef struct KappaControl {
+    int32_t is_broken;                 /* the engine must not be lent again */
+    int32_t fatal_signal;              /* what ended it, if a signal did */
+    int32_t is_busy[KAPPA_MAX_BUFFERS]; /* set by the backend that takes a buffer, cleared once it is uploaded */
+    KappaStatus statuses[KAPPA_MAX_RUNS];
+} KappaControl;
+
+typedef enum KappaMessageType {
+    /* to the engine */
+    KAPPA_OPEN,   /* KappaOpen and its parts; answered by DONE */
+    KAPPA_CHUNK,  /* a chunk, or one buffer's worth; the last brings the segments, and is answered by DONE */
+    KAPPA_FINISH, /* a table function's input has ended; answered by DONE */
+    KAPPA_CLOSE,  /* answered by CLOSED, once nothing of the run is left running */
+    /* to the backend */
+    KAPPA_HELLO,  /* the build id, with the arena's descriptor */
+    KAPPA_OUTPUT, /* a chunk; for a table function, a chunk of category keys follows it */
+    KAPPA_DONE,   /* KappaCounters */
+    KAPPA_NOTICE, /* what the body printed */
+    KAPPA_ERROR,  /* KappaStatus, then a detail text; stands in for DONE */
+    KAPPA_CLOSED
+} KappaMessageType;
+
+#define KAPPA_ALONE 1   /* CHUNK: the backend waits for just this one, so spare the hand-over to a lane */
+#define KAPPA_AGAIN 2   /* DONE: a flow asked for another pass */
+#define KAPPA_STOPPED 4 /* DONE: the only flow has stopped, and wants no more rows */
+
+typedef struct KappaMessage {
+    int32_t type;
+    int32_t flags;
+    uint64_t run;
+    int64_t job;
+    int64_t payload_bytes;
+    /* CHUNK only: `bytes` in `buffer` belong at `offset` of the chunk */
+    int32_t input;
+    int32_t buffer;
+    int64_t offset;
+    int64_t bytes;
+    int64_t chunk_bytes;
+} KappaMessage;
+
+typedef enum KappaBodyKind { KAPPA_ROW, KAPPA_TEAM, KAPPA_HOST } KappaBodyKind;
+
+/* How the engine drives a program. */
+typedef struct KappaShape {
+    int32_t body; /* KappaBodyKind */
+    int32_t team_size;
+    int32_t output_count;
+    bool is_table;
+    bool is_sparse;  /* output rows come in any number and order; the last column holds each one's origin */
+    bool per_chunk;  /* host bodies of table functions */
+    bool one_flow;   /* uses kappa::symbol */
+    bool has_globals; /* needs a freshly loaded module for each run */
+    bool prints;
+} KappaShape;
+
+/* The parts that follow KappaOpen, each padded to 8 bytes. Lists have one item a line. */
+typedef enum KappaPart {
+    KAPPA_DEVICE_SOURCE,
+    KAPPA_HOST_SOURCE,
+    KAPPA_OPTIONS,
+    KAPPA_LIBRARIES,
+    KAPPA_SYMBOLS,
+    KAPPA_CROSS_ARCHITECTURE,
+    KAPPA_OUTPUT_COLUMNS, /* this and what follows do not change the build */
+    KAPPA_UNIFORMS,
+    KAPPA_PART_COUNT
+} KappaPart;
+
+typedef struct KappaOpen {
+    KappaShape shape;
+    int32_t streams;
+    int32_t chunk_rows;
+    bool is_partitioned;
+    bool is_timed;
+    int64_t memory_limit;
+    int64_t compile_cache_bytes;
+    int64_t part_bytes[KAPPA_PART_COUNT];
+} KappaOpen;
+
+/*
+ * A partitioned chunk is sorted by category, and a second chunk has a row for each of these segments.
+ * Its first column alone goes back with the output.
+ */
+enum { KAPPA_SEGMENT_KEY, KAPPA_SEGMENT_ROWS, KAPPA_SEGMENT_HEAPS, KAPPA_SEGMENT_COLUMNS };
+
+/* Where a segment lies in the heap of one variable-length column. */
+typedef struct KappaHeapRange {
+    int64_t start;
+    int64_t last_row_start;
+    int64_t end;
+} KappaHeapRange;
+
+/* A run's totals so far. */
+typedef struct KappaCounters {
+    int64_t chunks;
+    int64_t categories;
+    int64_t compilations;
+    int64_t bytes_in;
+    int64_t bytes_out;
+    int64_t compile_ns;
+    int64_t copy_ns;
+    int64_t kernel_ns;
+    int64_t peak_memory;
+    uint64_t streams; /* one bit each */
+} KappaCounters;
+
+#define KAPPA_MAX_GPUS 16
+
+/* `kappa-engine probe` writes one for each GPU. */
+typedef struct KappaGpuReport {
+    int64_t memory;
+    char name[128];
+    char unusable[256];
+} KappaGpuReport;
+
+#endif

@@ -1,0 +1,19 @@
+/* kappa's settings. Sizes are in kB. */
+#ifndef KAPPA_SETTINGS_H
+#define KAPPA_SETTINGS_H
+
+extern char *kappa_device;
+extern char *kappa_cross_compile;
+extern int kappa_chunk_rows;
+extern int kappa_streams;
+extern bool kappa_enable_batching;
+extern bool kappa_debug;
+extern int kappa_max_engines;
+extern int kappa_queue_timeout; /* ms */
+extern int kappa_pinned_memory;
+extern int kappa_device_memory_limit;
+extern int kappa_compile_cache_size;
+
+void settings_define(void);
+
+#endif
