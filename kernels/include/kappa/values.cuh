@@ -1,0 +1,190 @@
+// The values that host and device code share. Functions need no __device__: that is NVRTC's default here.
+// Include <stdint.h> or kappa/standard.cuh first.
+#pragma once
+
+#include "protocol/chunk.h"
+
+namespace kappa {
+
+namespace detail {
+
+// Fails the statement. Device code gets it from errors.cuh, and a host body from host.cuh.
+[[noreturn]] inline void fail(const char *sqlstate, const char *message, const char *function, int line);
+
+#ifdef KAPPA_DEBUG
+[[noreturn]] inline void fail_bounds(int64_t index, int64_t size, const char *function, int line);
+
+// operator[] can have no default argument, but the conversion of its index can.
+struct subscript {
+    template <class Integer>
+    subscript(Integer index, const char *function = __builtin_FILE(), int line = __builtin_LINE())
+        : index(index), function(function), line(line) {}
+
+    int64_t index;
+    const char *function;
+    int line;
+};
+
+inline int64_t checked(subscript at, int64_t size) {
+    if (at.index < 0 || at.index >= size)
+        fail_bounds(at.index, size, at.function, at.line);
+    return at.index;
+}
+#else
+using subscript = int64_t;
+
+inline int64_t checked(subscript at, int64_t) {
+    return at;
+}
+#endif
+
+template <class T>
+T &&declared();
+
+} // namespace detail
+
+struct interval {
+    int64_t microseconds;
+    int32_t days;
+    int32_t months;
+};
+
+struct uuid {
+    uint8_t data[16];
+};
+
+struct point {
+    double x;
+    double y;
+};
+
+struct null_t {};
+constexpr null_t null{};
+
+template <class T>
+struct optional {
+    constexpr optional() : stored(), is_present(false) {}
+    constexpr optional(null_t) : optional() {}
+    constexpr optional(const T &value) : stored(value), is_present(true) {}
+
+    // For `return {a, b};` where the result is a composite.
+    template <class First, class Second, class... Rest>
+    constexpr optional(const First &first, const Second &second, const Rest &...rest)
+        : stored{first, second, rest...}, is_present(true) {}
+
+    template <class U, class = decltype(detail::declared<T &>() = detail::declared<const U &>())>
+    constexpr optional(const optional<U> &other) : stored(other.stored), is_present(other.is_present) {}
+
+    constexpr bool has_value() const { return is_present; }
+    constexpr T value_or(const T &otherwise) const { return is_present ? stored : otherwise; }
+    constexpr const T &operator*() const { return require(), stored; }
+    constexpr T &operator*() { return require(), stored; }
+    constexpr const T *operator->() const { return &**this; }
+    constexpr T *operator->() { return &**this; }
+
+    T stored;
+    bool is_present;
+
+  private:
+    constexpr void require() const {
+        if (!is_present)
+            detail::fail("22004", "a kappa::optional that is null was read with * or ->", "", 0);
+    }
+};
+
+// bytes and array are views, with no constructor so that they can be __shared__.
+struct bytes {
+    using element = uint8_t;
+
+    int64_t size() const { return count; }
+    const uint8_t *data() const { return items; }
+    uint8_t *data() { return items; }
+    const uint8_t *begin() const { return items; }
+    const uint8_t *end() const { return items + count; }
+    const uint8_t &operator[](detail::subscript i) const { return items[detail::checked(i, count)]; }
+    uint8_t &operator[](detail::subscript i) { return items[detail::checked(i, count)]; }
+
+    uint8_t *items;
+    int64_t count;
+};
+
+template <class T>
+struct array {
+    using element = T;
+
+    int64_t size() const { return count; }
+    int32_t dim(int k) const { return k >= 0 && k < KAPPA_MAX_DIMS ? dims[k] : 0; }
+    const T *data() const { return items; }
+    T *data() { return items; }
+    const T *begin() const { return items; }
+    const T *end() const { return items + count; }
+    T *begin() { return items; }
+    T *end() { return items + count; }
+    const T &operator[](detail::subscript i) const { return items[detail::checked(i, count)]; }
+    T &operator[](detail::subscript i) { return items[detail::checked(i, count)]; }
+    const T &operator()(detail::subscript i, detail::subscript j) const { return items[position(i, j)]; }
+    T &operator()(detail::subscript i, detail::subscript j) { return items[position(i, j)]; }
+
+    T *items;
+    int64_t count;
+    int32_t dims[KAPPA_MAX_DIMS]; // 0 where unused
+
+  private:
+    int64_t position(detail::subscript i, detail::subscript j) const {
+        return detail::checked(i, dims[0]) * dims[1] + detail::checked(j, dims[1]);
+    }
+};
+
+namespace detail {
+
+// How a column stores a T: `entry` is what its values plane holds, and `read` turns one into a T.
+template <class T>
+struct storage {
+    using entry = T;
+    using reference = T &;
+    using const_reference = const T &;
+    static constexpr bool is_variable = false;
+
+    static T &read(T &value, char *) { return value; }
+};
+
+template <>
+struct storage<bytes> {
+    using entry = KappaSpan;
+    using reference = const bytes;
+    using const_reference = const bytes;
+    static constexpr bool is_variable = true;
+
+    static bytes read(const KappaSpan &span, char *heap) { return {(uint8_t *)(heap + span.start), span.size}; }
+};
+
+template <class T>
+struct storage<array<T>> {
+    using entry = KappaArraySpan;
+    using reference = const array<T>;
+    using const_reference = const array<T>;
+    static constexpr bool is_variable = true;
+
+    static array<T> read(const KappaArraySpan &entry, char *heap) {
+        array<T> value = {(T *)(heap + entry.span.start), entry.span.size, {}};
+        for (int k = 0; k < KAPPA_MAX_DIMS; k++)
+            value.dims[k] = entry.dims[k];
+        return value;
+    }
+};
+
+// All the data of a column<T>, which host and device code each derive from this, so a launch can copy one.
+template <class T>
+struct column_data {
+    typename storage<T>::entry *values;
+    uint8_t *nulls; // absent if no row can be NULL
+    char *heap;
+    int64_t count;
+};
+
+} // namespace detail
+
+template <class T>
+struct column;
+
+} // namespace kappa

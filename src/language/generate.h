@@ -1,0 +1,41 @@
+/* What the generators of device, host and fused source share. */
+#ifndef KAPPA_GENERATE_H
+#define KAPPA_GENERATE_H
+
+#include "language/program.h"
+
+/* The C++ type, by a name that no argument can hide. A composite needs generate_composites first. */
+const char *cpp_type(const KappaType *type);
+
+/* The same, inside kappa::optional if the value is nullable. */
+const char *cpp_value_type(const KappaValue *value);
+
+/* A C++ string literal, with its quotes. */
+const char *cpp_string(const char *text);
+
+/* Makes the compiler count the next line as this line of the function. */
+void generate_line(StringInfo out, const KappaFunction *function, int line);
+
+/* Defines a struct for each composite that the functions' arguments, input columns and results use. */
+void generate_composites(StringInfo out, List *functions);
+
+/* Declares a `constant` argument as a constexpr variable with exactly this value. */
+void generate_constant(StringInfo out, const KappaValue *argument, NullableDatum value);
+
+/* Sets outputs, output_columns and shape.output_count. Set shape.is_sparse first: it adds the origin. */
+void program_set_outputs(KappaProgram *program, List *outputs);
+
+/* The start of every device source: kappa's headers, and the functions' composites. */
+void generate_device_prelude(StringInfo out, List *functions);
+
+/* The device source for any body; for a host body, just its declarations. Arguments as for program_for_function. */
+char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs);
+
+/*
+ * A plain function's row or team body, as the C++ function `name`. It takes the arguments that are not constant, and
+ * returns its result as a kappa::optional; with OUT parameters it returns nothing, and takes a reference to each.
+ */
+void generate_plain_body(StringInfo out, const KappaFunction *function, const NullableDatum *constants,
+                         const char *name);
+
+#endif
