@@ -12,4 +12,10 @@
 #define may_execute(function) (pg_proc_aclcheck(function, GetUserId(), ACL_EXECUTE) == ACLCHECK_OK)
 #endif
 
+#if PG_VERSION_NUM >= 160000
+#define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, NULL)
+#else
+#define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, false)
+#endif
+
 #endif
