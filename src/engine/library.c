@@ -44,6 +44,8 @@ char *library_base(Library *library) {
 void library_unload(Library *library) {
     void *survivor;
 
+    /* OpenMP's idle threads outlive the body that started them, so their code must stay. */
+    dlopen("libgomp.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
     dlclose(library->handle);
     /* The loader knows objects by path, so one that refuses to go must keep its descriptor's number. */
     survivor = dlopen(library->path, RTLD_NOW | RTLD_NOLOAD);

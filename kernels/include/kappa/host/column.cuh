@@ -1,0 +1,128 @@
+// Columns as a host body handles them. A launch copies one bit for bit into the device's own column<T>.
+#pragma once
+
+#include "kappa/host/buffer.cuh"
+
+namespace kappa {
+
+template <class T>
+struct column_view : view<T> {
+    bool is_null(detail::subscript i) const { return nulls && nulls[detail::checked(i, this->count)]; }
+
+    void set_null(int64_t i, detail::site at = {}) const {
+        if (!nulls)
+            detail::fail_at(at, "38000", "%s", "only a result can be set to NULL");
+        nulls[detail::checked(i, this->count)] = 1;
+    }
+
+    uint8_t *nulls;
+};
+
+// The host view of a text or array column.
+template <class T>
+struct variable_view {
+    struct iterator {
+        T operator*() const { return detail::storage<T>::read(*entry, heap); }
+        void operator++() { entry++; }
+        bool operator!=(const iterator &other) const { return entry != other.entry; }
+
+        const typename detail::storage<T>::entry *entry;
+        char *heap;
+    };
+
+    int64_t size() const { return rows.count; }
+    iterator begin() const { return {rows.values, rows.heap}; }
+    iterator end() const { return {rows.values + rows.count, rows.heap}; }
+    T operator[](detail::subscript i) const { return *iterator{rows.values + detail::checked(i, size()), rows.heap}; }
+    bool is_null(detail::subscript i) const { return rows.nulls && rows.nulls[detail::checked(i, size())]; }
+
+    detail::column_data<T> rows;
+};
+
+namespace detail {
+
+inline const KappaSpan &span_of(const KappaSpan &entry) {
+    return entry;
+}
+
+inline const KappaSpan &span_of(const KappaArraySpan &entry) {
+    return entry.span;
+}
+
+// The number of elements that every row has. Inputs do not change, so the answer is kept with their view.
+__attribute__((noinline)) inline int64_t common_width(const KappaArraySpan *device, int64_t rows, site at) {
+    flow &owner = current_flow(at);
+    mirror *known = owner.find_mirror(device, rows * sizeof(*device));
+    if (known && known->width >= 0)
+        return known->width;
+    mirror &view = owner.view(device, rows * sizeof(*device), at);
+    const auto *entries = (const KappaArraySpan *)view.contents.data;
+    for (int64_t i = 1; i < rows; i++)
+        if (entries[i].span.size != entries[0].span.size)
+            fail_at(at, "2202E", "flat() and width() need arrays of one length, but these have %ld and %ld elements",
+                    entries[0].span.size, entries[i].span.size);
+    return view.width = rows > 0 ? entries[0].span.size : 0;
+}
+
+} // namespace detail
+
+template <class T>
+struct column : detail::column_data<T>, detail::operations<column<T>, T> {
+    column() = default;
+    explicit column(const detail::column_data<T> &data) : detail::column_data<T>(data) {}
+
+    bool is_null(int64_t i, detail::site at = {}) const {
+        return this->nulls && null_plane().get(this->within(i, at), at);
+    }
+
+    auto host(detail::site at = {}) const {
+        uint8_t *nulls = this->nulls ? null_plane().host(at).data() : nullptr;
+        if constexpr (detail::storage<T>::is_variable) {
+            auto entries = span(this->values, this->count).host(at);
+            int64_t heap_bytes = 0;
+            if (this->count > 0) {
+                const KappaSpan &last = detail::span_of(entries[this->count - 1]);
+                heap_bytes = last.start + last.size * sizeof(typename T::element);
+            }
+            return variable_view<T>{{entries.data(), nulls, span(this->heap, heap_bytes).host(at).data(), this->count}};
+        } else {
+            return column_view<T>{operations::host(at), nulls};
+        }
+    }
+
+    void upload(detail::site at = {}) const {
+        operations::upload(at);
+        if (this->nulls)
+            null_plane().upload(at);
+    }
+
+    T get(int64_t i, detail::site at = {}) const {
+        if constexpr (detail::storage<T>::is_variable)
+            return host(at)[this->within(i, at)];
+        else
+            return operations::get(i, at);
+    }
+
+    int64_t width(detail::site at = {}) const { return detail::common_width(this->values, this->count, at); }
+
+    // The rows of an input lie one after another from the start of its heap.
+    auto flat(detail::site at = {}) const { return span((typename T::element *)this->heap, this->count * width(at)); }
+
+  protected:
+    span<uint8_t> null_plane() const { return {this->nulls, this->count}; }
+
+  private:
+    using operations = detail::operations<column, T>;
+};
+
+// A pointer would hide the NULLs from a kernel.
+template <class T>
+struct nullable_column : column<T> {
+    using column<T>::column;
+
+    operator T *() const = delete;
+    operator const T *() const = delete;
+    operator const void *() const = delete;
+};
+
+} // namespace kappa

@@ -1,0 +1,63 @@
+// How a host body fails: the engine records why, and an exception unwinds the body.
+#pragma once
+
+#include "kappa/host/vocabulary.cuh"
+
+#include "kappa/values.cuh"
+#include "protocol/host.h"
+
+namespace kappa {
+namespace detail {
+
+// As a default argument, `{}` is the place of the call.
+struct site {
+    site(const char *function = __builtin_FILE(), int line = __builtin_LINE()) : function(function), line(line) {}
+
+    const char *function;
+    int line;
+};
+
+struct failure {};
+
+[[noreturn]] inline void fail(const char *sqlstate, const char *message, const char *function, int line) {
+    kappa_host_fail(sqlstate, line > 0 ? function : nullptr, line, message);
+    throw failure();
+}
+
+template <class... Values>
+[[noreturn]] __attribute__((noinline, cold)) void fail_at(site at, const char *sqlstate, const char *format,
+                                                          Values... values) {
+    char message[sizeof(KappaStatus::message)];
+    snprintf(message, sizeof(message), format, values...);
+    fail(sqlstate, message, at.function, at.line);
+}
+
+[[noreturn]] inline void fail_bounds(int64_t index, int64_t size, const char *function, int line) {
+    fail_at({function, line}, "38000", "index %ld is out of bounds for size %ld", index, size);
+}
+
+// For the result of a call into the engine, which has recorded the reason.
+inline void require(bool succeeded, site at) {
+    if (!succeeded)
+        fail(nullptr, nullptr, at.function, at.line);
+}
+
+// For static_asserts that must wait until their template is used.
+template <class...>
+constexpr bool never = false;
+
+} // namespace detail
+
+[[noreturn]] inline void raise(const char *message, detail::site at = {}) {
+    detail::fail("P0001", message, at.function, at.line);
+}
+
+// Every vendor library reports success as 0.
+template <class Status>
+void check(Status status, detail::site at = {}) {
+    static_assert(!__is_same(Status, bool), "kappa::check takes a library's status code; use assert for a condition");
+    if ((int)status != 0)
+        detail::fail_at(at, "38000", "a library call failed with status %d", (int)status);
+}
+
+} // namespace kappa
