@@ -38,4 +38,20 @@ char *generate_device_source(const KappaFunction *function, const NullableDatum 
 void generate_plain_body(StringInfo out, const KappaFunction *function, const NullableDatum *constants,
                          const char *name);
 
+/* These bracket a function's text, so that its macros reach nothing else. */
+void generate_save_macros(StringInfo out, const KappaFunction *function);
+void generate_restore_macros(StringInfo out, const KappaFunction *function);
+
+/* After a function's text: makes the compiler count lines as the generated source has them. */
+void generate_own_lines(StringInfo out);
+
+/* kappa_main. `setup` sees `frame`; `step` also sees `row`, and `place`, which counts from frame.first. */
+void generate_kernel(StringInfo out, const KappaFunction *function, const char *setup, const char *step);
+
+/* The C++ type of an `emit` for these KappaValues. */
+const char *emitter_type(List *outputs);
+
+/* Adds to a list with commas. */
+void append_item(StringInfo list, const char *item);
+
 #endif

@@ -72,6 +72,10 @@ struct optional {
     constexpr optional(const First &first, const Second &second, const Rest &...rest)
         : stored{first, second, rest...}, is_present(true) {}
 
+    // For a string literal where the result is text.
+    template <class Char, class U = T, class = decltype(U::from_string(detail::declared<const Char *>()))>
+    optional(const Char *text) : optional(U::from_string(text)) {}
+
     template <class U, class = decltype(detail::declared<T &>() = detail::declared<const U &>())>
     constexpr optional(const optional<U> &other) : stored(other.stored), is_present(other.is_present) {}
 
@@ -95,6 +99,13 @@ struct optional {
 // bytes and array are views, with no constructor so that they can be __shared__.
 struct bytes {
     using element = uint8_t;
+
+    static bytes from_string(const char *text) {
+        int64_t size = 0;
+        while (text[size])
+            size++;
+        return {(uint8_t *)text, size};
+    }
 
     int64_t size() const { return count; }
     const uint8_t *data() const { return items; }

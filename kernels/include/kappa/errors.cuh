@@ -1,0 +1,128 @@
+// How device code fails a statement: the first thread to fail fills in the status, and each one that fails ends.
+#pragma once
+
+#include "kappa/standard.cuh"
+#include "kappa/values.cuh"
+
+// The engine points this at host memory.
+__device__ KappaStatus *kappa_status;
+
+namespace kappa {
+
+namespace detail {
+
+// Atomics on host memory are not portable. The engine never reuses a module that has failed, so this needs no reset.
+__device__ int has_failed;
+
+#ifdef KAPPA_TEAM_ALLOCATES
+// One thread may end for want of heap while the others wait for its array, so they end at their next barrier.
+__shared__ volatile bool team_has_ended;
+#endif
+
+[[noreturn]] inline void end_thread() {
+#ifdef KAPPA_CPU
+    kappa_cpu_abandon();
+#else
+#ifdef KAPPA_TEAM_ALLOCATES
+    team_has_ended = true;
+    __threadfence_block();
+#endif
+    asm volatile("exit;");
+    __builtin_unreachable();
+#endif
+}
+
+inline void start_team() {
+#ifdef KAPPA_TEAM_ALLOCATES
+    team_has_ended = false;
+    __syncthreads();
+#endif
+}
+
+#ifdef KAPPA_TEAM_ALLOCATES
+inline void sync_team() {
+    __syncthreads();
+    if (team_has_ended)
+        end_thread();
+}
+#define __syncthreads() kappa::detail::sync_team()
+#endif
+
+// Appends to one of the status's strings, as far as there is room.
+class writer {
+  public:
+    template <int Size>
+    explicit writer(char (&buffer)[Size]) : next(buffer), last(buffer + Size - 1) {}
+
+    writer &text(const char *text) {
+        while (*text && next < last)
+            *next++ = *text++;
+        *next = '\0';
+        return *this;
+    }
+
+    writer &number(int64_t value) {
+        uint64_t magnitude = value < 0 ? -(uint64_t)value : value;
+        uint64_t unit = 1;
+        text(value < 0 ? "-" : "");
+        while (magnitude / unit >= 10)
+            unit *= 10;
+        for (; unit > 0 && next < last; unit /= 10)
+            *next++ = (char)('0' + magnitude / unit % 10);
+        return text("");
+    }
+
+  private:
+    char *next;
+    char *last;
+};
+
+template <class Describe>
+[[noreturn]] inline void report(const char *sqlstate, const char *function, int line, Describe describe) {
+    if (atomicExch(&has_failed, 1) == 0) {
+        KappaStatus *status = kappa_status;
+        status->line = line;
+        writer(status->sqlstate).text(sqlstate);
+        writer(status->function).text(function);
+        describe(writer(status->message));
+        __threadfence_system();
+        *(volatile int32_t *)&status->is_set = 1;
+        __threadfence_system();
+    }
+    end_thread();
+}
+
+[[noreturn]] KAPPA_COLD inline void fail(const char *sqlstate, const char *message, const char *function, int line) {
+    report(sqlstate, function, line, [=](writer out) { out.text(message); });
+}
+
+[[noreturn]] KAPPA_COLD inline void fail_bounds(int64_t index, int64_t size, const char *function, int line) {
+    report("38000", function, line,
+           [=](writer out) { out.text("index ").number(index).text(" is out of bounds for a size of ").number(size); });
+}
+
+[[noreturn]] KAPPA_COLD inline void fail_assertion(const char *condition, const char *function, int line) {
+    report("P0004", function, line, [=](writer out) { out.text("assertion failed: ").text(condition); });
+}
+
+} // namespace detail
+
+[[noreturn]] inline void raise(const char *message, const char *function = __builtin_FILE(),
+                               int line = __builtin_LINE()) {
+    detail::fail("P0001", message, function, line);
+}
+
+} // namespace kappa
+
+#ifdef KAPPA_CPU
+// Each #include of <assert.h> redefines the macro, so it is the function behind it that is replaced.
+#include <assert.h>
+
+extern "C" inline void __assert_fail(const char *condition, const char *function, unsigned line,
+                                     const char *) noexcept {
+    kappa::detail::fail_assertion(condition, function, (int)line);
+}
+#else
+#undef assert
+#define assert(...) ((__VA_ARGS__) ? (void)0 : ::kappa::detail::fail_assertion(#__VA_ARGS__, __FILE__, __LINE__))
+#endif

@@ -1,0 +1,209 @@
+// What the generated kernel of a row or team program is made of: reading chunks, and writing the output and its heap.
+// An output that does not fit is only counted. The engine then runs the kernel again with more room.
+#pragma once
+
+#include "kappa/device.cuh"
+
+namespace kappa {
+
+namespace detail {
+
+constexpr int row_block_threads = 256;
+constexpr int64_t heap_alignment = 16;
+
+// For new_array and new_bytes, which any function may call. Each thread stores the same value before it reads one.
+__shared__ KappaChunk *current_output;
+
+template <class T>
+inline column<T> slice(const KappaChunk *chunk, int index, int64_t start, int64_t rows) {
+    const KappaColumn &layout = KAPPA_COLUMNS(chunk)[index];
+    return {{(typename storage<T>::entry *)KAPPA_PLANE(chunk, layout.values) + start,
+             layout.nulls ? (uint8_t *)KAPPA_PLANE(chunk, layout.nulls) + start : nullptr,
+             KAPPA_PLANE(chunk, layout.heap), rows}};
+}
+
+template <class T>
+inline column<T> input(const KappaChunk *chunk, int index) {
+    return slice<T>(chunk, index, 0, chunk->rows);
+}
+
+// Zeroed memory in the output's heap, or nullptr if there is no room.
+inline char *reserve(KappaChunk *chunk, int64_t size) {
+    const KappaColumn &layout = KAPPA_COLUMNS(chunk)[0];
+    int64_t padded = (size + heap_alignment - 1) / heap_alignment * heap_alignment;
+    int64_t start = atomicAdd(&chunk->heap_used, padded);
+    return start + padded <= layout.heap_bytes ? KAPPA_PLANE(chunk, layout.heap + start) : nullptr;
+}
+
+template <class T>
+inline T *allocate(int64_t rows, int64_t columns, const char *function, int line) {
+    if (rows < 0 || columns < 0)
+        fail("22023", "the size of a new array or bytes value is negative", function, line);
+    if (rows > INT32_MAX || columns > INT32_MAX || rows * columns > INT32_MAX)
+        fail("54000", "a new array or bytes value cannot have more than 2147483647 elements", function, line);
+    char *memory = reserve(current_output, rows * columns * (int64_t)sizeof(T));
+    if (!memory)
+        end_thread();
+    return (T *)memory;
+}
+
+// An INOUT argument is writable, but its input must stay as it is for a rerun.
+template <class T>
+inline T writable_copy(T value) {
+    if constexpr (storage<T>::is_variable) {
+        auto *items = allocate<typename T::element>(value.count, 1, "", 0);
+        for (int64_t i = 0; i < value.count; i++)
+            items[i] = value.items[i];
+        value.items = items;
+    }
+    return value;
+}
+
+template <class T>
+inline optional<T> writable_copy(optional<T> value) {
+    if (value.is_present)
+        value.stored = writable_copy(value.stored);
+    return value;
+}
+
+// The same, with one copy for the whole team.
+template <class T>
+inline T team_copy(T value) {
+    if constexpr (storage<T>::is_variable)
+        return team_reduce(threadIdx.x == 0 ? writable_copy(value) : value, [](T first, T) { return first; });
+    else
+        return value;
+}
+
+template <class T>
+inline optional<T> team_copy(optional<T> value) {
+    if (value.is_present)
+        value.stored = team_copy(value.stored);
+    return value;
+}
+
+inline KappaSpan entry_for(const bytes &value, int64_t start) {
+    return {start, value.count};
+}
+
+template <class T>
+inline KappaArraySpan entry_for(const array<T> &value, int64_t start) {
+    KappaArraySpan entry = {{start, value.count}, {}};
+    for (int k = 0; k < KAPPA_MAX_DIMS; k++)
+        entry.dims[k] = value.dims[k];
+    return entry;
+}
+
+template <class T>
+class output {
+  public:
+    output(KappaChunk *chunk, int index) : chunk(chunk), planes(slice<T>(chunk, index, 0, chunk->capacity)) {}
+
+    // A value that is final cannot change any more, so it may stay where it is in the heap.
+    void store(int64_t row, const optional<T> &value, bool is_final = true) const {
+        if (!value.is_present)
+            planes.nulls[row] = 1;
+        else if constexpr (storage<T>::is_variable)
+            planes.values[row] = entry_for(value.stored, place(value.stored, is_final));
+        else
+            planes.values[row] = value.stored;
+    }
+
+    void append(int64_t row, const optional<T> &value) const {
+        if (row < planes.count)
+            store(row, value, false);
+        else if constexpr (storage<T>::is_variable)
+            reserve(chunk, value.is_present ? size_of(value.stored) : 0);
+    }
+
+  private:
+    static int64_t size_of(const T &value) { return value.count * (int64_t)sizeof(*value.items); }
+
+    int64_t place(const T &value, bool is_final) const {
+        uint64_t offset = (uint64_t)value.items - (uint64_t)planes.heap;
+        if (is_final && offset < (uint64_t)KAPPA_COLUMNS(chunk)[0].heap_bytes)
+            return (int64_t)offset;
+        auto *items = (typename T::element *)reserve(chunk, size_of(value));
+        if (!items)
+            return 0;
+        for (int64_t i = 0; i < value.count; i++)
+            items[i] = value.items[i];
+        return (char *)items - planes.heap;
+    }
+
+    KappaChunk *chunk;
+    column<T> planes;
+};
+
+// `emit`: adds a row to a sparse output, whose last column says which row or partition it came from.
+template <class... T>
+struct emitter {
+    void operator()(const optional<T> &...values) const {
+        int64_t row = atomicAdd(&chunk->rows, (int64_t)1);
+        int index = 0;
+        (output<T>(chunk, index++).append(row, values), ...);
+        output<int64_t>(chunk, index).append(row, origin);
+    }
+
+    KappaChunk *chunk;
+    int64_t origin;
+};
+
+// Only a call knows which columns partition_by fills, so CREATE FUNCTION checks a body with this `emit`.
+struct unchecked_emitter : emitter<> {
+    template <class... T>
+    void operator()(const T &...) const {
+        emitter<>::operator()();
+    }
+};
+
+// Calls body(row in the input, row in the launch).
+template <class Body>
+inline void for_each_row(const KappaFrame &frame, Body body) {
+    int64_t first = frame.first;
+    int64_t start = (int64_t)blockIdx.x * row_block_threads;
+#ifdef KAPPA_CPU
+    // One plain loop is what the compiler can vectorise.
+    if (threadIdx.x != 0)
+        return;
+    int64_t end = start + row_block_threads < frame.count ? start + row_block_threads : frame.count;
+    current_output = frame.output;
+    for (int64_t place = start; place < end; place++)
+        body(first + place, place);
+#else
+    int64_t place = start + threadIdx.x;
+    current_output = frame.output;
+    if (place < frame.count)
+        body(first + place, place);
+#endif
+}
+
+// The same for the block's one row or partition.
+template <class Body>
+inline void for_each_team(const KappaFrame &frame, Body body) {
+    current_output = frame.output;
+    start_team();
+    body(frame.first + blockIdx.x, (int64_t)blockIdx.x);
+}
+
+} // namespace detail
+
+// These three give zeroed memory that lasts to the end of the launch.
+template <class T>
+inline array<T> new_array(int64_t size, const char *function = __builtin_FILE(), int line = __builtin_LINE()) {
+    return {detail::allocate<T>(size, 1, function, line), size, {(int32_t)size}};
+}
+
+// A template, or a literal 0 for `columns` could also be the null pointer of the overload above.
+template <class T, class Integer>
+inline array<T> new_array(int64_t rows, Integer columns, const char *function = __builtin_FILE(),
+                          int line = __builtin_LINE()) {
+    T *items = detail::allocate<T>(rows, (int64_t)columns, function, line);
+    return {items, rows * (int64_t)columns, {(int32_t)rows, (int32_t)columns}};
+}
+
+inline bytes new_bytes(int64_t size, const char *function = __builtin_FILE(), int line = __builtin_LINE()) {
+    return {detail::allocate<uint8_t>(size, 1, function, line), size};
+}
+
+} // namespace kappa
