@@ -1,0 +1,202 @@
+/* Which devices there are, which of them kappa.device means, and how SQL sees them. */
+#include "postgres.h"
+
+#include <ctype.h>
+#include <unistd.h>
+
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+#include "utils/tuplestore.h"
+
+#include "pool/pool.h"
+#include "pool/run.h"
+
+#define CPU_HINT "To run kernels on the CPU, set kappa.device to cpu."
+
+PG_FUNCTION_INFO_V1(kappa_devices);
+PG_FUNCTION_INFO_V1(kappa_announce_devices);
+
+static bool parse_gpu_list(const char *text, DeviceSet *listed) {
+    for (;;) {
+        char *end;
+        long gpu;
+
+        text += strspn(text, " ");
+        if (!isdigit((unsigned char)*text) || (gpu = strtol(text, &end, 10)) >= KAPPA_MAX_GPUS)
+            return false;
+        *listed |= DEVICE_BIT(gpu);
+        text = end + strspn(end, " ");
+        if (*text != ',')
+            return *text == '\0';
+        text++;
+    }
+}
+
+bool device_choice_parse(const char *text, DeviceChoice *choice) {
+    *choice = (DeviceChoice){.kind = CHOOSE_LISTED};
+    if (pg_strcasecmp(text, "auto") == 0)
+        choice->kind = CHOOSE_AUTO;
+    else if (pg_strcasecmp(text, "gpu") == 0)
+        choice->kind = CHOOSE_GPUS;
+    else if (pg_strcasecmp(text, "cpu") == 0)
+        choice->listed = DEVICE_BIT(CPU_DEVICE);
+    else
+        return parse_gpu_list(text, &choice->listed);
+    return true;
+}
+
+static bool is_probed(void) {
+    bool result;
+
+    LWLockAcquire(pool->lock, LW_SHARED);
+    result = pool->is_probed;
+    LWLockRelease(pool->lock);
+    return result;
+}
+
+static void await_probe(void) {
+    TimestampTz since;
+
+    if (is_probed())
+        return;
+    for (since = GetCurrentTimestamp(); !is_probed();)
+        pool_await_supervisor(since);
+    ConditionVariableCancelSleep();
+}
+
+/* What the setting asks for, whether or not it is there. With no GPU, `gpu` asks for the first. */
+static DeviceSet devices_asked_for(void) {
+    DeviceChoice choice;
+
+    device_choice_parse(kappa_device, &choice);
+    if (choice.listed != DEVICE_BIT(CPU_DEVICE))
+        await_probe();
+    if (choice.kind == CHOOSE_LISTED)
+        return choice.listed;
+    if (pool->gpu_count == 0)
+        return DEVICE_BIT(choice.kind == CHOOSE_AUTO ? CPU_DEVICE : 0);
+    return DEVICE_BIT(pool->gpu_count) - 1;
+}
+
+static bool is_usable(int device) {
+    return device == CPU_DEVICE || (device < pool->gpu_count && pool->gpus[device].unusable[0] == '\0');
+}
+
+/* The devices of kappa.device that work. */
+DeviceSet devices_usable(void) {
+    DeviceSet devices = devices_asked_for();
+
+    for (int gpu = 0; gpu < KAPPA_MAX_GPUS; gpu++)
+        if (!is_usable(gpu))
+            devices &= ~DEVICE_BIT(gpu);
+    return devices;
+}
+
+/* The devices of kappa.device, which must all work. */
+DeviceSet devices_require(void) {
+    DeviceSet devices;
+
+    pool_require();
+    devices = devices_asked_for();
+    for (int gpu = 0; gpu < KAPPA_MAX_GPUS; gpu++) {
+        if (!(devices & DEVICE_BIT(gpu)) || is_usable(gpu))
+            continue;
+        if (gpu < pool->gpu_count)
+            ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
+                    errmsg("GPU %d cannot be used: %s", gpu, pool->gpus[gpu].unusable),
+                    errhint("Repair that and restart the server. " CPU_HINT));
+        ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
+                pool->gpu_count == 0 ? errmsg("kappa.device is \"%s\", but this machine has no GPU", kappa_device)
+                                     : errmsg("kappa.device names GPU %d, which this machine does not have", gpu),
+                errhint("The view kappa.devices lists the devices. " CPU_HINT));
+    }
+    return devices;
+}
+
+void device_describe(int device, char *text, size_t size) {
+    if (device == CPU_DEVICE)
+        strlcpy(text, "cpu", size);
+    else if (pool->gpus[device].name[0] == '\0')
+        snprintf(text, size, "gpu %d", device);
+    else
+        snprintf(text, size, "gpu %d (%s)", device, pool->gpus[device].name);
+}
+
+static void add_device_row(ReturnSetInfo *result, int device) {
+    enum { DEVICE, KIND, NAME, MEMORY, ENGINES, BUSY, WAITING, RESTARTS, UNUSABLE, COLUMN_COUNT };
+    bool is_cpu = device == CPU_DEVICE;
+    KappaGpuReport report = {0};
+    Datum values[COLUMN_COUNT];
+    bool nulls[COLUMN_COUNT] = {0};
+    int engines = 0;
+    int busy = 0;
+    int waiting = 0;
+    int64 restarts;
+    dlist_iter iter;
+
+    if (is_cpu) {
+        report.memory = (int64)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+        snprintf(report.name, sizeof(report.name), "CPU with %ld threads", sysconf(_SC_NPROCESSORS_ONLN));
+    } else {
+        report = pool->gpus[device];
+    }
+    LWLockAcquire(pool->lock, LW_SHARED);
+    for (int i = first_slot(device); i < first_slot(device + 1); i++) {
+        engines += slot_is_ready(&pool->slots[i]);
+        busy += pool->slots[i].holder != 0;
+    }
+    dlist_foreach (iter, &pool->queue)
+        waiting += (dlist_container(Waiter, node, iter.cur)->candidates & DEVICE_BIT(device)) != 0;
+    restarts = pool->restarts[device];
+    LWLockRelease(pool->lock);
+
+    values[DEVICE] = CStringGetTextDatum(is_cpu ? "cpu" : psprintf("%d", device));
+    values[KIND] = CStringGetTextDatum(is_cpu ? "cpu" : "gpu");
+    values[NAME] = CStringGetTextDatum(report.name);
+    values[MEMORY] = Int64GetDatum(report.memory);
+    values[ENGINES] = Int32GetDatum(engines);
+    values[BUSY] = Int32GetDatum(busy);
+    values[WAITING] = Int32GetDatum(waiting);
+    values[RESTARTS] = Int64GetDatum(restarts);
+    values[UNUSABLE] = CStringGetTextDatum(report.unusable);
+    nulls[NAME] = report.name[0] == '\0';
+    nulls[MEMORY] = report.memory == 0;
+    nulls[UNUSABLE] = is_usable(device);
+    tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+/* The rows of the view kappa.devices. */
+Datum kappa_devices(PG_FUNCTION_ARGS) {
+    pool_require();
+    await_probe();
+    InitMaterializedSRF(fcinfo, 0);
+    for (int gpu = 0; gpu < pool->gpu_count; gpu++)
+        add_device_row((ReturnSetInfo *)fcinfo->resultinfo, gpu);
+    add_device_row((ReturnSetInfo *)fcinfo->resultinfo, CPU_DEVICE);
+    return (Datum)0;
+}
+
+/* The NOTICE of CREATE EXTENSION. */
+Datum kappa_announce_devices(PG_FUNCTION_ARGS) {
+    StringInfoData found;
+    bool all_usable = true;
+
+    pool_require();
+    await_probe();
+    initStringInfo(&found);
+    for (int gpu = 0; gpu < pool->gpu_count; gpu++) {
+        char description[160];
+
+        device_describe(gpu, description, sizeof(description));
+        appendStringInfo(&found, "%s, ", description);
+        if (!is_usable(gpu))
+            appendStringInfo(&found, "which cannot be used (%s), ", pool->gpus[gpu].unusable);
+        all_usable &= is_usable(gpu);
+    }
+    if (pool->gpu_count == 0)
+        ereport(NOTICE, errmsg("kappa found no GPU, so kernels will run on the CPU"));
+    else
+        ereport(NOTICE, errmsg("kappa found %sand the CPU", found.data), all_usable ? 0 : errhint(CPU_HINT));
+    PG_RETURN_VOID();
+}

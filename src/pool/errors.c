@@ -1,0 +1,195 @@
+/* Turns what an engine reports, and compilers' logs, into errors and notices. */
+#include "postgres.h"
+
+#include <ctype.h>
+
+#include "lib/stringinfo.h"
+#include "mb/pg_wchar.h"
+
+#include "pool/link.h"
+
+#define MAX_DETAIL_BYTES 16384
+#define MAX_NOTICE_BYTES (8 << 20)
+
+typedef struct Failure {
+    int sqlstate;
+    const char *function;
+    const char *module; /* where the line is, if not in the function itself */
+    int line;
+    const char *message;
+    const char *detail;
+} Failure;
+
+/* Copies up to the first NUL, with a question mark for each byte that is not valid in the server's encoding. */
+static char *valid_text(const char *text, int64 most_bytes) {
+    char *copy = pnstrdup(text, most_bytes);
+    int size = (int)strlen(copy);
+
+    for (int at = 0; (at += pg_encoding_verifymbstr(GetDatabaseEncoding(), copy + at, size - at)) < size;)
+        copy[at] = '?';
+    return copy;
+}
+
+/* One NOTICE for each line. */
+void report_printed(const char *text, int64 bytes) {
+    for (const char *end = text + bytes; text < end;) {
+        const char *newline = memchr(text, '\n', end - text);
+        int64 size = (newline ? newline : end) - text;
+        char *line = valid_text(text, Min(size, MAX_NOTICE_BYTES));
+
+        ereport(NOTICE, errmsg_internal("%s", line));
+        pfree(line);
+        text += size + 1;
+    }
+}
+
+/* Users' text is labelled with a function's name. Headers have paths, and generated code is in angle brackets. */
+static bool take_place(Failure *failure, const char *label, size_t size, const char *number) {
+    char *name = pnstrdup(label, size);
+    const char *suffix = strrchr(name, '.');
+
+    if (size == 0 || name[0] == '/' || name[0] == '<' || !isdigit((unsigned char)*number) ||
+        (suffix && (strcmp(suffix, ".h") == 0 || strcmp(suffix, ".cuh") == 0 || strcmp(suffix, ".cu") == 0)))
+        return false;
+    failure->module = name;
+    failure->line = (int)strtol(number, NULL, 10);
+    return true;
+}
+
+/* Reads `label:N:` or `label:N,` from g++, or `label(N):` from NVRTC. */
+static bool read_place(Failure *failure, const char *text) {
+    for (const char *mark = text; (mark = strpbrk(mark, ":(")); mark++) {
+        size_t digits = strspn(mark + 1, "0123456789");
+        const char *after = mark + 1 + digits;
+
+        if (digits > 0 && (*mark == '(' ? strncmp(after, "):", 2) == 0 : *after == ':' || *after == ','))
+            return take_place(failure, text, mark - text, mark + 1);
+    }
+    return false;
+}
+
+static const char *after_last(const char *text, const char *words) {
+    const char *last = NULL;
+
+    for (const char *found = text; (found = strstr(found, words)); found++)
+        last = found + strlen(words);
+    return last;
+}
+
+/* Reads a line of the log that tells how the compiler came to be in a header. */
+static bool read_context(Failure *failure, const char *line) {
+    const char *found;
+    const char *label;
+
+    if ((found = after_last(line, " at line ")) && (label = strstr(found, " of ")))
+        return take_place(failure, label + strlen(" of "), strlen(label + strlen(" of ")), found);
+    if (strstr(line, "inlined from ") && (found = after_last(line, " at ")))
+        return read_place(failure, found);
+    if ((line[0] == ' ' || strstr(line, "In file included ")) && (found = strstr(line, " from ")))
+        return read_place(failure, found + strlen(" from "));
+    return line[0] != ' ' && !strstr(line, "warning") && read_place(failure, line);
+}
+
+/* Returns what follows `: error: ` and its kin. */
+static const char *error_text(const char *line) {
+    static const char *const marks[] = {": error", ": fatal error", ": catastrophic error"};
+
+    for (size_t i = 0; i < lengthof(marks); i++) {
+        const char *mark = strstr(line, marks[i]);
+        const char *text = mark ? strstr(mark + 1, ": ") : NULL;
+
+        if (text)
+            return text + 2;
+    }
+    return NULL;
+}
+
+/* Takes the first error. If that is in a header, the place is the user's nearest line before it, or else after it. */
+static void read_log(Failure *failure, const char *log) {
+    char *rest = pstrdup(log);
+    bool has_error = false;
+
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        const char *text = has_error ? NULL : error_text(line);
+
+        if (text) {
+            failure->message = text;
+            has_error = true;
+            read_place(failure, line);
+        } else {
+            read_context(failure, line);
+        }
+        if (has_error && failure->line > 0)
+            break;
+    }
+    if (strstr(failure->message, "needs a GPU"))
+        failure->sqlstate = ERRCODE_FEATURE_NOT_SUPPORTED;
+}
+
+static const char *hint_for(int sqlstate) {
+    switch (sqlstate) {
+    case ERRCODE_SYNTAX_ERROR:
+        return "Lines count from the start of the function's source; kappa.source() shows all that is compiled.";
+    case ERRCODE_FEATURE_NOT_SUPPORTED:
+        return "Run it on a GPU, or put the code that needs one under #ifndef KAPPA_CPU.";
+    case ERRCODE_EXTERNAL_ROUTINE_EXCEPTION:
+        return "Check the body's indexes, pointers and launches. With kappa.debug on, an index out of bounds names its "
+               "line.";
+    case ERRCODE_OUT_OF_MEMORY:
+        return "Use smaller buffers, partitions or chunks, or raise kappa.device_memory_limit.";
+    case ERRCODE_PROGRAM_LIMIT_EXCEEDED:
+        return "Split the work into several statements.";
+    case ERRCODE_SYSTEM_ERROR:
+        return "Check the driver, the CUDA toolkit and g++ on the server. The view kappa.devices lists the devices.";
+    case ERRCODE_NULL_VALUE_NOT_ALLOWED:
+        return "Test for NULL before using the value.";
+    case ERRCODE_ARRAY_SUBSCRIPT_ERROR:
+        return "Give every row's array the same length.";
+    default:
+        return NULL;
+    }
+}
+
+static int read_sqlstate(const char *code) {
+    for (int i = 0; i < 5; i++)
+        if (!isdigit((unsigned char)code[i]) && !(code[i] >= 'A' && code[i] <= 'Z'))
+            return ERRCODE_EXTERNAL_ROUTINE_EXCEPTION;
+    return MAKE_SQLSTATE(code[0], code[1], code[2], code[3], code[4]);
+}
+
+/* Such as "function f at line 3", or "function f at line 3 of geometry". */
+static char *describe_place(const Failure *failure) {
+    StringInfoData place;
+
+    initStringInfo(&place);
+    appendStringInfo(&place, "function %s", failure->function);
+    if (failure->line > 0)
+        appendStringInfo(&place, " at line %d", failure->line);
+    if (failure->module && strcmp(failure->module, failure->function) != 0)
+        appendStringInfo(&place, " of %s", failure->module);
+    return place.data;
+}
+
+/* Without a name, it is the engine itself that could not start. */
+void report_failure(const char *name, const KappaStatus *status, const char *detail, int64 detail_bytes) {
+    Failure failure = {.sqlstate = read_sqlstate(status->sqlstate),
+                       .function = status->function[0] ? valid_text(status->function, sizeof(status->function)) : name,
+                       .line = status->line,
+                       .message = valid_text(status->message, sizeof(status->message))};
+    const char *hint;
+
+    if (detail_bytes > 0) {
+        failure.detail = pchomp(valid_text(detail, Min(detail_bytes, MAX_DETAIL_BYTES)));
+        if (failure.sqlstate == ERRCODE_SYNTAX_ERROR)
+            read_log(&failure, valid_text(detail, Min(detail_bytes, MAX_NOTICE_BYTES)));
+    }
+    if (failure.function && failure.sqlstate == ERRCODE_RAISE_EXCEPTION)
+        ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", failure.message),
+                errdetail("Raised by %s.", describe_place(&failure)));
+    hint = hint_for(failure.sqlstate);
+    ereport(ERROR, errcode(failure.sqlstate),
+            failure.function ? errmsg("%s in %s: %s", failure.detail ? "compile error" : "error",
+                                      describe_place(&failure), failure.message)
+                             : errmsg("kappa-engine could not start: %s", failure.message),
+            failure.detail ? errdetail_internal("%s", failure.detail) : 0, hint ? errhint("%s", hint) : 0);
+}

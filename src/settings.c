@@ -1,0 +1,78 @@
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "pool/pool.h"
+#include "settings.h"
+
+#define MEGABYTE 1024
+#define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))
+
+char *kappa_device;
+char *kappa_cross_compile;
+int kappa_chunk_rows = 65536;
+int kappa_streams = 4;
+bool kappa_enable_batching = true;
+bool kappa_debug = false;
+int kappa_max_engines = 4;
+int kappa_queue_timeout = 5 * 60 * 1000;
+int kappa_pinned_memory = 128 * MEGABYTE;
+int kappa_device_memory_limit = 16 * 1024 * MEGABYTE;
+int kappa_compile_cache_size = 256 * MEGABYTE;
+
+static bool check_device(char **value, void **extra, GucSource source) {
+    DeviceChoice choice;
+
+    if (device_choice_parse(*value, &choice))
+        return true;
+    GUC_check_errhint("Use auto, gpu, cpu, or a list of GPU numbers below %d, such as '0,1'.", KAPPA_MAX_GPUS);
+    return false;
+}
+
+/* The value becomes a compiler option, so it may be nothing but an architecture. */
+static bool check_cross_compile(char **value, void **extra, GucSource source) {
+    size_t digits = strncmp(*value, "sm_", 3) == 0 ? strspn(*value + 3, "0123456789") : 0;
+
+    if (**value == '\0' || (digits >= 2 && digits <= 3 && (*value)[3 + digits] == '\0'))
+        return true;
+    GUC_check_errhint("Name a GPU architecture such as sm_90, or leave it empty.");
+    return false;
+}
+
+/* PostgreSQL refuses these from a library that is loaded after the server has started. */
+static void define_server_settings(void) {
+    DefineCustomIntVariable("kappa.max_engines", "Sets how many connections may use one device at a time.", NULL,
+                            &kappa_max_engines, kappa_max_engines, 1, MAX_ENGINES, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.pinned_memory", "Sets the memory in which each engine receives chunks.", NULL,
+                            &kappa_pinned_memory, kappa_pinned_memory, 2 * BUFFER_KB, KAPPA_MAX_BUFFERS * BUFFER_KB,
+                            PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
+}
+
+void settings_define(void) {
+    DefineCustomStringVariable("kappa.device", "Sets where kernels run: auto, gpu, cpu, or a list of GPU numbers.",
+                               NULL, &kappa_device, "auto", PGC_USERSET, GUC_LIST_INPUT, check_device, NULL, NULL);
+    DefineCustomStringVariable("kappa.cross_compile", "Makes the CPU device also compile for this GPU architecture.",
+                               NULL, &kappa_cross_compile, "", PGC_SUSET, 0, check_cross_compile, NULL, NULL);
+    DefineCustomIntVariable("kappa.chunk_rows", "Sets the most rows in a chunk.", NULL, &kappa_chunk_rows,
+                            kappa_chunk_rows, 1, 1 << 24, PGC_USERSET, 0, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.streams", "Sets the number of streams for each device.", NULL, &kappa_streams,
+                            kappa_streams, 1, KAPPA_MAX_STREAMS, PGC_USERSET, 0, NULL, NULL, NULL);
+    DefineCustomBoolVariable("kappa.enable_batching", "Lets plans send rows to the device in chunks.", NULL,
+                             &kappa_enable_batching, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomBoolVariable("kappa.debug", "Compiles kernels with bounds checks that name the source line.", NULL,
+                             &kappa_debug, false, PGC_USERSET, 0, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.queue_timeout", "Sets how long a statement waits for an engine.",
+                            "Zero waits without limit.", &kappa_queue_timeout, kappa_queue_timeout, 0, INT_MAX,
+                            PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.device_memory_limit", "Sets the most device memory that a statement may use.", NULL,
+                            &kappa_device_memory_limit, kappa_device_memory_limit, MEGABYTE, INT_MAX, PGC_SUSET,
+                            GUC_UNIT_KB, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.compile_cache_size", "Sets the disk space for compiled kernels.", NULL,
+                            &kappa_compile_cache_size, kappa_compile_cache_size, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_KB,
+                            NULL, NULL, NULL);
+    if (process_shared_preload_libraries_in_progress) {
+        define_server_settings();
+        MarkGUCPrefixReserved("kappa");
+    }
+}
