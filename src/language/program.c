@@ -19,13 +19,13 @@ static List *argument_defaults(Oid oid) {
     HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(oid));
     List *defaults = NIL;
     bool is_null;
-    Datum text;
+    Datum stored;
 
     if (!HeapTupleIsValid(tuple))
         elog(ERROR, "cache lookup failed for function %u", oid);
-    text = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &is_null);
+    stored = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &is_null);
     if (!is_null)
-        defaults = stringToNode(TextDatumGetCString(text));
+        defaults = stringToNode(TextDatumGetCString(stored));
     ReleaseSysCache(tuple);
     return defaults;
 }
