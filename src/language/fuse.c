@@ -7,9 +7,8 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/lsyscache.h"
 
-#include "language/builtins.h"
+#include "language/fusion.h"
 #include "language/generate.h"
 
 /* A function in the kernel, with a body for each set of constants that it is called with. */
@@ -19,21 +18,7 @@ typedef struct Member {
     List *values;    /* NullableDatum *: the same, as generate_plain_body takes them */
 } Member;
 
-typedef struct Fusion {
-    KappaLeaves *leaves;
-    ConstantEvaluator evaluate;
-    void *context;
-    List *members;
-    StringInfo setup;
-    StringInfo step;
-    int depth;
-    int variable_count;
-} Fusion;
-
-static const char *fuse(Fusion *fusion, Expr *expression);
-
-/* Adds a line to the kernel's step, indented by its braces. */
-static void pg_attribute_printf(2, 3) add(Fusion *fusion, const char *format, ...) {
+void fusion_add(Fusion *fusion, const char *format, ...) {
     int needed;
 
     fusion->depth -= format[0] == '}';
@@ -58,16 +43,12 @@ static KappaType *type_of(const Expr *expression) {
 static char *declare(Fusion *fusion, const KappaType *type) {
     char *name = psprintf("v%d", fusion->variable_count++);
 
-    add(fusion, "kappa::optional<%s> %s;", cpp_type(type), name);
+    fusion_add(fusion, "kappa::optional<%s> %s;", cpp_type(type), name);
     return name;
 }
 
 static bool is_call(const Expr *expression) {
     return IsA(expression, FuncExpr) && function_is_cuda(((const FuncExpr *)expression)->funcid);
-}
-
-static bool is_null_constant(const Expr *expression) {
-    return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);
 }
 
 static bool needs_device(Node *node, void *context) {
@@ -88,7 +69,7 @@ static const char *fuse_column(Fusion *fusion, Var *column) {
                          index, cpp_type(type_of((Expr *)column)), index);
     }
     name = psprintf("v%d", fusion->variable_count++);
-    add(fusion, "const auto %s = column%d.value_or_null(row);", name, index);
+    fusion_add(fusion, "const auto %s = column%d.value_or_null(row);", name, index);
     return name;
 }
 
@@ -102,7 +83,7 @@ static const char *fuse_uniform(Fusion *fusion, Expr *expression) {
     return psprintf("uniform%d", index);
 }
 
-static List *fuse_all(Fusion *fusion, List *expressions) {
+List *fuse_all(Fusion *fusion, List *expressions) {
     List *names = NIL;
     ListCell *cell;
 
@@ -111,7 +92,7 @@ static List *fuse_all(Fusion *fusion, List *expressions) {
     return names;
 }
 
-static char *all_present(List *names) {
+char *fusion_all_present(List *names) {
     StringInfo condition = makeStringInfo();
     ListCell *cell;
 
@@ -167,9 +148,9 @@ static StringInfo pass_arguments(Fusion *fusion, const KappaFunction *function, 
         const char *name = list_nth(names, i);
 
         if (!function->is_strict && !parameter->is_nullable)
-            add(fusion, "if (!%s.is_present) kappa::detail::fail(\"22004\", %s, \"\", 0);", name,
-                cpp_string(psprintf("argument \"%s\" of function %s is null, but is not declared nullable",
-                                    parameter->name, function->name)));
+            fusion_add(fusion, "if (!%s.is_present) kappa::detail::fail(\"22004\", %s, \"\", 0);", name,
+                       cpp_string(psprintf("argument \"%s\" of function %s is null, but is not declared nullable",
+                                           parameter->name, function->name)));
         if (!parameter->is_constant)
             append_item(arguments, parameter->is_nullable ? name : psprintf("%s.stored", name));
     }
@@ -183,185 +164,26 @@ static void fuse_call(Fusion *fusion, FuncExpr *call, List *targets, const char 
     const char *body = body_for(fusion, function, call->args);
     StringInfo arguments;
 
-    add(fusion, "if (%s) {", all_present(function->is_strict ? names : NIL));
+    fusion_add(fusion, "if (%s) {", fusion_all_present(function->is_strict ? names : NIL));
     arguments = pass_arguments(fusion, function, names);
     if (called)
-        add(fusion, "%s = true;", called);
+        fusion_add(fusion, "%s = true;", called);
     if (function->has_out_variables) {
         for (int i = 0; i < list_length(targets); i++) {
             const KappaValue *result = list_nth(function->results, i);
             const char *target = list_nth(targets, i);
 
-            add(fusion, "%s.is_present = true;", target);
+            fusion_add(fusion, "%s.is_present = true;", target);
             append_item(arguments, result->is_nullable ? target : psprintf("%s.stored", target));
         }
-        add(fusion, "%s(%s);", body, arguments->data);
+        fusion_add(fusion, "%s(%s);", body, arguments->data);
     } else {
-        add(fusion, "%s = %s(%s);", (char *)linitial(targets), body, arguments->data);
+        fusion_add(fusion, "%s = %s(%s);", (char *)linitial(targets), body, arguments->data);
     }
-    add(fusion, "}");
+    fusion_add(fusion, "}");
 }
 
-static const char *require_builtin(Oid function) {
-    const char *name = builtin_function(function);
-
-    if (!name)
-        elog(ERROR, "function %u cannot run in a fused kernel", function);
-    return name;
-}
-
-static void fuse_builtin(Fusion *fusion, Oid function, List *operands, const char *target) {
-    List *names = fuse_all(fusion, operands);
-    StringInfo arguments = makeStringInfo();
-    ListCell *cell;
-
-    foreach (cell, names)
-        append_item(arguments, psprintf("%s.stored", (char *)lfirst(cell)));
-    add(fusion, "if (%s) %s = %s(%s);", all_present(names), target, require_builtin(function), arguments->data);
-}
-
-/* IS DISTINCT FROM and NULLIF. */
-static void fuse_equality(Fusion *fusion, OpExpr *test, const char *target) {
-    List *names = fuse_all(fusion, test->args);
-    const char *left = linitial(names);
-    const char *right = lsecond(names);
-    const char *equal = psprintf("(%s && %s(%s.stored, %s.stored))", all_present(names),
-                                 require_builtin(get_opcode(test->opno)), left, right);
-
-    if (IsA(test, NullIfExpr))
-        add(fusion, "if (!%s) %s = %s;", equal, target, left);
-    else
-        add(fusion, "%s = (%s.is_present || %s.is_present) && !%s;", target, left, right, equal);
-}
-
-/* The list is never empty, and holds no NULL. */
-static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *target) {
-    const char *value = fuse(fusion, linitial(test->args));
-    const char *list = fuse(fusion, lsecond(test->args));
-
-    add(fusion, "if (%s.is_present) {", value);
-    add(fusion, "%s = %s;", target, test->useOr ? "false" : "true");
-    add(fusion, "for (auto item : %s.stored) %s.stored %s= %s(%s.stored, item);", list, target, test->useOr ? "|" : "&",
-        require_builtin(get_opcode(test->opno)), value);
-    add(fusion, "}");
-}
-
-static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
-    const char *decisive = logic->boolop == OR_EXPR ? "true" : "false";
-    ListCell *cell;
-
-    if (logic->boolop == NOT_EXPR) {
-        const char *operand = fuse(fusion, linitial(logic->args));
-
-        add(fusion, "if (%s.is_present) %s = !%s.stored;", operand, target, operand);
-        return;
-    }
-    add(fusion, "%s = !%s;", target, decisive);
-    foreach (cell, logic->args) {
-        const char *operand;
-
-        add(fusion, "if (%s.value_or(!%s) != %s) {", target, decisive, decisive);
-        operand = fuse(fusion, lfirst(cell));
-        add(fusion, "if (%s.value_or(%s) == %s) %s = %s;", operand, decisive, decisive, target, operand);
-        add(fusion, "}");
-    }
-}
-
-static void fuse_boolean_test(Fusion *fusion, BooleanTest *test, const char *target) {
-    const char *operand = fuse(fusion, test->arg);
-    BoolTestType kind = test->booltesttype;
-    const char *negation = kind == IS_TRUE || kind == IS_NOT_FALSE || kind == IS_NOT_UNKNOWN ? "" : "!";
-
-    if (kind == IS_UNKNOWN || kind == IS_NOT_UNKNOWN)
-        add(fusion, "%s = %s%s.is_present;", target, negation, operand);
-    else
-        add(fusion, "%s = %s%s.value_or(%s);", target, negation, operand,
-            kind == IS_TRUE || kind == IS_NOT_TRUE ? "false" : "true");
-}
-
-static void fuse_case(Fusion *fusion, CaseExpr *choice, const char *target) {
-    ListCell *cell;
-
-    /* Leaving a block, rather than nesting in `else`, keeps a long CASE within the compilers' limits. */
-    add(fusion, "do {");
-    foreach (cell, choice->args) {
-        CaseWhen *when = lfirst(cell);
-
-        add(fusion, "if (%s.value_or(false)) {", fuse(fusion, when->expr));
-        add(fusion, "%s = %s;", target, fuse(fusion, when->result));
-        add(fusion, "break;");
-        add(fusion, "}");
-    }
-    if (!is_null_constant(choice->defresult))
-        add(fusion, "%s = %s;", target, fuse(fusion, choice->defresult));
-    add(fusion, "} while (false);");
-}
-
-static void fuse_coalesce(Fusion *fusion, CoalesceExpr *choice, const char *target) {
-    ListCell *cell;
-
-    foreach (cell, choice->args) {
-        add(fusion, "if (!%s.is_present) {", target);
-        add(fusion, "%s = %s;", target, fuse(fusion, lfirst(cell)));
-        add(fusion, "}");
-    }
-}
-
-static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target) {
-    ListCell *cell;
-
-    foreach (cell, choice->args) {
-        const char *operand = fuse(fusion, lfirst(cell));
-
-        add(fusion, "if (%s.is_present && (!%s.is_present || kappa::sql::%s(%s.stored, %s.stored))) %s = %s;", operand,
-            target, choice->op == IS_GREATEST ? "greater" : "less", operand, target, target, operand);
-    }
-}
-
-static void fuse_into(Fusion *fusion, Expr *expression, char *target) {
-    switch (nodeTag(expression)) {
-    case T_FuncExpr:
-        if (is_call(expression))
-            fuse_call(fusion, (FuncExpr *)expression, list_make1(target), NULL);
-        else
-            fuse_builtin(fusion, ((FuncExpr *)expression)->funcid, ((FuncExpr *)expression)->args, target);
-        break;
-    case T_OpExpr:
-        fuse_builtin(fusion, get_opcode(((OpExpr *)expression)->opno), ((OpExpr *)expression)->args, target);
-        break;
-    case T_DistinctExpr:
-    case T_NullIfExpr:
-        fuse_equality(fusion, (OpExpr *)expression, target);
-        break;
-    case T_ScalarArrayOpExpr:
-        fuse_list_test(fusion, (ScalarArrayOpExpr *)expression, target);
-        break;
-    case T_BoolExpr:
-        fuse_logic(fusion, (BoolExpr *)expression, target);
-        break;
-    case T_BooleanTest:
-        fuse_boolean_test(fusion, (BooleanTest *)expression, target);
-        break;
-    case T_NullTest:
-        add(fusion, "%s = %s%s.is_present;", target, ((NullTest *)expression)->nulltesttype == IS_NULL ? "!" : "",
-            fuse(fusion, ((NullTest *)expression)->arg));
-        break;
-    case T_CaseExpr:
-        fuse_case(fusion, (CaseExpr *)expression, target);
-        break;
-    case T_CoalesceExpr:
-        fuse_coalesce(fusion, (CoalesceExpr *)expression, target);
-        break;
-    case T_MinMaxExpr:
-        fuse_extreme(fusion, (MinMaxExpr *)expression, target);
-        break;
-    default:
-        elog(ERROR, "node type %d cannot run in a fused kernel", (int)nodeTag(expression));
-    }
-}
-
-/* Returns the name of the variable that holds the value. */
-static const char *fuse(Fusion *fusion, Expr *expression) {
+const char *fuse(Fusion *fusion, Expr *expression) {
     char *target;
 
     check_stack_depth();
@@ -372,7 +194,10 @@ static const char *fuse(Fusion *fusion, Expr *expression) {
     if (IsA(expression, RelabelType))
         return fuse(fusion, ((RelabelType *)expression)->arg);
     target = declare(fusion, type_of(expression));
-    fuse_into(fusion, expression, target);
+    if (is_call(expression))
+        fuse_call(fusion, (FuncExpr *)expression, list_make1(target), NULL);
+    else
+        fuse_builtin(fusion, expression, target);
     return target;
 }
 
@@ -404,7 +229,7 @@ static void fuse_root(Fusion *fusion, Expr *root, List **outputs, List **names) 
         KappaType *flag = type_lookup(BOOLOID, -1);
 
         called = declare(fusion, flag);
-        add(fusion, "%s = false;", called);
+        fusion_add(fusion, "%s = false;", called);
         *outputs = lappend(*outputs, output_of(flag));
         *names = lappend(*names, called);
     }
@@ -413,10 +238,10 @@ static void fuse_root(Fusion *fusion, Expr *root, List **outputs, List **names) 
     *outputs = list_concat(*outputs, function->results);
     *names = list_concat(*names, targets);
     if (guard)
-        add(fusion, "if (%s.value_or(false)) {", fuse(fusion, guard->expr));
+        fusion_add(fusion, "if (%s.value_or(false)) {", fuse(fusion, guard->expr));
     fuse_call(fusion, (FuncExpr *)call, targets, called);
     if (guard)
-        add(fusion, "}");
+        fusion_add(fusion, "}");
 }
 
 static void store_outputs(Fusion *fusion, const KappaProgram *program, List *names) {
@@ -429,10 +254,10 @@ static void store_outputs(Fusion *fusion, const KappaProgram *program, List *nam
         }
         appendStringInfo(fusion->setup, "    const kappa::detail::output<%s> output%d(frame.output, %d);\n",
                          cpp_type(((KappaValue *)list_nth(program->outputs, i))->type), i, i);
-        add(fusion, "output%d.store(place, %s);", i, (char *)list_nth(names, i));
+        fusion_add(fusion, "output%d.store(place, %s);", i, (char *)list_nth(names, i));
     }
     if (program->shape.is_sparse)
-        add(fusion, "%s{frame.output, row}(%s);", emitter_type(program->outputs), values->data);
+        fusion_add(fusion, "%s{frame.output, row}(%s);", emitter_type(program->outputs), values->data);
 }
 
 /* Only the bodies of a function that is alone are in a namespace, as its declarations may not work in one. */
@@ -486,7 +311,7 @@ KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves 
     *program = (KappaProgram){
         .shape = {.body = KAPPA_ROW, .is_sparse = filters != NIL}, .host_source = "", .libraries = "", .symbols = ""};
     foreach (cell, filters)
-        add(&fusion, "if (!%s.value_or(false)) return;", fuse(&fusion, lfirst(cell)));
+        fusion_add(&fusion, "if (!%s.value_or(false)) return;", fuse(&fusion, lfirst(cell)));
     foreach (cell, outputs)
         fuse_root(&fusion, lfirst(cell), &columns, &names);
     program_set_outputs(program, columns);

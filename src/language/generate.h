@@ -28,8 +28,9 @@ void program_set_outputs(KappaProgram *program, List *outputs);
 /* The start of every device source: kappa's headers, and the functions' composites. */
 void generate_device_prelude(StringInfo out, List *functions);
 
-/* The device source for any body; for a host body, just its declarations. Arguments as for program_for_function. */
-char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs);
+/* The device source; for a host body, just its declarations. With `any_emit`, emit takes any arguments. */
+char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,
+                             bool any_emit);
 
 /*
  * A plain function's row or team body, as the C++ function `name`. It takes the arguments that are not constant, and

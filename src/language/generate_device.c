@@ -241,9 +241,8 @@ const char *emitter_type(List *outputs) {
 }
 
 /* Returns the body's heading. */
-static char *call_table_body(StringInfo out, Kernel *kernel, const KappaFunction *function, List *outputs) {
+static char *call_table_body(StringInfo out, Kernel *kernel, const KappaFunction *function, const char *emitter) {
     StringInfo parameters = makeStringInfo();
-    const char *emitter = outputs ? emitter_type(outputs) : "kappa::detail::unchecked_emitter";
     int input_count = 0;
     ListCell *cell;
 
@@ -273,7 +272,8 @@ void generate_kernel(StringInfo out, const KappaFunction *function, const char *
                      is_team ? "team_size" : "kappa::detail::row_block_threads", setup, is_team ? "team" : "row", step);
 }
 
-char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs) {
+char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,
+                             bool any_emit) {
     Kernel kernel = {makeStringInfo(), makeStringInfo(), makeStringInfo(), 0};
     StringInfo out = makeStringInfo();
     const char *table_heading = NULL;
@@ -285,7 +285,8 @@ char *generate_device_source(const KappaFunction *function, const NullableDatum 
         return out->data;
     }
     if (function->is_table)
-        table_heading = call_table_body(out, &kernel, function, outputs);
+        table_heading = call_table_body(out, &kernel, function,
+                                        any_emit ? "kappa::detail::unchecked_emitter" : emitter_type(outputs));
     else
         call_plain_body(&kernel, function);
     generate_save_macros(out, function);

@@ -82,7 +82,7 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     if (!function->is_table)
         outputs = function->results;
     program_set_outputs(program, outputs);
-    program->device_source = generate_device_source(function, constants, outputs);
+    program->device_source = generate_device_source(function, constants, outputs, any_emit);
     program->host_source = is_host ? generate_host_source(function, constants, outputs, any_emit) : "";
     return program;
 }

@@ -1,0 +1,165 @@
+/* The statements for each kind of expression that builtin_is_fusable accepts. */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+
+#include "language/builtins.h"
+#include "language/fusion.h"
+#include "language/generate.h"
+
+static const char *require_builtin(Oid function) {
+    const char *name = builtin_function(function);
+
+    if (!name)
+        elog(ERROR, "function %u cannot run in a fused kernel", function);
+    return name;
+}
+
+static void fuse_function(Fusion *fusion, Oid function, List *operands, const char *target) {
+    List *names = fuse_all(fusion, operands);
+    StringInfo arguments = makeStringInfo();
+    ListCell *cell;
+
+    foreach (cell, names)
+        append_item(arguments, psprintf("%s.stored", (char *)lfirst(cell)));
+    fusion_add(fusion, "if (%s) %s = %s(%s);", fusion_all_present(names), target, require_builtin(function),
+               arguments->data);
+}
+
+/* IS DISTINCT FROM and NULLIF. */
+static void fuse_equality(Fusion *fusion, OpExpr *test, const char *target) {
+    List *names = fuse_all(fusion, test->args);
+    const char *left = linitial(names);
+    const char *right = lsecond(names);
+    const char *equal = psprintf("(%s && %s(%s.stored, %s.stored))", fusion_all_present(names),
+                                 require_builtin(get_opcode(test->opno)), left, right);
+
+    if (IsA(test, NullIfExpr))
+        fusion_add(fusion, "if (!%s) %s = %s;", equal, target, left);
+    else
+        fusion_add(fusion, "%s = (%s.is_present || %s.is_present) && !%s;", target, left, right, equal);
+}
+
+/* The list is never empty, and holds no NULL. */
+static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *target) {
+    const char *value = fuse(fusion, linitial(test->args));
+    const char *list = fuse(fusion, lsecond(test->args));
+
+    fusion_add(fusion, "if (%s.is_present) {", value);
+    fusion_add(fusion, "%s = %s;", target, test->useOr ? "false" : "true");
+    fusion_add(fusion, "for (auto item : %s.stored) %s.stored %s= %s(%s.stored, item);", list, target,
+               test->useOr ? "|" : "&", require_builtin(get_opcode(test->opno)), value);
+    fusion_add(fusion, "}");
+}
+
+static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
+    const char *decisive = logic->boolop == OR_EXPR ? "true" : "false";
+    ListCell *cell;
+
+    if (logic->boolop == NOT_EXPR) {
+        const char *operand = fuse(fusion, linitial(logic->args));
+
+        fusion_add(fusion, "if (%s.is_present) %s = !%s.stored;", operand, target, operand);
+        return;
+    }
+    fusion_add(fusion, "%s = !%s;", target, decisive);
+    foreach (cell, logic->args) {
+        const char *operand;
+
+        fusion_add(fusion, "if (%s.value_or(!%s) != %s) {", target, decisive, decisive);
+        operand = fuse(fusion, lfirst(cell));
+        fusion_add(fusion, "if (%s.value_or(%s) == %s) %s = %s;", operand, decisive, decisive, target, operand);
+        fusion_add(fusion, "}");
+    }
+}
+
+static void fuse_boolean_test(Fusion *fusion, BooleanTest *test, const char *target) {
+    const char *operand = fuse(fusion, test->arg);
+    BoolTestType kind = test->booltesttype;
+    const char *negation = kind == IS_TRUE || kind == IS_NOT_FALSE || kind == IS_NOT_UNKNOWN ? "" : "!";
+
+    if (kind == IS_UNKNOWN || kind == IS_NOT_UNKNOWN)
+        fusion_add(fusion, "%s = %s%s.is_present;", target, negation, operand);
+    else
+        fusion_add(fusion, "%s = %s%s.value_or(%s);", target, negation, operand,
+                   kind == IS_TRUE || kind == IS_NOT_TRUE ? "false" : "true");
+}
+
+static void fuse_case(Fusion *fusion, CaseExpr *choice, const char *target) {
+    ListCell *cell;
+
+    /* Leaving a block, rather than nesting in `else`, keeps a long CASE within the compilers' limits. */
+    fusion_add(fusion, "do {");
+    foreach (cell, choice->args) {
+        CaseWhen *when = lfirst(cell);
+
+        fusion_add(fusion, "if (%s.value_or(false)) {", fuse(fusion, when->expr));
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, when->result));
+        fusion_add(fusion, "break;");
+        fusion_add(fusion, "}");
+    }
+    if (!is_null_constant(choice->defresult))
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, choice->defresult));
+    fusion_add(fusion, "} while (false);");
+}
+
+static void fuse_coalesce(Fusion *fusion, CoalesceExpr *choice, const char *target) {
+    ListCell *cell;
+
+    foreach (cell, choice->args) {
+        fusion_add(fusion, "if (!%s.is_present) {", target);
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, lfirst(cell)));
+        fusion_add(fusion, "}");
+    }
+}
+
+static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target) {
+    ListCell *cell;
+
+    foreach (cell, choice->args) {
+        const char *operand = fuse(fusion, lfirst(cell));
+
+        fusion_add(fusion, "if (%s.is_present && (!%s.is_present || kappa::sql::%s(%s.stored, %s.stored))) %s = %s;",
+                   operand, target, choice->op == IS_GREATEST ? "greater" : "less", operand, target, target, operand);
+    }
+}
+
+void fuse_builtin(Fusion *fusion, Expr *expression, const char *target) {
+    switch (nodeTag(expression)) {
+    case T_FuncExpr:
+        fuse_function(fusion, ((FuncExpr *)expression)->funcid, ((FuncExpr *)expression)->args, target);
+        break;
+    case T_OpExpr:
+        fuse_function(fusion, get_opcode(((OpExpr *)expression)->opno), ((OpExpr *)expression)->args, target);
+        break;
+    case T_DistinctExpr:
+    case T_NullIfExpr:
+        fuse_equality(fusion, (OpExpr *)expression, target);
+        break;
+    case T_ScalarArrayOpExpr:
+        fuse_list_test(fusion, (ScalarArrayOpExpr *)expression, target);
+        break;
+    case T_BoolExpr:
+        fuse_logic(fusion, (BoolExpr *)expression, target);
+        break;
+    case T_BooleanTest:
+        fuse_boolean_test(fusion, (BooleanTest *)expression, target);
+        break;
+    case T_NullTest:
+        fusion_add(fusion, "%s = %s%s.is_present;", target,
+                   ((NullTest *)expression)->nulltesttype == IS_NULL ? "!" : "",
+                   fuse(fusion, ((NullTest *)expression)->arg));
+        break;
+    case T_CaseExpr:
+        fuse_case(fusion, (CaseExpr *)expression, target);
+        break;
+    case T_CoalesceExpr:
+        fuse_coalesce(fusion, (CoalesceExpr *)expression, target);
+        break;
+    case T_MinMaxExpr:
+        fuse_extreme(fusion, (MinMaxExpr *)expression, target);
+        break;
+    default:
+        elog(ERROR, "node type %d cannot run in a fused kernel", (int)nodeTag(expression));
+    }
+}

@@ -1,0 +1,35 @@
+/* A fused kernel while it is being written. */
+#ifndef KAPPA_FUSION_H
+#define KAPPA_FUSION_H
+
+#include "language/program.h"
+
+typedef struct Fusion {
+    KappaLeaves *leaves;
+    ConstantEvaluator evaluate;
+    void *context;
+    List *members;
+    StringInfo setup;
+    StringInfo step;
+    int depth;
+    int variable_count;
+} Fusion;
+
+/* Adds a line to the kernel's step, indented by its braces. */
+void fusion_add(Fusion *fusion, const char *format, ...) pg_attribute_printf(2, 3);
+
+/* Adds an expression's statements, and returns the name of the kappa::optional that holds its value. */
+const char *fuse(Fusion *fusion, Expr *expression);
+List *fuse_all(Fusion *fusion, List *expressions);
+
+/* Adds statements that set `target`, which starts as NULL. */
+void fuse_builtin(Fusion *fusion, Expr *expression, const char *target);
+
+/* The condition that none of these variables is NULL. */
+char *fusion_all_present(List *names);
+
+static inline bool is_null_constant(const Expr *expression) {
+    return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);
+}
+
+#endif
