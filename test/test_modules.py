@@ -83,6 +83,21 @@ def test_module_in_use_stays(db, other_schema, checked):
     assert value(db, "SELECT f(1)") == 3
 
 
+def test_includes_keep_their_meaning(db, other_schema):
+    scale(db, 2)
+    caller(db)
+    with fails("2BP01", "scale", hint=True):
+        db.execute(f"ALTER FUNCTION f SET SCHEMA {other_schema}")
+    db.execute("ALTER FUNCTION f RENAME TO g; ALTER FUNCTION scale() STABLE")
+
+    scale(db, 3, f"{other_schema}.scale")
+    caller(db, f"{other_schema}.scale")
+    with fails("2BP01", "scale", hint=True):
+        db.execute(f"ALTER SCHEMA {other_schema} RENAME TO elsewhere")
+    db.execute(f"ALTER FUNCTION f SET SCHEMA {other_schema}")
+    assert rows(db, f"SELECT g(1), {other_schema}.f(1)") == [(2, 3)]
+
+
 def test_dump_restores_modules_before_their_users(cluster, db):
     schema = value(db, "SELECT current_schema()")
     scale(db, 2, "z_last_by_name")

@@ -8,6 +8,7 @@
 #include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_depend.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -95,6 +96,10 @@ ScanResult *scan_procedure(HeapTuple procedure) {
     return scan_source(source_of(procedure), &callbacks);
 }
 
+static const ScanItem *included_names(const ScanSource *source) {
+    return strlen(source->text) > SCAN_MAX_BYTES ? NULL : scan_module_names(source->text, &callbacks);
+}
+
 /* The functions that include a module directly. */
 static List *users_of(Oid module) {
     Relation catalog = table_open(DependRelationId, AccessShareLock);
@@ -123,10 +128,8 @@ void record_module_dependencies(HeapTuple procedure) {
     List *seen = list_make1_oid(source->id);
     ObjectAddress user;
 
-    if (strlen(source->text) > SCAN_MAX_BYTES)
-        return;
     ObjectAddressSet(user, ProcedureRelationId, source->id);
-    for (const ScanItem *name = scan_module_names(source->text, &callbacks); name; name = name->next) {
+    for (const ScanItem *name = included_names(source); name; name = name->next) {
         const ScanSource *module = find_module(source, name->text);
         ObjectAddress used;
 
@@ -158,47 +161,93 @@ void invalidate_module_users(Oid module) {
     table_close(catalog, AccessShareLock);
 }
 
-/* Whether the running command, whose changes the system cache does not show yet, has renamed or moved a function. */
-static bool is_renamed(Form_pg_proc before) {
-    Relation catalog = table_open(ProcedureRelationId, AccessShareLock);
-    bool renamed = false;
+/* A catalog row as the running command has left it. The system cache still shows it as it was. */
+static void *altered_row(Oid class, Oid index, Oid object) {
+    Relation catalog = table_open(class, AccessShareLock);
     ScanKeyData key;
     SysScanDesc scan;
     HeapTuple tuple;
 
-    ScanKeyInit(&key, Anum_pg_proc_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(before->oid));
-    scan = systable_beginscan(catalog, ProcedureOidIndexId, true, SnapshotSelf, 1, &key);
-    tuple = systable_getnext(scan);
-    if (HeapTupleIsValid(tuple)) {
-        Form_pg_proc after = (Form_pg_proc)GETSTRUCT(tuple);
+    ScanKeyInit(&key, get_object_attnum_oid(class), BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object));
+    scan = systable_beginscan(catalog, index, true, SnapshotSelf, 1, &key);
+    tuple = heap_copytuple(systable_getnext(scan));
+    if (!HeapTupleIsValid(tuple))
+        elog(ERROR, "could not find object %u in catalog %u", object, class);
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return GETSTRUCT(tuple);
+}
 
-        renamed = after->pronamespace != before->pronamespace ||
-                  strcmp(NameStr(after->proname), NameStr(before->proname)) != 0;
+/* A module that a function includes as "schema.name", or without a schema if that is NULL. */
+static const char *included_from(Oid function, const char *schema) {
+    HeapTuple procedure = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+    const char *prefix = schema ? psprintf("%s.", schema) : NULL;
+    const ScanSource *source;
+
+    if (!HeapTupleIsValid(procedure))
+        return NULL;
+    source = source_of(procedure);
+    for (const ScanItem *name = included_names(source); name; name = name->next)
+        if ((prefix ? strncmp(name->text, prefix, strlen(prefix)) == 0 : !strchr(name->text, '.')) &&
+            find_module(source, name->text))
+            return name->text;
+    return NULL;
+}
+
+static void guard_function(Oid oid) {
+    HeapTuple procedure = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(oid));
+    Form_pg_proc before = (Form_pg_proc)GETSTRUCT(procedure);
+    Form_pg_proc after = altered_row(ProcedureRelationId, ProcedureOidIndexId, oid);
+    const char *name = NameStr(before->proname);
+    bool is_moved = after->pronamespace != before->pronamespace;
+    List *users = is_module(procedure) ? users_of(oid) : NIL;
+    const char *left_behind = is_moved ? included_from(oid, NULL) : NULL;
+
+    if (users != NIL && (is_moved || strcmp(NameStr(after->proname), name) != 0))
+        ereport(
+            ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+            errmsg("cannot rename or move module \"%s\" because it is in use", name),
+            errdetail("Function %s includes it.", format_procedure(linitial_oid(users))),
+            errhint("Create the module under its new name, change the functions that include it, and drop this one."));
+    if (left_behind)
+        ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+                errmsg("cannot move function \"%s\" away from module \"%s\"", name, left_behind),
+                errhint("First change its source to #include \"%s.%s\".", get_namespace_name(before->pronamespace),
+                        left_behind));
+}
+
+static void guard_schema(Oid oid) {
+    Form_pg_namespace after = altered_row(NamespaceRelationId, NamespaceOidIndexId, oid);
+    const char *name = get_namespace_name(oid);
+    Relation catalog;
+    SysScanDesc scan;
+
+    if (!name || strcmp(NameStr(after->nspname), name) == 0)
+        return;
+    catalog = table_open(ProcedureRelationId, AccessShareLock);
+    scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+    for (HeapTuple tuple; HeapTupleIsValid(tuple = systable_getnext(scan));) {
+        Oid function = ((Form_pg_proc)GETSTRUCT(tuple))->oid;
+        const char *module = function_is_cuda(function) ? included_from(function, name) : NULL;
+
+        if (module)
+            ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+                    errmsg("cannot rename schema \"%s\" because module \"%s\" is in use", name, module),
+                    errdetail("Function %s includes it by that name.", format_procedure(function)),
+                    errhint("First change the functions that name this schema in an #include."));
     }
     systable_endscan(scan);
     table_close(catalog, AccessShareLock);
-    return renamed;
 }
 
-/* Sources name their modules in text, which a new name would leave behind. */
+/* Sources name their modules in text, which a new name or schema would leave behind. */
 static void guard_modules(ObjectAccessType access, Oid class, Oid object, int column, void *argument) {
-    HeapTuple procedure;
-    List *users;
-
     if (next_access_hook)
         next_access_hook(access, class, object, column, argument);
-    if (access != OAT_POST_ALTER || class != ProcedureRelationId)
-        return;
-    procedure = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(object));
-    if (!HeapTupleIsValid(procedure) || !is_module(procedure) || !is_renamed((Form_pg_proc)GETSTRUCT(procedure)))
-        return;
-    users = users_of(object);
-    if (users != NIL)
-        ereport(
-            ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
-            errmsg("cannot rename or move module \"%s\" because it is in use", get_func_name(object)),
-            errdetail("Function %s includes it.", format_procedure(linitial_oid(users))),
-            errhint("Create the module under its new name, change the functions that include it, and drop this one."));
+    if (access == OAT_POST_ALTER && class == ProcedureRelationId && function_is_cuda(object))
+        guard_function(object);
+    else if (access == OAT_POST_ALTER && class == NamespaceRelationId)
+        guard_schema(object);
 }
 
 void modules_init(void) {

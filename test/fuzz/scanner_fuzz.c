@@ -70,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t offset = 0;
 
     for (unsigned i = 0; i <= MODULE_COUNT; i++) {
-        sources[i] = (ScanSource){i, "label", offset <= size ? text + offset : NULL, i > 0};
+        sources[i] = (ScanSource){"label", offset <= size ? text + offset : NULL, i, i > 0};
         if (sources[i].text)
             offset += strlen(sources[i].text) + 1;
     }

@@ -10,9 +10,9 @@
 
 /* The text of a function or a module. */
 typedef struct ScanSource {
-    unsigned id;       /* equal for the same function */
     const char *label; /* safe inside a C string */
     const char *text;
+    unsigned id; /* equal for the same function */
     bool is_module;
 } ScanSource;
 
