@@ -29,9 +29,7 @@ typedef struct Stream {
     CUevent stopped;
 } Stream;
 
-static struct {
-    DRIVER_FUNCTIONS(DECLARE_FUNCTION)
-} driver;
+static struct { DRIVER_FUNCTIONS(DECLARE_FUNCTION) } driver;
 
 static CUcontext context;
 static int multiprocessors;

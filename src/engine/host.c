@@ -68,7 +68,7 @@ void *kappa_host_allocate(size_t bytes) {
     void *memory = may_go_on() ? run_allocate(current.run, current.lane, (int64_t)bytes) : NULL;
 
     return memory && device->zero(current.lane->stream, memory, (size_t)kappa_align((int64_t)MAX(bytes, 1))) ? memory
-                                                                                                            : NULL;
+                                                                                                             : NULL;
 }
 
 /* A static buffer is destroyed outside any call; the run frees it. */

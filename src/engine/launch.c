@@ -8,7 +8,6 @@
 
 typedef enum { FAILED, OVERFLOWED, FITTED } Outcome;
 
-
 static KappaChunk *lay_out_output(const Run *run, int64_t rows, int64_t heap_bytes) {
     KappaChunk *header = duplicate(run->output_header, chunk_header_bytes(run->output_header->column_count));
 
@@ -49,7 +48,7 @@ static Outcome try_launch(Run *run, Lane *lane, KappaFrame *frame, const KappaCh
         run_stop_timer(run, lane);
         if (device->copy(lane->stream, result, frame->output, first_bytes) && run_await_work(run, lane))
             outcome = result->rows > room->capacity || result->heap_used > KAPPA_COLUMNS(room)->heap_bytes ? OVERFLOWED
-                                                                                                          : FITTED;
+                                                                                                           : FITTED;
     }
     if (run->open.shape.prints) {
         if (outcome == OVERFLOWED)

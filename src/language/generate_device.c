@@ -51,7 +51,7 @@ void generate_own_lines(StringInfo out) {
 
     for (const char *c = out->data; *c; c++)
         line += *c == '\n';
-    appendStringInfo(out, "#line %d \"generated\"\n", line);
+    appendStringInfo(out, "#line %d \"<generated>\"\n", line);
 }
 
 void append_item(StringInfo list, const char *item) {

@@ -43,13 +43,11 @@ void report_printed(const char *text, int64 bytes) {
     }
 }
 
-/* Users' text is labelled with a function's name. Headers have paths, and generated code is in angle brackets. */
+/* Users' text is labelled with a plain identifier. Headers have paths, and generated code is in angle brackets. */
 static bool take_place(Failure *failure, const char *label, size_t size, const char *number) {
     char *name = pnstrdup(label, size);
-    const char *suffix = strrchr(name, '.');
 
-    if (size == 0 || name[0] == '/' || name[0] == '<' || !isdigit((unsigned char)*number) ||
-        (suffix && (strcmp(suffix, ".h") == 0 || strcmp(suffix, ".cuh") == 0 || strcmp(suffix, ".cu") == 0)))
+    if (size == 0 || !isdigit((unsigned char)*number) || strpbrk(name, "./< "))
         return false;
     failure->module = name;
     failure->line = (int)strtol(number, NULL, 10);
