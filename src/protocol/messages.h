@@ -24,8 +24,8 @@ extern const char kappa_build_id[];
 
 /* The start of the pinned arena; the buffers that carry chunks follow at KAPPA_CONTROL_BYTES. */
 typedef struct KappaControl {
-    int32_t is_broken;                 /* the engine must not be lent again */
-    int32_t fatal_signal;              /* what ended it, if a signal did */
+    int32_t is_broken;                  /* the engine must not be lent again */
+    int32_t fatal_signal;               /* what ended it, if a signal did */
     int32_t is_busy[KAPPA_MAX_BUFFERS]; /* set by the backend that takes a buffer, cleared once it is uploaded */
     KappaStatus statuses[KAPPA_MAX_RUNS];
 } KappaControl;
@@ -71,9 +71,9 @@ typedef struct KappaShape {
     int32_t team_size;
     int32_t output_count;
     bool is_table;
-    bool is_sparse;  /* output rows come in any number and order; the last column holds each one's origin */
-    bool per_chunk;  /* host bodies of table functions */
-    bool one_flow;   /* uses kappa::symbol */
+    bool is_sparse;   /* output rows come in any number and order; the last column holds each one's origin */
+    bool per_chunk;   /* host bodies of table functions */
+    bool one_flow;    /* uses kappa::symbol */
     bool has_globals; /* needs a freshly loaded module for each run */
     bool prints;
 } KappaShape;

@@ -1,0 +1,287 @@
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "utils/array.h"
+#include "utils/memutils.h"
+
+#include "columns/builder.h"
+#include "compat.h"
+
+typedef struct BuilderColumn {
+    const KappaValue *value;
+    int source;
+    char *values;
+    uint8 *nulls; /* filled in only once the column has a NULL */
+    char *heap;
+    int64 heap_capacity;
+} BuilderColumn;
+
+ChunkBuilder *builder_create(const char *function, List *values, List *sources) {
+    ChunkBuilder *builder = palloc0(sizeof(ChunkBuilder));
+
+    builder->function = function;
+    builder->context = CurrentMemoryContext;
+    builder->scratch = AllocSetContextCreate(CurrentMemoryContext, "kappa detoasting", ALLOCSET_SMALL_SIZES);
+    builder->columns = palloc0(list_length(values) * sizeof(BuilderColumn));
+    builder->header = palloc0(chunk_header_bytes(list_length(values)));
+    builder->header->column_count = list_length(values);
+    for (int i = 0; i < list_length(values); i++) {
+        const KappaValue *value = list_nth(values, i);
+
+        builder->columns[i].value = value;
+        builder->columns[i].source = sources ? list_nth_int(sources, i) : i;
+        KAPPA_COLUMNS(builder->header)[i].width = value->type->width;
+        KAPPA_COLUMNS(builder->header)[i].is_variable = type_is_variable(value->type);
+    }
+    return builder;
+}
+
+static void *resize(ChunkBuilder *builder, void *memory, int64 bytes) {
+    return memory ? repalloc_huge(memory, bytes) : MemoryContextAllocHuge(builder->context, bytes);
+}
+
+static void make_room(ChunkBuilder *builder, int rows) {
+    if (builder->rows + rows <= builder->capacity)
+        return;
+    builder->capacity = Max(4 * builder->capacity, builder->rows + rows);
+    for (int i = 0; i < builder->header->column_count; i++) {
+        BuilderColumn *column = &builder->columns[i];
+
+        column->values = resize(builder, column->values, builder->capacity * column->value->type->width);
+        column->nulls = resize(builder, column->nulls, builder->capacity);
+    }
+}
+
+static void refuse_null(const ChunkBuilder *builder, const KappaValue *value, const char *part) {
+    ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+                    errmsg("\"%s\" of function %s %s", value->name, builder->function, part ? part : "is NULL"),
+                    part ? errhint("Replace or filter out the NULLs first.")
+                         : errhint("Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs.")));
+}
+
+static void pack_fixed(const ChunkBuilder *builder, const KappaValue *value, const KappaType *type, Datum datum,
+                       char *entry) {
+    HeapTupleHeader tuple;
+
+    if (type->kind == TYPE_SCALAR) {
+        store_att_byval(entry, datum, type->width);
+        return;
+    }
+    if (type->kind == TYPE_STRUCT) {
+        memcpy(entry, DatumGetPointer(datum), type->width);
+        return;
+    }
+    tuple = DatumGetHeapTupleHeader(datum);
+    for (int i = 0; i < type->field_count; i++) {
+        const KappaField *field = &type->fields[i];
+        bool is_null;
+        Datum field_value = GetAttributeByNum(tuple, (AttrNumber)(field->index + 1), &is_null);
+
+        if (is_null)
+            refuse_null(builder, value, psprintf("has NULL in its field \"%s\"", field->name));
+        pack_fixed(builder, value, field->type, field_value, entry + field->offset);
+    }
+}
+
+/* Fills in the entry's size and dimensions, and returns the contents. */
+static const char *unwrap(const ChunkBuilder *builder, const KappaValue *value, Datum datum, KappaArraySpan *entry) {
+    if (value->type->kind == TYPE_ARRAY) {
+        ArrayType *array = DatumGetArrayTypeP(datum);
+
+        if (array_contains_nulls(array))
+            refuse_null(builder, value, "is an array with a NULL element");
+        entry->span.size = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+        memcpy(entry->dims, ARR_DIMS(array), ARR_NDIM(array) * sizeof(int32));
+        return ARR_DATA_PTR(array);
+    } else if (value->type->kind == TYPE_VECTOR) {
+        PgVector *vector = (PgVector *)PG_DETOAST_DATUM(datum);
+
+        entry->span.size = entry->dims[0] = vector->dimensions;
+        return (const char *)vector->values;
+    } else {
+        bytea *bytes = DatumGetByteaPP(datum);
+
+        entry->span.size = (int64)VARSIZE_ANY_EXHDR(bytes);
+        return VARDATA_ANY(bytes);
+    }
+}
+
+static int64 element_bytes(const KappaType *type) {
+    return type->element ? type->element->width : 1;
+}
+
+static void add_to_heap(ChunkBuilder *builder, int index, const char *data, int64 bytes) {
+    BuilderColumn *column = &builder->columns[index];
+    KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+
+    if (layout->heap_bytes + bytes >= column->heap_capacity) {
+        column->heap_capacity = Max(4 * column->heap_capacity, layout->heap_bytes + bytes + 1);
+        column->heap = resize(builder, column->heap, column->heap_capacity);
+    }
+    memcpy(column->heap + layout->heap_bytes, data, bytes);
+    layout->heap_bytes += bytes;
+    builder->bytes += bytes;
+}
+
+/* Appends any value, as row number `row`. */
+static void append_value(ChunkBuilder *builder, int index, int64 row, Datum datum, bool is_null) {
+    BuilderColumn *column = &builder->columns[index];
+    KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+    const KappaValue *value = column->value;
+    char *entry = column->values + row * layout->width;
+
+    if (is_null && !value->is_nullable)
+        refuse_null(builder, value, NULL);
+    if (is_null && !layout->has_nulls) {
+        layout->has_nulls = true;
+        memset(column->nulls, 0, row);
+    }
+    column->nulls[row] = is_null;
+    memset(entry, 0, layout->width);
+    if (layout->is_variable)
+        ((KappaSpan *)entry)->start = layout->heap_bytes;
+    if (!is_null && layout->is_variable) {
+        const char *data = unwrap(builder, value, datum, (KappaArraySpan *)entry);
+
+        add_to_heap(builder, index, data, ((KappaSpan *)entry)->size * element_bytes(value->type));
+    } else if (!is_null) {
+        pack_fixed(builder, value, value->type, datum, entry);
+    }
+    builder->bytes += layout->width;
+}
+
+#define NARROW(type)                                                                                                   \
+    for (int i = 0; i < count; i++)                                                                                    \
+    ((type *)column->values)[builder->rows + i] = (type)values[i]
+
+static void append_scalars(ChunkBuilder *builder, int index, const Datum *values, int count) {
+    const BuilderColumn *column = &builder->columns[index];
+    const KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+
+    if (layout->width == 8)
+        memcpy(column->values + builder->rows * 8, values, count * sizeof(Datum));
+    else if (layout->width == 4)
+        NARROW(uint32);
+    else if (layout->width == 2)
+        NARROW(uint16);
+    else
+        NARROW(uint8);
+    if (layout->has_nulls)
+        memset(column->nulls + builder->rows, 0, count);
+    builder->bytes += (int64)count * layout->width;
+}
+
+/* Returns how many rows it took: at least one, and fewer than asked once large values have filled the chunk. */
+int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int count) {
+    const KappaColumn *layouts = KAPPA_COLUMNS(builder->header);
+    int column_count = (int)builder->header->column_count;
+    MemoryContext outer = MemoryContextSwitchTo(builder->scratch);
+    bool has_variable = false;
+
+    make_room(builder, count);
+    for (int i = 0; i < column_count; i++)
+        has_variable |= layouts[i].is_variable != 0;
+    for (int row = 0; has_variable && row < count; row++) {
+        for (int i = 0; i < column_count; i++) {
+            const BatchColumn *source = &batch->columns[builder->columns[i].source];
+
+            if (layouts[i].is_variable)
+                append_value(builder, i, builder->rows + row, source->values[start + row], source->nulls[start + row]);
+        }
+        if (builder->bytes >= BUILDER_FULL_BYTES)
+            count = row + 1;
+    }
+    for (int i = 0; i < column_count; i++) {
+        const BatchColumn *source = &batch->columns[builder->columns[i].source];
+
+        if (builder->columns[i].value->type->kind == TYPE_SCALAR && !source->has_nulls)
+            append_scalars(builder, i, source->values + start, count);
+        else if (!layouts[i].is_variable)
+            for (int row = 0; row < count; row++)
+                append_value(builder, i, builder->rows + row, source->values[start + row], source->nulls[start + row]);
+    }
+    builder->rows += count;
+    MemoryContextSwitchTo(outer);
+    MemoryContextReset(builder->scratch);
+    return count;
+}
+
+void builder_append_row(ChunkBuilder *builder, const NullableDatum *row) {
+    make_room(builder, 1);
+    for (int i = 0; i < builder->header->column_count; i++) {
+        const NullableDatum *source = &row[builder->columns[i].source];
+
+        append_value(builder, i, builder->rows, source->value, source->isnull);
+    }
+    builder->rows++;
+}
+
+/* Returns the size of the chunk. */
+int64 builder_lay_out(ChunkBuilder *builder) {
+    chunk_lay_out(builder->header, builder->rows);
+    return builder->header->bytes;
+}
+
+#define SCATTER(type)                                                                                                  \
+    for (int64 i = 0; i < rows; i++)                                                                                   \
+    ((type *)to)[positions[i]] = ((const type *)from)[i]
+
+static void write_plane(char *to, const char *from, int64 rows, int width, const int32 *positions) {
+    if (!positions)
+        memcpy(to, from, rows * width);
+    else if (width == 8)
+        SCATTER(uint64);
+    else if (width == 4)
+        SCATTER(uint32);
+    else
+        for (int64 i = 0; i < rows; i++)
+            memcpy(to + (int64)positions[i] * width, from + i * width, width);
+}
+
+/* Keeps the heap in the order of the rows, which are already in their new places. */
+static void write_sorted_heap(const BuilderColumn *column, const KappaColumn *layout, KappaChunk *chunk, int64 rows) {
+    int64 start = 0;
+
+    for (int64 row = 0; row < rows; row++) {
+        KappaSpan *span = (KappaSpan *)KAPPA_PLANE(chunk, layout->values + row * layout->width);
+        int64 bytes = span->size * element_bytes(column->value->type);
+
+        if (bytes > 0)
+            memcpy(KAPPA_PLANE(chunk, layout->heap + start), column->heap + span->start, bytes);
+        span->start = start;
+        start += bytes;
+    }
+}
+
+/* Writes the laid-out chunk, with row i at positions[i] if those are given, and empties the builder. */
+void builder_write(ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions) {
+    int64 rows = builder->rows;
+
+    chunk_write_header(chunk, builder->header);
+    for (int i = 0; i < builder->header->column_count && rows > 0; i++) {
+        const BuilderColumn *column = &builder->columns[i];
+        KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[i];
+
+        write_plane(KAPPA_PLANE(chunk, layout->values), column->values, rows, layout->width, positions);
+        if (layout->has_nulls)
+            write_plane(KAPPA_PLANE(chunk, layout->nulls), (const char *)column->nulls, rows, 1, positions);
+        if (layout->is_variable && positions)
+            write_sorted_heap(column, layout, chunk, rows);
+        else if (layout->heap_bytes > 0)
+            memcpy(KAPPA_PLANE(chunk, layout->heap), column->heap, layout->heap_bytes);
+        layout->has_nulls = false;
+        layout->heap_bytes = 0;
+    }
+    builder->rows = builder->bytes = 0;
+}
+
+KappaChunk *chunk_of_row(const char *function, List *values, const NullableDatum *row) {
+    ChunkBuilder *builder = builder_create(function, values, NIL);
+    KappaChunk *chunk;
+
+    builder_append_row(builder, row);
+    chunk = MemoryContextAllocHuge(CurrentMemoryContext, builder_lay_out(builder));
+    builder_write(builder, chunk, NULL);
+    MemoryContextDelete(builder->scratch);
+    return chunk;
+}

@@ -1,0 +1,32 @@
+/* Collects rows in a chunk's form, to be written to pinned memory in one pass. */
+#ifndef KAPPA_BUILDER_H
+#define KAPPA_BUILDER_H
+
+#include "columns/batch.h"
+#include "language/function.h"
+
+/* Leaves room in a pinned buffer for padding and one more batch. */
+#define BUILDER_FULL_BYTES (KAPPA_BUFFER_BYTES * 3 / 4)
+
+typedef struct ChunkBuilder {
+    int64 rows;
+    int64 bytes;
+    KappaChunk *header;
+    const char *function;
+    MemoryContext context;
+    MemoryContext scratch;
+    int64 capacity;
+    struct BuilderColumn *columns;
+} ChunkBuilder;
+
+/* `values` is a list of KappaValue; `sources` has the batch column of each, or is NIL for the first ones in order. */
+ChunkBuilder *builder_create(const char *function, List *values, List *sources);
+int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int count);
+void builder_append_row(ChunkBuilder *builder, const NullableDatum *row);
+int64 builder_lay_out(ChunkBuilder *builder);
+void builder_write(ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions);
+
+/* A chunk of one row, in local memory. */
+KappaChunk *chunk_of_row(const char *function, List *values, const NullableDatum *row);
+
+#endif

@@ -1,0 +1,239 @@
+/*
+ * Reading a heap a page at a time. PostgreSQL's scan still picks each page, prunes it, decides what is visible and
+ * takes the predicate locks; this takes all the page's visible tuples at once, and moves the scan past them.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "executor/executor.h"
+#include "pgstat.h"
+#include "storage/bufmgr.h"
+#include "utils/snapmgr.h"
+
+#include "columns/casts.h"
+#include "columns/reader.h"
+
+typedef struct PageColumn {
+    AttrNumber attribute; /* 0 for a NULL constant */
+    int offset;           /* in a tuple without NULLs; -1 if that varies */
+    int16 length;
+    bool by_value;
+    Oid cast;
+} PageColumn;
+
+typedef struct PageReader {
+    PageColumn *columns;
+    int last_attribute;
+    bool must_project; /* some column is an expression that only the executor can compute */
+    bool has_fixed_offsets;
+    HeapTupleData tuple;
+    OffsetNumber offsets[BATCH_ROWS];
+    const char *data[BATCH_ROWS];
+} PageReader;
+
+static int fixed_offset(TupleDesc descriptor, AttrNumber number) {
+    int offset = 0;
+
+    for (int i = 0;; i++) {
+        Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+        int aligned = (int)att_align_nominal(offset, attribute->attalign);
+
+        /* A short varlena is not aligned, so its place is known only if it needs no padding. */
+        if (attribute->attlen < 0)
+            return i == number - 1 && aligned == offset ? offset : -1;
+        if (i == number - 1)
+            return aligned;
+        offset = aligned + attribute->attlen;
+    }
+}
+
+static void plan_column(PageReader *pages, PageColumn *column, TupleDesc descriptor, Expr *expression) {
+    if (IsA(expression, Const) && ((Const *)expression)->constisnull)
+        return;
+    if (IsA(expression, FuncExpr) && cast_is_columnar(((FuncExpr *)expression)->funcid)) {
+        column->cast = ((FuncExpr *)expression)->funcid;
+        expression = linitial(((FuncExpr *)expression)->args);
+    }
+    while (IsA(expression, RelabelType))
+        expression = ((RelabelType *)expression)->arg;
+    if (!IsA(expression, Var) || ((Var *)expression)->varattno <= 0) {
+        pages->must_project = true;
+        return;
+    }
+    column->attribute = ((Var *)expression)->varattno;
+    column->offset = fixed_offset(descriptor, column->attribute);
+    column->length = TupleDescAttr(descriptor, column->attribute - 1)->attlen;
+    column->by_value = TupleDescAttr(descriptor, column->attribute - 1)->attbyval;
+    pages->last_attribute = Max(pages->last_attribute, column->attribute);
+    pages->has_fixed_offsets &= column->offset >= 0;
+}
+
+/* NULL unless the plan is a plain scan of a heap. A recheck of one updated row is not. */
+PageReader *page_reader_create(PlanState *plan) {
+    List *targets = plan->plan->targetlist;
+    Relation relation = IsA(plan, SeqScanState) ? ((ScanState *)plan)->ss_currentRelation : NULL;
+    PageReader *pages;
+
+    if (!relation || relation->rd_tableam != GetHeapamTableAmRoutine() || plan->state->es_epq_active ||
+        !plan->state->es_snapshot || !IsMVCCSnapshot(plan->state->es_snapshot))
+        return NULL;
+    pages = palloc0(sizeof(PageReader));
+    pages->columns = palloc0(list_length(targets) * sizeof(PageColumn));
+    pages->has_fixed_offsets = true;
+    pages->tuple.t_tableOid = RelationGetRelid(relation);
+    for (int i = 0; i < list_length(targets); i++)
+        plan_column(pages, &pages->columns[i], RelationGetDescr(relation),
+                    list_nth_node(TargetEntry, targets, i)->expr);
+    return pages;
+}
+
+static TupleTableSlot *store_tuple(PageReader *pages, ScanState *node, OffsetNumber offset) {
+    HeapScanDesc scan = (HeapScanDesc)node->ss_currentScanDesc;
+    Page page = BufferGetPage(scan->rs_cbuf);
+    ItemId item = PageGetItemId(page, offset);
+
+    pages->tuple.t_data = (HeapTupleHeader)PageGetItem(page, item);
+    pages->tuple.t_len = ItemIdGetLength(item);
+    ItemPointerSet(&pages->tuple.t_self, scan->rs_cblock, offset);
+    return ExecStoreBufferHeapTuple(&pages->tuple, node->ss_ScanTupleSlot, scan->rs_cbuf);
+}
+
+/* Lists the visible tuples that pass the scan's conditions, and projects them if that must be. */
+static int select_tuples(Reader *reader, ScanState *node) {
+    HeapScanDesc scan = (HeapScanDesc)node->ss_currentScanDesc;
+    ExprContext *context = node->ps.ps_ExprContext;
+    PageReader *pages = reader->pages;
+    int visible = (int)scan->rs_ntuples;
+    int count = 0;
+
+    if (!node->ps.qual && !pages->must_project) {
+        memcpy(pages->offsets, scan->rs_vistuples, visible * sizeof(OffsetNumber));
+        return visible;
+    }
+    for (int i = 0; i < visible; i++) {
+        ResetExprContext(context);
+        context->ecxt_scantuple = store_tuple(pages, node, scan->rs_vistuples[i]);
+        if (!ExecQual(node->ps.qual, context))
+            continue;
+        pages->offsets[count++] = scan->rs_vistuples[i];
+        if (pages->must_project) {
+            TupleTableSlot *slot = ExecProject(node->ps.ps_ProjInfo);
+            MemoryContext outer = MemoryContextSwitchTo(reader->batch_context);
+
+            batch_add_slot(&reader->batch, slot);
+            MemoryContextSwitchTo(outer);
+        }
+    }
+    InstrCountFiltered1(node, visible - count);
+    return count;
+}
+
+/* Finds each tuple's data, and returns whether every needed column lies at its fixed offset in all of them. */
+static bool locate_data(PageReader *pages, Page page, int count) {
+    const char **data = pages->data;
+    bool is_irregular = !pages->has_fixed_offsets;
+
+    for (int i = 0; i < count; i++) {
+        data[i] = (const char *)PageGetItem(page, PageGetItemId(page, pages->offsets[i]));
+        __builtin_prefetch(data[i] + offsetof(HeapTupleHeaderData, t_hoff));
+    }
+    for (int i = 0; i < count; i++) {
+        HeapTupleHeader tuple = (HeapTupleHeader)data[i];
+
+        is_irregular |=
+            (tuple->t_infomask & HEAP_HASNULL) || (int)HeapTupleHeaderGetNatts(tuple) < pages->last_attribute;
+        data[i] += tuple->t_hoff;
+    }
+    return !is_irregular;
+}
+
+#define FETCH_EACH(expression)                                                                                         \
+    for (int i = 0; i < count; i++) {                                                                                  \
+        const char *field = pages->data[i] + offset;                                                                   \
+                                                                                                                       \
+        to->values[i] = (expression);                                                                                  \
+    }
+
+static void read_fixed_column(const PageReader *pages, const PageColumn *column, BatchColumn *to, int count) {
+    int offset = column->offset;
+
+    memset(to->nulls, false, count);
+    if (!column->by_value)
+        FETCH_EACH(PointerGetDatum(field))
+    else if (column->length == 8)
+        FETCH_EACH(*(const Datum *)field)
+    else if (column->length == 4)
+        FETCH_EACH(Int32GetDatum(*(const int32 *)field))
+    else
+        FETCH_EACH(fetch_att(field, true, column->length))
+}
+
+static void read_irregular_tuples(PageReader *pages, ScanState *node, Batch *batch) {
+    for (int row = 0; row < batch->rows; row++) {
+        TupleTableSlot *slot = store_tuple(pages, node, pages->offsets[row]);
+
+        slot_getsomeattrs(slot, pages->last_attribute);
+        for (int i = 0; i < batch->column_count; i++) {
+            int index = pages->columns[i].attribute - 1;
+
+            if (index >= 0) {
+                batch->columns[i].values[row] = slot->tts_values[index];
+                batch->columns[i].nulls[row] = slot->tts_isnull[index];
+                batch->columns[i].has_nulls |= slot->tts_isnull[index];
+            }
+        }
+    }
+}
+
+/* Values passed by reference point into the page, which stays pinned until the scan moves on. */
+static void read_columns(Reader *reader, ScanState *node, int count) {
+    PageReader *pages = reader->pages;
+    Batch *batch = &reader->batch;
+    bool is_regular = locate_data(pages, BufferGetPage(((HeapScanDesc)node->ss_currentScanDesc)->rs_cbuf), count);
+    MemoryContext outer = MemoryContextSwitchTo(reader->batch_context);
+
+    batch->rows = count;
+    if (!is_regular)
+        read_irregular_tuples(pages, node, batch);
+    for (int i = 0; i < batch->column_count; i++) {
+        const PageColumn *column = &pages->columns[i];
+
+        if (column->attribute == 0) {
+            memset(batch->columns[i].nulls, true, count);
+            batch->columns[i].has_nulls = true;
+        } else if (is_regular) {
+            read_fixed_column(pages, column, &batch->columns[i], count);
+        }
+        if (OidIsValid(column->cast))
+            cast_column(column->cast, &batch->columns[i], count);
+    }
+    MemoryContextSwitchTo(outer);
+}
+
+/* Fills the batch from the next page with visible tuples; false if there is none. */
+bool page_reader_next(Reader *reader) {
+    ScanState *node = (ScanState *)reader->plan;
+    bool has_page;
+
+    if (node->ps.chgParam)
+        ExecReScan(&node->ps);
+    if (node->ps.instrument)
+        InstrStartNode(node->ps.instrument);
+    if (!node->ss_currentScanDesc)
+        node->ss_currentScanDesc = table_beginscan(node->ss_currentRelation, node->ps.state->es_snapshot, 0, NULL);
+    has_page = table_scan_getnextslot(node->ss_currentScanDesc, ForwardScanDirection, node->ss_ScanTupleSlot);
+    if (has_page) {
+        HeapScanDesc scan = (HeapScanDesc)node->ss_currentScanDesc;
+        int count = select_tuples(reader, node);
+
+        if (!reader->pages->must_project)
+            read_columns(reader, node, count);
+        scan->rs_cindex = scan->rs_ntuples - 1;
+        for (int i = (int)scan->rs_ntuples; i > 1; i--)
+            pgstat_count_heap_getnext(node->ss_currentRelation);
+    }
+    if (node->ps.instrument)
+        InstrStopNode(node->ps.instrument, reader->batch.rows);
+    return has_page;
+}

@@ -1,0 +1,20 @@
+/* From an engine's output to SQL values. Nothing in the output is trusted. */
+#ifndef KAPPA_UNPACK_H
+#define KAPPA_UNPACK_H
+
+#include "language/function.h"
+
+typedef struct Unpacker Unpacker;
+
+/* For a list of KappaValue, which are a chunk's first columns. */
+Unpacker *unpacker_create(const char *function, List *values);
+NullableDatum unpack(Unpacker *unpacker, const KappaChunk *chunk, int column, int64 row);
+/* The result of a plain function: its one column, or a record of them all. */
+NullableDatum unpack_result(Unpacker *unpacker, const KappaChunk *chunk, int64 row);
+
+/* The bytes that a KappaSpan names, after checking that the heap holds them. */
+const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, const KappaSpan *span, int element_bytes);
+int64 output_origin(const KappaChunk *chunk, int64 row, int64 limit);
+void refuse_output(void) pg_attribute_cold;
+
+#endif

@@ -1,0 +1,87 @@
+/* Statistics, and how EXPLAIN shows them. */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "portability/instr_time.h"
+#include "utils/ruleutils.h"
+
+#include "executor/nodes.h"
+
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+
+int64 clock_ns(void) {
+    instr_time now;
+
+    INSTR_TIME_SET_CURRENT(now);
+    return (int64)INSTR_TIME_GET_MICROSEC(now) * 1000;
+}
+
+void shared_stats_reset(SharedStats *shared) {
+    memset(shared, 0, sizeof(*shared));
+    SpinLockInit(&shared->lock);
+}
+
+static void move_stats(SharedStats *shared, KappaStats *to, KappaStats *from) {
+    SpinLockAcquire(&shared->lock);
+    stats_add(to, from);
+    memset(from, 0, sizeof(*from));
+    SpinLockRelease(&shared->lock);
+}
+
+void shared_stats_give(SharedStats *shared, KappaStats *mine) {
+    move_stats(shared, &shared->stats, mine);
+}
+
+void shared_stats_take(SharedStats *shared, KappaStats *total) {
+    move_stats(shared, total, &shared->stats);
+}
+
+static void explain_time(const char *label, int64 ns, ExplainState *explain) {
+    if (explain->timing)
+        ExplainPropertyFloat(label, "ms", (double)ns / 1e6, 3, explain);
+}
+
+/* Times are sums over processes and streams, so they may exceed the node's own. */
+void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *explain) {
+    const KappaCounters *engine = &stats->engine;
+
+    if (!explain->analyze)
+        return;
+    if (stats->device[0])
+        ExplainPropertyText("Device", stats->device, explain);
+    if (stats->read_pages || stats->read_slots)
+        ExplainPropertyText("Reader",
+                            !stats->read_slots  ? "heap pages"
+                            : stats->read_pages ? "mixed"
+                                                : "slots",
+                            explain);
+    ExplainPropertyInteger("Processes", NULL, stats->processes, explain);
+    ExplainPropertyInteger("Chunks", NULL, engine->chunks, explain);
+    ExplainPropertyInteger("Streams", NULL, pg_popcount64(engine->streams), explain);
+    if (has_categories)
+        ExplainPropertyInteger("Categories", NULL, engine->categories, explain);
+    ExplainPropertyInteger("Bytes To Device", NULL, engine->bytes_in, explain);
+    ExplainPropertyInteger("Bytes From Device", NULL, engine->bytes_out, explain);
+    ExplainPropertyInteger("Peak Device Memory", "bytes", engine->peak_memory, explain);
+    ExplainPropertyInteger("Compilations", NULL, engine->compilations, explain);
+    explain_time("Compile Time", engine->compile_ns, explain);
+    explain_time("Scan Time", stats->scan_ns, explain);
+    explain_time("Copy Time", engine->copy_ns, explain);
+    explain_time("Kernel Time", engine->kernel_ns, explain);
+    explain_time("Wait Time", stats->wait_ns, explain);
+}
+
+void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors,
+                         ExplainState *explain) {
+    List *context = set_deparse_context_plan(explain->deparse_cxt, node->plan, ancestors);
+    List *texts = NIL;
+
+    for (int i = 0; i < list_length(expressions); i++)
+        texts = lappend(texts, deparse_expression(list_nth(expressions, i), context,
+                                                  explain->verbose || list_length(explain->rtable) > 1, false));
+    if (texts)
+        ExplainPropertyList(label, texts, explain);
+}

@@ -1,0 +1,47 @@
+/* A table function's input: the kappa.input handle, and the query that it stands for. */
+#ifndef KAPPA_INPUT_H
+#define KAPPA_INPUT_H
+
+#include "nodes/params.h"
+#include "nodes/parsenodes.h"
+
+#include "columns/keys.h"
+#include "pool/run.h"
+
+typedef struct InputHandle {
+    uint64 token;
+    Oid role;
+    Oid relation;
+    char *sql; /* instead of a relation */
+    char *partition_by;
+    char *order_by;
+    ParamListInfo parameters;
+} InputHandle;
+
+typedef struct InputQuery {
+    const InputHandle *handle;
+    Query *query; /* selects the declared columns, then the keys */
+    List *keys;
+    List *key_names; /* char *; NULL for a key that is not a plain column */
+} InputQuery;
+
+/* What KappaPack needs in the leader. */
+typedef struct Packing {
+    const KappaFunction *function;
+    int input;
+    KappaRun *run;
+    Keys *keys;
+    KappaStats *stats;
+} Packing;
+
+/* handle.c */
+const InputHandle *input_resolve(Datum token);
+
+/* query.c */
+InputQuery *input_analyze(const InputHandle *handle, const KappaFunction *function, const KappaValue *argument);
+
+/* pack.c: runs the query, and sends its rows to the run. */
+void input_pack(const InputQuery *input, Packing *packing);
+const KappaValue *input_argument(const KappaFunction *function, int input, int *position);
+
+#endif

@@ -1,0 +1,109 @@
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+#include "executor/kernel.h"
+
+/* For an expression without Vars. The value is copied to the current context. */
+NullableDatum evaluate_once(Expr *expression, void *node) {
+    PlanState *state = node;
+    Oid type = exprType((Node *)expression);
+    NullableDatum result;
+
+    result.value = ExecEvalExpr(ExecInitExpr(expression, state), state->ps_ExprContext, &result.isnull);
+    if (!result.isnull)
+        result.value = datumCopy(result.value, get_typbyval(type), get_typlen(type));
+    return result;
+}
+
+/* A fused program takes NULLs anywhere, and complains itself where one reaches an argument. */
+static List *values_for(List *expressions) {
+    List *values = NIL;
+
+    for (int i = 0; i < list_length(expressions); i++) {
+        KappaValue *value = palloc0(sizeof(KappaValue));
+
+        value->name = "an argument";
+        value->type = type_require(exprType(list_nth(expressions, i)), -1, value->name);
+        value->is_nullable = true;
+        values = lappend(values, value);
+    }
+    return values;
+}
+
+static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressions) {
+    List *filters = list_nth(((CustomScan *)node->ss.ps.plan)->custom_exprs, SCAN_FILTERS);
+    KappaLeaves leaves = {0};
+    NullableDatum *uniforms;
+    List *sources = NIL;
+
+    kernel->program = program_for_expressions(filters, expressions, &leaves, evaluate_once, node);
+    uniforms = palloc0((list_length(leaves.uniforms) + 1) * sizeof(NullableDatum));
+    for (int i = 0; i < list_length(leaves.uniforms); i++)
+        uniforms[i] = evaluate_once(list_nth(leaves.uniforms, i), node);
+    for (int i = 0; i < list_length(leaves.columns); i++)
+        sources = lappend_int(sources, list_nth_node(Var, leaves.columns, i)->varattno - 1);
+    kernel->uniforms = chunk_of_row(kernel->program->name, values_for(leaves.uniforms), uniforms);
+    kernel->builder = builder_create(kernel->program->name, values_for(leaves.columns), sources);
+}
+
+/* The expression is a call whose arguments are columns or uniform, perhaps as CASE WHEN column THEN call END. */
+static void prepare_lone_call(Kernel *kernel, CustomScanState *node, Expr *expression) {
+    NullableDatum arguments[FUNC_MAX_ARGS] = {0};
+    const KappaFunction *function;
+    List *sources = NIL;
+    List *positions;
+    FuncExpr *call;
+
+    if (IsA(expression, CaseExpr)) {
+        CaseWhen *when = linitial(((CaseExpr *)expression)->args);
+
+        kernel->guard_column = castNode(Var, when->expr)->varattno - 1;
+        expression = when->result;
+    }
+    call = castNode(FuncExpr, expression);
+    function = function_lookup(call->funcid);
+    for (int i = 0; i < list_length(call->args); i++) {
+        if (((KappaValue *)list_nth(function->arguments, i))->is_uniform) {
+            arguments[i] = evaluate_once(list_nth(call->args, i), node);
+            kernel->skips_all |= function->is_strict && arguments[i].isnull;
+        } else {
+            sources = lappend_int(sources, list_nth_node(Var, call->args, i)->varattno - 1);
+        }
+    }
+    kernel->selects_rows = true;
+    kernel->strict_columns = function->is_strict ? sources : NIL;
+    kernel->builder = builder_create(function->name, varying_arguments(function, &positions), sources);
+    if (!kernel->skips_all) {
+        kernel->uniforms = pack_uniforms(function, arguments);
+        kernel->program = program_for_function(function, arguments, function->results);
+    }
+}
+
+/* Without a program, every row is skipped. */
+Kernel *kernel_create(CustomScanState *node, List *expressions) {
+    Kernel *kernel = palloc0(sizeof(Kernel));
+
+    kernel->guard_column = -1;
+    if (list_nth_int(((CustomScan *)node->ss.ps.plan)->custom_private, SCAN_IS_FUSED))
+        prepare_fused(kernel, node, expressions);
+    else
+        prepare_lone_call(kernel, node, linitial(expressions));
+    if (kernel->program)
+        kernel->unpacker = unpacker_create(kernel->program->name, kernel->program->outputs);
+    return kernel;
+}
+
+bool kernel_wants_row(const Kernel *kernel, const Batch *batch, int row) {
+    const BatchColumn *guard = kernel->guard_column >= 0 ? &batch->columns[kernel->guard_column] : NULL;
+
+    if (kernel->skips_all || (guard && (guard->nulls[row] || !DatumGetBool(guard->values[row]))))
+        return false;
+    for (int i = 0; i < list_length(kernel->strict_columns); i++)
+        if (batch->columns[list_nth_int(kernel->strict_columns, i)].nulls[row])
+            return false;
+    return true;
+}

@@ -1,0 +1,54 @@
+/* kappa's plan nodes, and what they share. Each is a CustomScan whose one child is its outer plan. */
+#ifndef KAPPA_NODES_H
+#define KAPPA_NODES_H
+
+#include "access/parallel.h"
+#include "commands/explain.h"
+#include "nodes/extensible.h"
+#include "storage/spin.h"
+
+#include "pool/run.h"
+
+/*
+ * KappaScan. Each entry of custom_scan_tlist is a column of the child that passes through, or an expression for the
+ * device. custom_exprs holds the device's filters and the LIMIT and OFFSET above the node.
+ */
+extern const CustomScanMethods kappa_scan_methods;
+enum { SCAN_FILTERS, SCAN_BOUNDS };
+enum { SCAN_IS_FUSED, SCAN_TID_COLUMN };
+
+/* These two pass rows on untouched, and exist for EXPLAIN: above a table function, and to list unbatched calls. */
+extern const CustomScanMethods kappa_flow_methods;
+extern const CustomScanMethods kappa_notes_methods;
+
+/* The end of a table function's input query, in the leader or below Gather. It returns no rows. */
+extern const CustomScanMethods kappa_pack_methods;
+
+/* The statistics of the KappaFlow whose child is starting, for the table function to take. */
+extern KappaStats *flow_stats;
+extern bool flow_is_timed;
+
+/* Where parallel workers add up their statistics. */
+typedef struct SharedStats {
+    slock_t lock;
+    KappaStats stats;
+} SharedStats;
+
+void shared_stats_reset(SharedStats *shared);
+void shared_stats_give(SharedStats *shared, KappaStats *mine);
+void shared_stats_take(SharedStats *shared, KappaStats *total);
+void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *explain);
+void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors, ExplainState *explain);
+int64 clock_ns(void);
+
+CustomScanState *custom_state_create(Size size, const CustomExecMethods *methods);
+PlanState *custom_state_start_child(CustomScanState *node, EState *estate, int flags);
+
+/* call.c: a call's uniform arguments, and the others with their positions. */
+KappaChunk *pack_uniforms(const KappaFunction *function, const NullableDatum *arguments);
+List *varying_arguments(const KappaFunction *function, List **positions);
+
+/* flow.c */
+void call_table_function(FunctionCallInfo fcinfo, const KappaFunction *function);
+
+#endif

@@ -1,0 +1,293 @@
+#include "postgres.h"
+
+#include "executor/executor.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#include "executor/kernel.h"
+#include "executor/queue.h"
+#include "settings.h"
+
+#define NO_JOB (-1)
+
+/* A column of the child that stays here while its rows are on the device. */
+typedef struct Held {
+    Datum *values;
+    bool *nulls;
+} Held;
+
+typedef struct Chunk {
+    MemoryContext context; /* of the held values that are passed by reference */
+    int64 rows;
+    int64 capacity;
+    int64 held_bytes;
+    Held *held;         /* by scan column */
+    int32 *output_rows; /* for each row, if some were skipped or filtered out; then -1 */
+    int64 job;
+    KappaOutput *output;
+} Chunk;
+
+struct ChunkQueue {
+    CustomScanState *node;
+    MemoryContext context;
+    KappaStats *stats;
+    TupleDesc descriptor;
+    int *sources; /* for each scan column, the child's column, or -1 for the device's next */
+    bool is_filtered;
+    int chunk_rows;
+
+    Reader *reader;
+    const Batch *batch;
+    int batch_row;
+    int64 rows_left;
+
+    Kernel *kernel;
+    KappaRun *run;
+    Chunk *chunks; /* a ring */
+    int depth;
+    int64 sent;
+    int64 finished;
+    Chunk *current;
+    int64 row;
+};
+
+List *device_expressions(const CustomScan *plan) {
+    List *expressions = NIL;
+
+    for (int i = 0; i < list_length(plan->custom_scan_tlist); i++) {
+        Expr *expression = list_nth_node(TargetEntry, plan->custom_scan_tlist, i)->expr;
+
+        if (!IsA(expression, Var))
+            expressions = lappend(expressions, expression);
+    }
+    return expressions;
+}
+
+ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows, KappaStats *stats) {
+    CustomScan *plan = (CustomScan *)node->ss.ps.plan;
+    ChunkQueue *queue = palloc0(sizeof(ChunkQueue));
+
+    queue->node = node;
+    queue->context = CurrentMemoryContext;
+    queue->stats = stats;
+    queue->descriptor = node->ss.ss_ScanTupleSlot->tts_tupleDescriptor;
+    queue->sources = palloc(queue->descriptor->natts * sizeof(int));
+    for (int i = 0; i < queue->descriptor->natts; i++) {
+        Expr *expression = list_nth_node(TargetEntry, plan->custom_scan_tlist, i)->expr;
+
+        queue->sources[i] = IsA(expression, Var) ? ((Var *)expression)->varattno - 1 : -1;
+    }
+    queue->is_filtered = list_nth(plan->custom_exprs, SCAN_FILTERS) != NULL;
+    queue->chunk_rows = kappa_chunk_rows;
+    queue->reader = reader;
+    queue->rows_left = most_rows;
+    queue->depth = kappa_streams + 1;
+    queue->chunks = palloc0(queue->depth * sizeof(Chunk));
+    reader->is_done = false;
+    return queue;
+}
+
+/* Waits for the first row, so that an empty input evaluates nothing and needs no engine. */
+static void start_kernel(ChunkQueue *queue) {
+    Instrumentation *instrument = queue->node->ss.ps.instrument;
+    Kernel *kernel = kernel_create(queue->node, device_expressions((CustomScan *)queue->node->ss.ps.plan));
+    KappaRunOptions options = {.program = kernel->program,
+                               .uniforms = kernel->uniforms,
+                               .is_timed = instrument && instrument->need_timer,
+                               .stats = queue->stats};
+
+    queue->kernel = kernel;
+    queue->run = kernel->program ? run_create(&options) : NULL;
+}
+
+static void *resize(void *memory, Size bytes) {
+    return memory ? repalloc_huge(memory, bytes) : palloc(bytes);
+}
+
+static void make_room(ChunkQueue *queue, Chunk *chunk, int rows) {
+    if (chunk->rows + rows <= chunk->capacity)
+        return;
+    if (!chunk->context) {
+        chunk->context = AllocSetContextCreate(queue->context, "kappa held rows", ALLOCSET_DEFAULT_SIZES);
+        chunk->held = palloc0(queue->descriptor->natts * sizeof(Held));
+    }
+    chunk->capacity = Min(Max(8 * chunk->capacity, chunk->rows + rows), queue->chunk_rows);
+    chunk->output_rows = resize(chunk->output_rows, chunk->capacity * sizeof(int32));
+    for (int i = 0; i < queue->descriptor->natts; i++) {
+        if (queue->sources[i] >= 0) {
+            chunk->held[i].values = resize(chunk->held[i].values, chunk->capacity * sizeof(Datum));
+            chunk->held[i].nulls = resize(chunk->held[i].nulls, chunk->capacity * sizeof(bool));
+        }
+    }
+}
+
+static void hold_rows(ChunkQueue *queue, Chunk *chunk, int count) {
+    MemoryContext outer = MemoryContextSwitchTo(chunk->context);
+
+    for (int i = 0; i < queue->descriptor->natts; i++) {
+        Form_pg_attribute attribute = TupleDescAttr(queue->descriptor, i);
+        const BatchColumn *source;
+        Datum *values;
+
+        if (queue->sources[i] < 0)
+            continue;
+        source = &queue->batch->columns[queue->sources[i]];
+        values = memcpy(chunk->held[i].values + chunk->rows, source->values + queue->batch_row, count * sizeof(Datum));
+        memcpy(chunk->held[i].nulls + chunk->rows, source->nulls + queue->batch_row, count * sizeof(bool));
+        chunk->held_bytes += count * (int64)sizeof(Datum);
+        for (int row = 0; !attribute->attbyval && row < count; row++) {
+            if (!source->nulls[queue->batch_row + row]) {
+                values[row] = datumCopy(values[row], false, attribute->attlen);
+                chunk->held_bytes += (int64)datumGetSize(values[row], false, attribute->attlen);
+            }
+        }
+    }
+    MemoryContextSwitchTo(outer);
+}
+
+/* Packs a run of rows that the kernel wants, or passes over a run that it does not. Returns its length. */
+static int pack_rows(ChunkQueue *queue, Chunk *chunk, int most) {
+    const Kernel *kernel = queue->kernel;
+    int64 first_output = kernel->builder->rows;
+    bool wanted;
+    int count = 1;
+
+    if (!kernel->selects_rows)
+        return builder_append(kernel->builder, queue->batch, queue->batch_row, most);
+    wanted = kernel_wants_row(kernel, queue->batch, queue->batch_row);
+    while (count < most && kernel_wants_row(kernel, queue->batch, queue->batch_row + count) == wanted)
+        count++;
+    if (wanted)
+        count = builder_append(kernel->builder, queue->batch, queue->batch_row, count);
+    for (int i = 0; i < count; i++)
+        chunk->output_rows[chunk->rows + i] = wanted ? (int32)first_output + i : -1;
+    return count;
+}
+
+static bool has_input(ChunkQueue *queue) {
+    if (queue->rows_left > 0 && (!queue->batch || queue->batch_row == queue->batch->rows)) {
+        queue->batch = reader_next(queue->reader, queue->rows_left);
+        queue->batch_row = 0;
+    }
+    return queue->rows_left > 0 && queue->batch;
+}
+
+static void fill_chunk(ChunkQueue *queue, Chunk *chunk) {
+    chunk->rows = chunk->held_bytes = 0;
+    do {
+        int count =
+            (int)Min(Min(queue->batch->rows - queue->batch_row, queue->chunk_rows - chunk->rows), queue->rows_left);
+
+        make_room(queue, chunk, count);
+        count = pack_rows(queue, chunk, count);
+        hold_rows(queue, chunk, count);
+        chunk->rows += count;
+        queue->batch_row += count;
+        queue->rows_left -= count;
+    } while (has_input(queue) && chunk->rows < queue->chunk_rows &&
+             Max(queue->kernel->builder->bytes, chunk->held_bytes) < BUILDER_FULL_BYTES);
+}
+
+static void send_chunks(ChunkQueue *queue) {
+    int64 started = clock_ns();
+    int64 waited = queue->stats->wait_ns;
+
+    while (queue->sent - queue->finished < queue->depth && has_input(queue)) {
+        Chunk *chunk = &queue->chunks[queue->sent++ % queue->depth];
+        ChunkBuilder *builder;
+
+        if (!queue->kernel)
+            start_kernel(queue);
+        builder = queue->kernel->builder;
+        fill_chunk(queue, chunk);
+        chunk->job = NO_JOB;
+        if (builder->rows > 0) {
+            int flags = queue->sent == 1 && !has_input(queue) ? KAPPA_ALONE : 0;
+
+            builder_write(builder, run_reserve(queue->run, builder_lay_out(builder)), NULL);
+            chunk->job = run_send(queue->run, 0, NULL, flags);
+        }
+    }
+    queue->stats->scan_ns += Max(clock_ns() - started - (queue->stats->wait_ns - waited), 0);
+}
+
+/* A filter's output comes in any order. */
+static void receive_chunk(ChunkQueue *queue, Chunk *chunk) {
+    const KappaChunk *output;
+
+    if (chunk->job == NO_JOB)
+        return;
+    chunk->output = run_take_output(queue->run, chunk->job);
+    output = chunk->output->chunk;
+    if (!queue->is_filtered)
+        return;
+    memset(chunk->output_rows, -1, chunk->rows * sizeof(int32));
+    for (int64 row = 0; row < output->rows; row++)
+        chunk->output_rows[output_origin(output, row, chunk->rows)] = (int32)row;
+    InstrCountFiltered2(queue->node, chunk->rows - output->rows);
+}
+
+static bool next_chunk(ChunkQueue *queue) {
+    MemoryContext outer = MemoryContextSwitchTo(queue->context);
+
+    if (queue->current) {
+        if (queue->current->output)
+            pfree(queue->current->output);
+        queue->current->output = NULL;
+        MemoryContextReset(queue->current->context);
+        queue->finished++;
+    }
+    send_chunks(queue);
+    queue->current = queue->finished < queue->sent ? &queue->chunks[queue->finished % queue->depth] : NULL;
+    queue->row = 0;
+    if (queue->current)
+        receive_chunk(queue, queue->current);
+    MemoryContextSwitchTo(outer);
+    return queue->current != NULL;
+}
+
+static NullableDatum device_value(const ChunkQueue *queue, int column, int64 row) {
+    const Kernel *kernel = queue->kernel;
+    const KappaChunk *output;
+
+    if (row < 0)
+        return (NullableDatum){.isnull = true};
+    output = queue->current->output->chunk;
+    if (row >= output->rows)
+        refuse_output();
+    return kernel->selects_rows ? unpack_result(kernel->unpacker, output, row)
+                                : unpack(kernel->unpacker, output, column, row);
+}
+
+bool queue_next(ChunkQueue *queue, TupleTableSlot *slot) {
+    const Chunk *chunk;
+    int64 output_row;
+    int64 row;
+
+    for (;;) {
+        chunk = queue->current;
+        while (chunk && queue->is_filtered && queue->row < chunk->rows && chunk->output_rows[queue->row] < 0)
+            queue->row++;
+        if (chunk && queue->row < chunk->rows)
+            break;
+        if (!next_chunk(queue))
+            return false;
+    }
+    row = queue->row++;
+    output_row = queue->is_filtered || queue->kernel->selects_rows ? chunk->output_rows[row] : row;
+    for (int i = 0, device_column = 0; i < queue->descriptor->natts; i++) {
+        NullableDatum value = queue->sources[i] >= 0
+                                  ? (NullableDatum){chunk->held[i].values[row], chunk->held[i].nulls[row]}
+                                  : device_value(queue, device_column++, output_row);
+
+        slot->tts_values[i] = value.value;
+        slot->tts_isnull[i] = value.isnull;
+    }
+    return true;
+}
+
+void queue_end(ChunkQueue *queue) {
+    if (queue->run)
+        run_destroy(queue->run);
+    queue->run = NULL;
+}

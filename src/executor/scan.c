@@ -1,0 +1,197 @@
+/* KappaScan: runs calls for whole chunks of its child's rows, and then finishes each row as any scan would. */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "catalog/objectaccess.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "executor/kernel.h"
+#include "executor/queue.h"
+
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#endif
+
+typedef struct KappaScanState {
+    CustomScanState node;
+    Reader *reader;
+    MemoryContext pass_context;
+    ChunkQueue *queue;
+    int tid_column;
+    KappaStats stats;
+    SharedStats *shared;
+} KappaScanState;
+
+static CustomScan *plan_of(const CustomScanState *node) {
+    return (CustomScan *)node->ss.ps.plan;
+}
+
+static bool check_function(Oid function, void *context) {
+    if (!may_execute(function))
+        aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(function));
+    InvokeFunctionExecuteHook(function);
+    return false;
+}
+
+/* The executor never sees what runs on the device, so its check for EXECUTE is made here. */
+static bool check_permissions(Node *node, void *context) {
+    return node && (check_functions_in_node(node, check_function, NULL) ||
+                    expression_tree_walker(node, check_permissions, NULL));
+}
+
+static void scan_begin(CustomScanState *node, EState *estate, int flags) {
+    KappaScanState *state = (KappaScanState *)node;
+    PlanState *child = custom_state_start_child(node, estate, flags & ~(EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK));
+
+    check_permissions((Node *)plan_of(node)->custom_scan_tlist, NULL);
+    check_permissions((Node *)plan_of(node)->custom_exprs, NULL);
+    state->reader = reader_create(child);
+    state->pass_context = AllocSetContextCreate(CurrentMemoryContext, "KappaScan", ALLOCSET_DEFAULT_SIZES);
+    state->tid_column = list_nth_int(plan_of(node)->custom_private, SCAN_TID_COLUMN);
+    /* WHERE CURRENT OF looks for a scan of its table, and takes the row from that scan's slot. */
+    while (state->tid_column >= 0 && outerPlanState(child) && IsA(child, CustomScanState))
+        child = outerPlanState(child);
+    if (state->tid_column >= 0)
+        node->ss.ss_currentRelation = ((ScanState *)child)->ss_currentRelation;
+}
+
+/* The rows that the LIMIT above can ask for. Telling the child keeps a sort's top-N shortcut. */
+static int64 rows_needed(CustomScanState *node) {
+    List *bounds = list_nth(plan_of(node)->custom_exprs, SCAN_BOUNDS);
+    int64 rows = 0;
+
+    if (!bounds)
+        return PG_INT64_MAX;
+    for (int i = 0; i < list_length(bounds) && rows >= 0; i++) {
+        NullableDatum bound = evaluate_once(list_nth(bounds, i), node);
+
+        if (bound.isnull ? i == 0 : DatumGetInt64(bound.value) > PG_INT64_MAX / 4)
+            rows = -1;
+        else if (!bound.isnull)
+            rows += DatumGetInt64(bound.value);
+    }
+    ExecSetTupleBound(rows, outerPlanState(node));
+    return rows < 0 ? PG_INT64_MAX : rows;
+}
+
+static void start_pass(KappaScanState *state) {
+    MemoryContext outer = MemoryContextSwitchTo(state->pass_context);
+
+    state->queue = queue_create(&state->node, state->reader, rows_needed(&state->node), &state->stats);
+    state->stats.processes = Max(state->stats.processes, 1);
+    state->stats.read_pages = state->reader->pages != NULL;
+    state->stats.read_slots = state->reader->pages == NULL;
+    MemoryContextSwitchTo(outer);
+}
+
+static void end_pass(KappaScanState *state) {
+    if (state->queue)
+        queue_end(state->queue);
+    state->queue = NULL;
+    ExecClearTuple(state->node.ss.ss_ScanTupleSlot);
+    MemoryContextReset(state->pass_context);
+}
+
+static TupleTableSlot *scan_next(CustomScanState *node) {
+    KappaScanState *state = (KappaScanState *)node;
+    ExprContext *context = node->ss.ps.ps_ExprContext;
+    TupleTableSlot *slot = node->ss.ss_ScanTupleSlot;
+
+    if (!state->queue)
+        start_pass(state);
+    for (;;) {
+        MemoryContext outer;
+        bool has_row;
+
+        CHECK_FOR_INTERRUPTS();
+        ResetExprContext(context);
+        ExecClearTuple(slot);
+        outer = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
+        has_row = queue_next(state->queue, slot);
+        MemoryContextSwitchTo(outer);
+        if (!has_row) {
+            queue_end(state->queue);
+            return NULL;
+        }
+        context->ecxt_scantuple = ExecStoreVirtualTuple(slot);
+        if (state->tid_column >= 0) {
+            slot->tts_tid = *(ItemPointer)DatumGetPointer(slot->tts_values[state->tid_column]);
+            slot->tts_tableOid = RelationGetRelid(node->ss.ss_currentRelation);
+        }
+        if (ExecQual(node->ss.ps.qual, context))
+            return node->ss.ps.ps_ProjInfo ? ExecProject(node->ss.ps.ps_ProjInfo) : slot;
+        InstrCountFiltered1(node, 1);
+    }
+}
+
+static void scan_rescan(CustomScanState *node) {
+    end_pass((KappaScanState *)node);
+    if (!outerPlanState(node)->chgParam)
+        ExecReScan(outerPlanState(node));
+}
+
+static void scan_end(CustomScanState *node) {
+    end_pass((KappaScanState *)node);
+    ExecEndNode(outerPlanState(node));
+}
+
+static Size scan_estimate_shared(CustomScanState *node, ParallelContext *context) {
+    return sizeof(SharedStats);
+}
+
+static void scan_attach_leader(CustomScanState *node, ParallelContext *context, void *shared) {
+    ((KappaScanState *)node)->shared = shared;
+}
+
+static void scan_create_shared(CustomScanState *node, ParallelContext *context, void *shared) {
+    shared_stats_reset(shared);
+    scan_attach_leader(node, context, shared);
+}
+
+static void scan_attach_worker(CustomScanState *node, shm_toc *toc, void *shared) {
+    ((KappaScanState *)node)->shared = shared;
+}
+
+static void scan_shutdown(CustomScanState *node) {
+    KappaScanState *state = (KappaScanState *)node;
+
+    if (state->shared)
+        (IsParallelWorker() ? shared_stats_give : shared_stats_take)(state->shared, &state->stats);
+    state->shared = NULL;
+}
+
+static void scan_explain(CustomScanState *node, List *ancestors, ExplainState *explain) {
+    List *filters = list_nth(plan_of(node)->custom_exprs, SCAN_FILTERS);
+    const Instrumentation *instrument = node->ss.ps.instrument;
+
+    explain_expressions("Device Filter", filters, &node->ss.ps, ancestors, explain);
+    if (filters && explain->analyze && instrument && instrument->nloops > 0)
+        ExplainPropertyFloat("Rows Removed by Device Filter", NULL, instrument->nfiltered2 / instrument->nloops, 0,
+                             explain);
+    explain_expressions("Device Output", device_expressions(plan_of(node)), &node->ss.ps, ancestors, explain);
+    explain_stats(&((KappaScanState *)node)->stats, false, explain);
+}
+
+static Node *scan_create(CustomScan *plan) {
+    static const CustomExecMethods methods = {.CustomName = "KappaScan",
+                                              .BeginCustomScan = scan_begin,
+                                              .ExecCustomScan = scan_next,
+                                              .ReScanCustomScan = scan_rescan,
+                                              .EndCustomScan = scan_end,
+                                              .EstimateDSMCustomScan = scan_estimate_shared,
+                                              .InitializeDSMCustomScan = scan_create_shared,
+                                              .ReInitializeDSMCustomScan = scan_attach_leader,
+                                              .InitializeWorkerCustomScan = scan_attach_worker,
+                                              .ShutdownCustomScan = scan_shutdown,
+                                              .ExplainCustomScan = scan_explain};
+
+    return (Node *)custom_state_create(sizeof(KappaScanState), &methods);
+}
+
+const CustomScanMethods kappa_scan_methods = {"KappaScan", scan_create};

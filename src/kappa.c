@@ -1,0 +1,24 @@
+/* Loading kappa: its settings and hooks. */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+
+#include "language/modules.h"
+#include "planner/plans.h"
+#include "pool/run.h"
+#include "settings.h"
+
+PG_MODULE_MAGIC;
+
+void _PG_init(void);
+
+/* Without preloading the library still loads, so that its functions can say what is missing. */
+void _PG_init(void) {
+    settings_define();
+    if (!process_shared_preload_libraries_in_progress)
+        return;
+    pool_init();
+    modules_init();
+    planner_init();
+}

@@ -1,0 +1,115 @@
+/* Calls in the arguments of aggregates become columns of the aggregate's input, where they can be batched. */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/planmain.h"
+
+#include "planner/expressions.h"
+#include "planner/plans.h"
+#include "planner/rewrite.h"
+
+typedef struct PushDown {
+    Rewrite *rewrite;
+    Plan *parent;
+    List *added; /* over the child's original columns */
+} PushDown;
+
+static Expr *push_down(PushDown *push, Expr *argument, Expr *filter) {
+    Node *column = masked((Node *)argument, filter);
+    int first = list_length(push->parent->lefttree->targetlist) + 1;
+
+    if (!contains_call((Node *)argument) || !is_repeatable((Node *)filter) ||
+        has_side_effects(column, push->rewrite->statement))
+        return argument;
+    for (int i = 0; i < list_length(push->added); i++)
+        if (equal(list_nth(push->added, i), column) && is_repeatable(column))
+            return (Expr *)outer_var(column, first + i);
+    push->added = lappend(push->added, column);
+    return (Expr *)outer_var(column, first + list_length(push->added) - 1);
+}
+
+static Node *replace_arguments(Node *node, void *push) {
+    if (node && IsA(node, Aggref)) {
+        Aggref *aggregate = copyObject((Aggref *)node);
+
+        for (int i = 0; i < list_length(aggregate->args); i++) {
+            TargetEntry *argument = list_nth(aggregate->args, i);
+
+            argument->expr = push_down(push, argument->expr, aggregate->aggfilter);
+        }
+        aggregate->aggfilter = push_down(push, aggregate->aggfilter, NULL);
+        return (Node *)aggregate;
+    }
+    if (node && IsA(node, WindowFunc) && ((WindowFunc *)node)->winagg) {
+        WindowFunc *window = copyObject((WindowFunc *)node);
+
+        for (int i = 0; i < list_length(window->args); i++)
+            lfirst(list_nth_cell(window->args, i)) = push_down(push, list_nth(window->args, i), window->aggfilter);
+        window->aggfilter = push_down(push, window->aggfilter, NULL);
+        return (Node *)window;
+    }
+    return expression_tree_mutator(node, replace_arguments, push);
+}
+
+static Node *inline_columns(Node *node, void *targets) {
+    if (node && IsA(node, Var))
+        return (Node *)copyObject(list_nth_node(TargetEntry, (List *)targets, ((Var *)node)->varattno - 1)->expr);
+    return expression_tree_mutator(node, inline_columns, targets);
+}
+
+static bool can_take_columns(const Plan *plan) {
+    return (IsA(plan, SeqScan) || IsA(plan, IndexScan) || IsA(plan, BitmapHeapScan) || IsA(plan, Result) ||
+            IsA(plan, HashJoin) || IsA(plan, NestLoop)) &&
+           is_repeatable((Node *)plan->targetlist);
+}
+
+static bool collect_columns(Node *node, void *used) {
+    if (node && IsA(node, Var))
+        *(Bitmapset **)used = bms_add_member(*(Bitmapset **)used, ((Var *)node)->varattno);
+    return expression_tree_walker(node, collect_columns, used);
+}
+
+/* A scan under an aggregate offers all its table's columns, which costs nothing until rows are held in chunks. */
+static void drop_unused_columns(Agg *aggregate) {
+    List *targets = aggregate->plan.lefttree->targetlist;
+    Bitmapset *used = NULL;
+
+    if (aggregate->groupingSets)
+        return;
+    collect_columns(plan_expressions(&aggregate->plan), &used);
+    for (int i = 0; i < aggregate->numCols; i++)
+        used = bms_add_member(used, aggregate->grpColIdx[i]);
+    for (int i = 0; i < list_length(targets); i++) {
+        TargetEntry *target = list_nth(targets, i);
+        Var *var = (Var *)target->expr;
+
+        if (IsA(var, Var) && !bms_is_member(i + 1, used))
+            target->expr = (Expr *)makeNullConst(var->vartype, var->vartypmod, var->varcollid);
+    }
+}
+
+/* For an Agg or a WindowAgg. */
+void push_down_arguments(Rewrite *rewrite, Plan *plan) {
+    PushDown push = {rewrite, plan};
+    Plan *child = plan->lefttree;
+
+    plan->targetlist = (List *)replace_arguments((Node *)plan->targetlist, &push);
+    plan->qual = (List *)replace_arguments((Node *)plan->qual, &push);
+    if (push.added && !can_take_columns(child)) {
+        plan->lefttree = (Plan *)makeNode(Result);
+        plan_stack(plan->lefttree, child, rewrite->next_id++);
+        child = plan->lefttree;
+    }
+    if (push.added) {
+        /* The moved expressions may use the parent's parameters. */
+        child->extParam = bms_add_members(child->extParam, plan->allParam);
+        child->allParam = bms_add_members(child->allParam, plan->allParam);
+    }
+    for (int i = 0; i < list_length(push.added); i++)
+        child->targetlist = lappend(child->targetlist,
+                                    makeTargetEntry((Expr *)inline_columns(list_nth(push.added, i), child->targetlist),
+                                                    (AttrNumber)(list_length(child->targetlist) + 1), NULL, false));
+    if (IsA(plan, Agg) && can_take_columns(child) && contains_call(plan_expressions(child)))
+        drop_unused_columns((Agg *)plan);
+}

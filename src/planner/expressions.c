@@ -1,0 +1,199 @@
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "utils/lsyscache.h"
+
+#include "planner/expressions.h"
+#include "planner/plans.h"
+
+KappaFunction *called_function(const Node *node) {
+    Oid oid = InvalidOid;
+
+    if (node && IsA(node, FuncExpr) && !((const FuncExpr *)node)->funcretset)
+        oid = ((const FuncExpr *)node)->funcid;
+    else if (node && IsA(node, OpExpr) && !((const OpExpr *)node)->opretset)
+        oid = ((const OpExpr *)node)->opfuncid;
+    return OidIsValid(oid) && function_is_cuda(oid) ? function_lookup(oid) : NULL;
+}
+
+List *call_arguments(const Node *node) {
+    return IsA(node, FuncExpr) ? ((const FuncExpr *)node)->args : ((const OpExpr *)node)->args;
+}
+
+bool is_node_value(const Node *node) {
+    return IsA(node, Var) || IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc);
+}
+
+static bool find_call(Node *node, void *unused) {
+    return node && !is_node_value(node) && (called_function(node) || expression_tree_walker(node, find_call, NULL));
+}
+
+bool contains_call(const Node *node) {
+    return find_call((Node *)node, NULL);
+}
+
+static bool find_node_value(Node *node, void *unused) {
+    return node && (is_node_value(node) || expression_tree_walker(node, find_node_value, NULL));
+}
+
+bool is_uniform(const Node *node) {
+    return !find_node_value((Node *)node, NULL) && is_repeatable(node);
+}
+
+/* A cuda function is VOLATILE by default, but only its own globals can make it so. */
+static bool is_volatile(Oid function, void *unused) {
+    return func_volatile(function) == PROVOLATILE_VOLATILE &&
+           (!function_is_cuda(function) || function_lookup(function)->has_globals);
+}
+
+static bool find_unrepeatable(Node *node, void *unused) {
+    return node &&
+           (IsA(node, SubPlan) || IsA(node, NextValueExpr) || check_functions_in_node(node, is_volatile, NULL) ||
+            expression_tree_walker(node, find_unrepeatable, NULL));
+}
+
+bool is_repeatable(const Node *node) {
+    return !find_unrepeatable((Node *)node, NULL);
+}
+
+static bool is_effectful(Oid function, void *unused) {
+    static const char *const harmless[] = {"random", "random_normal", "gen_random_uuid", "clock_timestamp"};
+
+    if (func_volatile(function) != PROVOLATILE_VOLATILE || function_is_cuda(function))
+        return false;
+    for (size_t i = 0; i < lengthof(harmless) && function < FirstNormalObjectId; i++)
+        if (strcmp(get_func_name(function), harmless[i]) == 0)
+            return false;
+    return true;
+}
+
+static bool subplan_has_side_effects(int id, const PlannedStmt *statement) {
+    Plan *plan = list_nth(statement->subplans, id - 1);
+
+    return plan && plan_has_side_effects(plan, statement);
+}
+
+static bool find_side_effect(Node *node, void *statement) {
+    return node && (IsA(node, NextValueExpr) || check_functions_in_node(node, is_effectful, NULL) ||
+                    (IsA(node, SubPlan) && subplan_has_side_effects(((SubPlan *)node)->plan_id, statement)) ||
+                    expression_tree_walker(node, find_side_effect, statement));
+}
+
+bool has_side_effects(const Node *node, const PlannedStmt *statement) {
+    return find_side_effect((Node *)node, (void *)statement);
+}
+
+/* A node that reads all its input before its first row hides what is below it. Writes always run to their end. */
+bool plan_has_side_effects(Plan *plan, const PlannedStmt *statement) {
+    List *children = plan_children(plan);
+
+    if (IsA(plan, Sort) || IsA(plan, Hash) || IsA(plan, ModifyTable))
+        return false;
+    if (IsA(plan, LockRows) || has_side_effects(plan_expressions(plan), statement) ||
+        (IsA(plan, CteScan) && subplan_has_side_effects(((CteScan *)plan)->ctePlanId, statement)))
+        return true;
+    for (int i = 0; i < list_length(children); i++)
+        if (plan_has_side_effects(*(Plan **)list_nth(children, i), statement))
+            return true;
+    return false;
+}
+
+bool is_conditional(const Node *node) {
+    return IsA(node, CaseExpr) || IsA(node, CoalesceExpr) || is_andclause(node) || is_orclause(node);
+}
+
+/* Conditions here are never NULL, so AND stops at the first that fails. */
+static Expr *narrow(Expr *guard, Expr *condition) {
+    return guard ? make_andclause(list_make2(guard, condition)) : condition;
+}
+
+static Expr *test_boolean(Expr *argument, BoolTestType type) {
+    BooleanTest *test = makeNode(BooleanTest);
+
+    test->arg = argument;
+    test->booltesttype = type;
+    test->location = -1;
+    return (Expr *)test;
+}
+
+static Expr *test_null(Expr *argument) {
+    NullTest *test = makeNode(NullTest);
+
+    test->arg = argument;
+    test->nulltesttype = IS_NULL;
+    test->location = -1;
+    return (Expr *)test;
+}
+
+static Node *make_case(Expr *argument, Expr *condition, Node *result) {
+    CaseExpr *choice = makeNode(CaseExpr);
+    CaseWhen *when = makeNode(CaseWhen);
+
+    when->expr = condition;
+    when->result = (Expr *)result;
+    choice->casetype = exprType(result);
+    choice->casecollid = exprCollation(result);
+    choice->arg = argument;
+    choice->args = list_make1(when);
+    choice->defresult = (Expr *)makeNullConst(choice->casetype, exprTypmod(result), choice->casecollid);
+    choice->location = when->location = -1;
+    return (Node *)choice;
+}
+
+/* NULL wherever the guard does not hold. */
+Node *masked(Node *node, Expr *guard) {
+    return guard ? make_case(NULL, guard, node) : node;
+}
+
+/* A WHEN of `CASE x WHEN ...` means something only in its place, so it gets a guard that cannot be repeated. */
+static Node *mutate_case(const CaseExpr *original, Expr *guard, GuardedMutator mutate, void *context) {
+    CaseExpr *choice = copyObject((CaseExpr *)original);
+    Expr *reached = guard;
+    List *guards = NIL;
+
+    for (int i = 0; i < list_length(original->args); i++) {
+        Expr *condition = list_nth_node(CaseWhen, original->args, i)->expr;
+
+        if (original->arg)
+            condition = (Expr *)make_case(original->arg, condition, makeBoolConst(true, false));
+        guards = lappend(lappend(guards, reached), narrow(reached, test_boolean(condition, IS_TRUE)));
+        reached = narrow(reached, test_boolean(condition, IS_NOT_TRUE));
+    }
+    choice->defresult = (Expr *)mutate((Node *)choice->defresult, reached, context);
+    for (int i = list_length(choice->args) - 1; i >= 0; i--) {
+        CaseWhen *when = list_nth(choice->args, i);
+
+        when->result = (Expr *)mutate((Node *)when->result, list_nth(guards, 2 * i + 1), context);
+        when->expr = (Expr *)mutate((Node *)when->expr,
+                                    original->arg ? (Expr *)makeNode(NextValueExpr) : list_nth(guards, 2 * i), context);
+    }
+    choice->arg = choice->arg ? (Expr *)mutate((Node *)choice->arg, guard, context) : NULL;
+    return (Node *)choice;
+}
+
+/* Mutates each operand with its own guard, the last first: that way a guard's calls end up below those it guards. */
+Node *mutate_conditional(Node *node, Expr *guard, GuardedMutator mutate, void *context) {
+    List *guards = NIL;
+    List *operands;
+
+    if (IsA(node, CaseExpr))
+        return mutate_case((CaseExpr *)node, guard, mutate, context);
+    node = copyObject(node);
+    operands = IsA(node, BoolExpr) ? ((BoolExpr *)node)->args : ((CoalesceExpr *)node)->args;
+    for (int i = 0; i < list_length(operands); i++) {
+        Expr *operand = list_nth(operands, i);
+
+        guards = lappend(guards, guard);
+        guard = narrow(guard, IsA(node, CoalesceExpr)
+                                  ? test_null(operand)
+                                  : test_boolean(operand, is_andclause(node) ? IS_NOT_FALSE : IS_NOT_TRUE));
+    }
+    for (int i = list_length(operands) - 1; i >= 0; i--)
+        lfirst(list_nth_cell(operands, i)) = mutate(list_nth(operands, i), list_nth(guards, i), context);
+    return node;
+}

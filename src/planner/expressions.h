@@ -1,0 +1,31 @@
+/* What the planner asks about expressions. */
+#ifndef KAPPA_EXPRESSIONS_H
+#define KAPPA_EXPRESSIONS_H
+
+#include "nodes/plannodes.h"
+
+#include "language/function.h"
+
+/* The plain cuda function that this node calls, as a function or an operator; or NULL. */
+KappaFunction *called_function(const Node *node);
+List *call_arguments(const Node *node);
+
+/* Whether only the plan node that holds this can compute it: a column, an aggregate or a window function. */
+bool is_node_value(const Node *node);
+/* These two do not look inside such values. */
+bool contains_call(const Node *node);
+bool is_uniform(const Node *node);
+
+/* Whether running it for rows that are never asked for, or in another order, could be noticed. */
+bool has_side_effects(const Node *node, const PlannedStmt *statement);
+bool plan_has_side_effects(Plan *plan, const PlannedStmt *statement);
+/* Whether computing it a second time gives the same. */
+bool is_repeatable(const Node *node);
+
+/* A guard is the condition under which PostgreSQL would evaluate an expression; NULL means always. */
+typedef Node *(*GuardedMutator)(Node *node, Expr *guard, void *context);
+bool is_conditional(const Node *node);
+Node *mutate_conditional(Node *node, Expr *guard, GuardedMutator mutate, void *context);
+Node *masked(Node *node, Expr *guard);
+
+#endif

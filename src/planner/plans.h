@@ -1,0 +1,20 @@
+/* Walking and building finished plans. */
+#ifndef KAPPA_PLANS_H
+#define KAPPA_PLANS_H
+
+#include "nodes/extensible.h"
+#include "nodes/plannodes.h"
+
+/* The places (Plan **) that hold a node's children. */
+List *plan_children(Plan *plan);
+/* All that a node evaluates, as one tree. */
+Node *plan_expressions(const Plan *plan);
+int plan_unused_id(const PlannedStmt *statement);
+
+Var *outer_var(const Node *expression, int column);
+void plan_stack(Plan *parent, Plan *child, int id);
+CustomScan *plan_wrap(Plan *child, const CustomScanMethods *methods, int id);
+
+void planner_init(void);
+
+#endif

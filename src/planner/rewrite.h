@@ -1,0 +1,21 @@
+/* Batching calls by rewriting the finished plan, where the order of conditions and each node's columns are final. */
+#ifndef KAPPA_REWRITE_H
+#define KAPPA_REWRITE_H
+
+#include "nodes/plannodes.h"
+
+typedef struct Rewrite {
+    PlannedStmt *statement;
+    int next_id;
+    bool is_cursor;
+    bool has_batched;
+    List *notes; /* String: each call that stays unbatched, and why */
+} Rewrite;
+
+/* scan.c: returns the stack of KappaScans that replaces the node, or the node. */
+Plan *batch_node(Rewrite *rewrite, Plan *plan, bool is_in_parallel);
+
+/* arguments.c */
+void push_down_arguments(Rewrite *rewrite, Plan *plan);
+
+#endif

@@ -1,0 +1,239 @@
+/* Splitting expressions three ways: what the child computes, what the device does, and what is left for after. */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+
+#include "language/program.h"
+#include "planner/expressions.h"
+#include "planner/plans.h"
+#include "planner/stage.h"
+
+typedef struct Visit {
+    Stage *stage;
+    Expr *guard;
+} Visit;
+
+/* Returns the position, from 1. An equal expression is shared if that changes nothing. */
+static int add_once(List **list, Node *expression) {
+    for (int i = 0; i < list_length(*list); i++)
+        if (equal(list_nth(*list, i), expression) && (is_node_value(expression) || is_repeatable(expression)))
+            return i + 1;
+    *list = lappend(*list, expression);
+    return list_length(*list);
+}
+
+static Node *from_below(Stage *stage, Node *expression) {
+    stage->needs_filtered_rows |= !is_node_value(expression);
+    return (Node *)outer_var(expression, add_once(&stage->below, expression));
+}
+
+static Node *scan_column(Stage *stage, Node *expression) {
+    Var *var = outer_var(expression, add_once(&stage->scan_columns, expression));
+
+    var->varno = INDEX_VAR;
+    return (Node *)var;
+}
+
+/* Other results need checks or assembly that happen only on the way out. */
+static bool has_fusable_body(const KappaFunction *function) {
+    const KappaType *result = ((KappaValue *)linitial(function->results))->type;
+
+    return function->body == KAPPA_ROW && !function->returns_record && result->oid == result->base &&
+           result->kind == TYPE_SCALAR;
+}
+
+static bool admit_function(List **functions, KappaFunction *function) {
+    if (!has_fusable_body(function))
+        return false;
+    for (int i = 0; i < list_length(*functions); i++) {
+        const KappaFunction *other = list_nth(*functions, i);
+
+        if (other->oid != function->oid &&
+            (other->is_isolated || function->is_isolated || strcmp(other->options, function->options) != 0))
+            return false;
+    }
+    *functions = lappend(*functions, function);
+    return true;
+}
+
+/* A conditional's operands may be needed again as guards. */
+static bool can_fuse_builtin(const Node *node) {
+    return IsA(node, List) || IsA(node, CaseWhen) ||
+           (builtin_is_fusable(node) && (!is_conditional(node) || is_repeatable(node)));
+}
+
+/* Whether some outermost call here cannot join the functions, or lies behind something that cannot be fused. */
+static bool find_obstacle(Node *node, void *functions) {
+    KappaFunction *function = called_function(node);
+
+    if (function)
+        return !admit_function(functions, function);
+    return contains_call(node) && (!can_fuse_builtin(node) || expression_tree_walker(node, find_obstacle, functions));
+}
+
+static bool admit_expression(Stage *stage, Node *node) {
+    List *functions = list_copy(stage->functions);
+
+    if (stage->lone_call || has_side_effects(node, stage->statement) || find_obstacle(node, &functions))
+        return false;
+    stage->functions = functions;
+    return true;
+}
+
+static FuncExpr *call_with(const Node *node, const KappaFunction *function, List *arguments) {
+    return makeFuncExpr(function->oid, exprType(node), arguments, exprCollation(node), exprInputCollation(node),
+                        COERCE_EXPLICIT_CALL);
+}
+
+static Node *for_device(Node *node, Expr *guard, void *stage);
+
+static Node *operand_for_device(Node *node, void *visit) {
+    return for_device(node, ((Visit *)visit)->guard, ((Visit *)visit)->stage);
+}
+
+/* Packing fails for an array or a row with a NULL inside, so those are masked like anything else that can fail. */
+static Node *column_for_device(Stage *stage, Node *node, Expr *guard) {
+    KappaType *type = type_lookup(exprType(node), -1);
+    bool can_fail = !type || type->kind == TYPE_ARRAY || type->kind == TYPE_COMPOSITE || !is_node_value(node);
+
+    stage->needs_filtered_rows |= can_fail;
+    return from_below(stage, can_fail ? masked(node, guard) : node);
+}
+
+static Node *call_for_device(Stage *stage, Node *node, Expr *guard, bool is_fused) {
+    const KappaFunction *function = called_function(node);
+    List *arguments = NIL;
+
+    for (int i = 0; i < list_length(call_arguments(node)); i++) {
+        Node *argument = list_nth(call_arguments(node), i);
+
+        if (!((KappaValue *)list_nth(function->arguments, i))->is_uniform)
+            argument = is_fused ? for_device(argument, guard, stage) : column_for_device(stage, argument, guard);
+        arguments = lappend(arguments, argument);
+    }
+    return (Node *)call_with(node, function, arguments);
+}
+
+/* Rewrites an expression for a fused program, with columns of the child for what the device cannot do. */
+static Node *for_device(Node *node, Expr *guard, void *context) {
+    Stage *stage = context;
+    KappaFunction *function = called_function(node);
+    Visit visit = {stage, guard};
+
+    if (!node || IsA(node, Const) || (IsA(node, Param) && ((Param *)node)->paramkind == PARAM_EXTERN))
+        return node;
+    if (function && admit_function(&stage->functions, function))
+        return call_for_device(stage, node, guard, true);
+    if (!IsA(node, List) && !guard && !contains_call(node) && is_uniform(node)) {
+        stage->needs_filtered_rows = true;
+        return node;
+    }
+    if (function || is_node_value(node) || !can_fuse_builtin(node) ||
+        (!IsA(node, List) && !contains_call(node) && is_uniform(node)))
+        return column_for_device(stage, node, guard);
+    return is_conditional(node) ? mutate_conditional(node, guard, for_device, stage)
+                                : expression_tree_mutator(node, operand_for_device, &visit);
+}
+
+static Node *lift(Node *node, Expr *guard, void *stage);
+
+static Node *lift_operand(Node *node, void *visit) {
+    return lift(node, ((Visit *)visit)->guard, ((Visit *)visit)->stage);
+}
+
+/* Leaves an expression to PostgreSQL, above the stage. */
+static Node *pass_through(Node *node, void *stage) {
+    if (node && is_node_value(node))
+        return scan_column(stage, from_below(stage, node));
+    return expression_tree_mutator(node, pass_through, stage);
+}
+
+/* Whether the node always evaluates all its operands. */
+static bool is_eager(const Node *node) {
+    switch (nodeTag(node)) {
+    case T_List:
+    case T_TargetEntry:
+    case T_FuncExpr:
+    case T_OpExpr:
+    case T_BoolExpr:
+    case T_DistinctExpr:
+    case T_NullIfExpr:
+    case T_ScalarArrayOpExpr:
+    case T_MinMaxExpr:
+    case T_RelabelType:
+    case T_CoerceViaIO:
+    case T_CoerceToDomain:
+    case T_ConvertRowtypeExpr:
+    case T_FieldSelect:
+    case T_RowExpr:
+    case T_ArrayExpr:
+    case T_NullTest:
+    case T_BooleanTest:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* A call that cannot share this stage's program is left to a stage below. */
+static Node *lift_call(Stage *stage, Node *node, Expr *guard) {
+    Node *call;
+
+    if (has_side_effects(node, stage->statement))
+        return pass_through(node, stage);
+    if (!stage_is_empty(stage) &&
+        (!stage->lone_call || !equal(stage->lone_call, masked(node, guard)) || !is_repeatable(node)))
+        return scan_column(stage, from_below(stage, masked(node, guard)));
+    stage->lone_call = masked(node, guard);
+    call = call_for_device(stage, node, guard, false);
+    return scan_column(stage, masked(call, guard ? (Expr *)from_below(stage, (Node *)guard) : NULL));
+}
+
+static Node *lift(Node *node, Expr *guard, void *context) {
+    Stage *stage = context;
+    Visit visit = {stage, guard};
+    Node *rest;
+
+    check_stack_depth();
+    if (!contains_call(node) || !is_repeatable((Node *)guard))
+        return pass_through(node, stage);
+    if (!IsA(node, List) && !IsA(node, TargetEntry) && admit_expression(stage, node))
+        return scan_column(stage,
+                           masked(for_device(node, guard, stage), (Expr *)for_device((Node *)guard, NULL, stage)));
+    if (called_function(node))
+        return lift_call(stage, node, guard);
+    if (is_conditional(node))
+        return mutate_conditional(node, guard, lift, stage);
+    if (is_eager(node))
+        return expression_tree_mutator(node, lift_operand, &visit);
+
+    /* These always evaluate their first operand, and the others only sometimes. */
+    if (IsA(node, SubscriptingRef)) {
+        SubscriptingRef subscript = *(SubscriptingRef *)node;
+
+        subscript.refexpr = NULL;
+        rest = pass_through((Node *)&subscript, stage);
+        ((SubscriptingRef *)rest)->refexpr = (Expr *)lift((Node *)((SubscriptingRef *)node)->refexpr, guard, stage);
+        return rest;
+    }
+    if (IsA(node, ArrayCoerceExpr)) {
+        rest = copyObject(node);
+        ((ArrayCoerceExpr *)rest)->arg = (Expr *)lift((Node *)((ArrayCoerceExpr *)node)->arg, guard, stage);
+        return rest;
+    }
+    return pass_through(node, stage);
+}
+
+Node *stage_lift(Stage *stage, Node *expression) {
+    return lift(expression, NULL, stage);
+}
+
+bool stage_add_filter(Stage *stage, Node *condition) {
+    if (stage->needs_filtered_rows || !contains_call(condition) || !admit_expression(stage, condition))
+        return false;
+    stage->filters = lcons(for_device(condition, NULL, stage), stage->filters);
+    return true;
+}

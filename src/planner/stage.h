@@ -1,0 +1,26 @@
+/* A stage is one KappaScan in the making: one program, and what it needs from the plan below it. */
+#ifndef KAPPA_STAGE_H
+#define KAPPA_STAGE_H
+
+#include "nodes/plannodes.h"
+
+typedef struct Stage {
+    const PlannedStmt *statement;
+    List *functions;    /* KappaFunction, fused so far */
+    Node *lone_call;    /* instead of fused functions: one call of any kind, as it was written */
+    List *below;        /* expressions for the child to compute, in the terms of the original node */
+    List *scan_columns; /* Vars of the child, and expressions for the device */
+    List *filters;
+    bool needs_filtered_rows; /* something below might fail on a row that a filter would remove */
+} Stage;
+
+/* Takes what it can of an expression into the stage, and returns the rest, over the stage's scan columns. */
+Node *stage_lift(Stage *stage, Node *expression);
+/* Adds a condition before the stage's other work, if all of it can run on the device. */
+bool stage_add_filter(Stage *stage, Node *condition);
+
+static inline bool stage_is_empty(const Stage *stage) {
+    return !stage->functions && !stage->lone_call;
+}
+
+#endif
