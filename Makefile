@@ -25,8 +25,8 @@ OBJS = $(SHARED_OBJS) \
 REGRESS = $(basename $(notdir $(wildcard $(SOURCE)/sql/*.sql)))
 REGRESS_OPTS = --load-extension=kappa
 PG_CPPFLAGS = -I$(SOURCE)/src -MMD
-# PostgreSQL's callbacks and its own headers leave parameters unused.
-PG_CFLAGS = $(WARNINGS) -Wno-unused-parameter -Wno-missing-field-initializers
+# These three come from PostgreSQL's own callbacks, initialisers and macros.
+PG_CFLAGS = $(WARNINGS) -Wno-unused-parameter -Wno-missing-field-initializers -Wno-sign-compare
 override with_llvm = no
 
 ifneq ($(wildcard $(CUDA_HOME)/include/nvrtc.h),)

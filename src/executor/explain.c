@@ -2,7 +2,6 @@
 #include "postgres.h"
 
 #include "port/pg_bitutils.h"
-#include "portability/instr_time.h"
 #include "utils/ruleutils.h"
 
 #include "executor/nodes.h"
@@ -11,13 +10,6 @@
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #endif
-
-int64 clock_ns(void) {
-    instr_time now;
-
-    INSTR_TIME_SET_CURRENT(now);
-    return (int64)INSTR_TIME_GET_MICROSEC(now) * 1000;
-}
 
 void shared_stats_reset(SharedStats *shared) {
     memset(shared, 0, sizeof(*shared));

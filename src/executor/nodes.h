@@ -39,7 +39,6 @@ void shared_stats_give(SharedStats *shared, KappaStats *mine);
 void shared_stats_take(SharedStats *shared, KappaStats *total);
 void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *explain);
 void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors, ExplainState *explain);
-int64 clock_ns(void);
 
 CustomScanState *custom_state_create(Size size, const CustomExecMethods *methods);
 PlanState *custom_state_start_child(CustomScanState *node, EState *estate, int flags);

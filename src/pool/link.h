@@ -10,7 +10,6 @@
 #define NO_BUFFER (-1)
 
 /* link.c. When the engine goes, these tell replies_lost and return; none raises an error for it. */
-int64 clock_ns(void);
 void link_connect(void);
 bool link_is_up(void);
 void link_retire(void);

@@ -16,6 +16,7 @@ typedef struct KappaStats {
 } KappaStats;
 
 void stats_add(KappaStats *total, const KappaStats *part);
+int64 clock_ns(void);
 
 /* One OUTPUT message, whose chunks have passed chunk_is_sound. The caller frees it with pfree. */
 typedef struct KappaOutput {
