@@ -3,6 +3,9 @@
 
 #include "kappa/host/errors.cuh"
 
+// Without <stdlib.h>, which would take names that are free in device code.
+extern "C" void *aligned_alloc(size_t, size_t) noexcept;
+
 namespace kappa::detail {
 
 // Host memory that grows.
@@ -26,7 +29,7 @@ struct scratch {
   private:
     __attribute__((noinline)) void grow(size_t needed) {
         size_t wanted = max(max(needed, 2 * capacity), 64ul);
-        char *larger = (char *)__builtin_aligned_alloc(64, (wanted + 63) / 64 * 64);
+        char *larger = (char *)aligned_alloc(64, (wanted + 63) / 64 * 64);
         if (!larger)
             fail_at({"", 0}, "53200", "the engine has no room for %zu more bytes of host memory", wanted);
         if (size > 0)
