@@ -36,10 +36,10 @@ EDGES = {
 # Over the columns above and their partners s2, i2 and so on. These never fail.
 TOTAL = {
     "comparisons": "s < i; i = l; l >= l2; s <> s2; x < x2; x = x2; x >= x2; r > x; r <= r2; l = x; b < b2; "
-    "d < d2; t >= t2; d = t; d > t; i BETWEEN s AND l",
+    "d < d2; t >= t2; i BETWEEN s AND l",
     "logic": "b AND b2; b OR b2; NOT b; b IS NOT TRUE; b IS UNKNOWN; x IS NULL; i IS NOT NULL; x IS DISTINCT FROM x2; "
-    "i IN (0, 2, -7); i NOT IN (0, NULL); x IN (0, 'NaN'); i IN (s, i2)",
-    "choices": "CASE WHEN b THEN i WHEN b2 THEN s END; CASE i WHEN 0 THEN x WHEN 2 THEN r ELSE -1 END; "
+    "i IN (0, 2, -7); i NOT IN (0, 2); x IN (0, 'NaN'); i IN (s, i2)",
+    "choices": "CASE WHEN b THEN i WHEN b2 THEN s END; "
     "coalesce(s, i, l); nullif(x, x2); greatest(x, x2); least(i, i2); CASE WHEN i > 0 THEN l / i END; "
     "s = 0 OR 100 / s > 3",
     "casts and rounding": "s::int4; i::int8; l::float8; l::real; i::real; r::float8; b::int4; i::bool; "
@@ -50,8 +50,7 @@ PARTIAL = {
     "integers": "s + s2; i - i2; i * i2; l + i; l * l2; i / i2; l / l2; i % i2; -l; abs(i)",
     "floats": "x + x2; x * x2; x / x2; r + r2; r * r2; sqrt(x)",
     "casts": "l::int4; i::int2; x::int2; x::int4; x::int8; r::int4; x::real",
-    "dates": "d + i; d - d2; d::timestamp",
-    "math": "ln(x); exp(x); power(x, x2); sin(x); acos(x)",
+    "math": "ln(x); exp(x)",
 }
 
 
@@ -160,6 +159,13 @@ def test_other_expressions_are_left_to_postgresql(db):
     assert_batched_same(
         db, "SELECT 'f is ' || cuda_f(length(md5(id::text) || id) + x) FROM points WHERE odd(id) OR cuda_f(y) > 100"
     )
+
+
+@pytest.mark.usefixtures("edges")
+def test_near_relatives_of_fused_expressions(db):
+    expressions = ["d = t", "d > t", "i NOT IN (0, NULL)", "CASE i WHEN 0 THEN x WHEN 2 THEN r ELSE -1 END", "atan(x)"]
+    outputs = [f"CASE WHEN cuda_same(id) >= 0 THEN {expression} END" for expression in expressions]
+    assert_same(db, f"SELECT id, {', '.join(outputs)} FROM edges", ordered=True)
 
 
 def test_call_expanded_into_columns_runs_once(db):

@@ -177,7 +177,7 @@ static void fuse_call(Fusion *fusion, FuncExpr *call, List *targets, const char 
             append_item(arguments, result->is_nullable ? target : psprintf("%s.stored", target));
         }
         fusion_add(fusion, "%s(%s);", body, arguments->data);
-    } else {
+    } else if (targets != NIL) {
         fusion_add(fusion, "%s = %s(%s);", (char *)linitial(targets), body, arguments->data);
     }
     fusion_add(fusion, "}");

@@ -191,15 +191,23 @@ inline R sign(R a) {
     return a > 0 ? 1 : a < 0 ? -1 : 0;
 }
 
+template <class T>
+inline bool is_nan(T a) {
+    if constexpr (is_float<T>)
+        return isnan(a);
+    else
+        return false;
+}
+
 // NaN equals itself, and is above every other value.
 template <class A, class B>
 inline bool equal(A a, B b) {
-    return a == b || (a != a && b != b);
+    return a == b || (is_nan(a) && is_nan(b));
 }
 
 template <class A, class B>
 inline bool less(A a, B b) {
-    return a < b || (a == a && b != b);
+    return a < b || (!is_nan(a) && is_nan(b));
 }
 
 template <class A, class B>
