@@ -3,7 +3,7 @@
 
 typedef struct Module {
     unsigned id;
-    bool is_open; /* its text is still being read */
+    const Token *include; /* the one being followed; NULL once the whole text has been read */
     struct Module *next;
 } Module;
 
@@ -66,8 +66,8 @@ static Token *include_module(Expansion *expansion, Token *directive, const char 
     for (const Module *module = expansion->modules; module; module = module->next) {
         if (module->id != source->id)
             continue;
-        if (module->is_open)
-            scan_fail(scan, directive, SCAN_CYCLE, scan_format(scan, "including module \"%s\" makes a cycle", name),
+        if (module->include)
+            scan_fail(scan, module->include, SCAN_CYCLE, "this #include leads back to the module itself",
                       "Move what the modules share into another one.");
         return end;
     }
@@ -103,7 +103,7 @@ static Token *expand(Expansion *expansion, const ScanSource *source, int depth, 
     if (strlen(source->text) > SCAN_MAX_BYTES)
         scan_fail(scan, &(Token){.source = source}, SCAN_LIMIT, "source is larger than 1 MB",
                   "Pass data as arguments or tables, or move declarations into modules.");
-    *module = (Module){source->id, true, expansion->modules};
+    *module = (Module){.id = source->id, .next = expansion->modules};
     expansion->modules = module;
     *last = first = tokenize(scan, source);
     check_tokens(scan, first);
@@ -113,6 +113,7 @@ static Token *expand(Expansion *expansion, const ScanSource *source, int depth, 
         const char *name = in_body ? NULL : included_module(scan, token);
 
         if (name) {
+            module->include = token;
             token = include_module(expansion, token, name, depth);
         } else if (is_directive(token, "include")) {
             rewrite_header(scan, token, in_body);
@@ -134,7 +135,7 @@ static Token *expand(Expansion *expansion, const ScanSource *source, int depth, 
             conditions -= is_directive(token, "endif");
         }
     }
-    module->is_open = false;
+    module->include = NULL;
     return first;
 }
 
