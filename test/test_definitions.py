@@ -145,6 +145,45 @@ def test_comments_and_strings_are_left_alone(db):
     ]
 
 
+def test_host_compiler_gets_past_device_declarations(db):
+    source = """
+        #include "cuda_runtime.h"
+        #pragma kappa input t(x float8)
+        #define DEVICE __device__ inline
+        #define SETTER(name, v) __global__ void name(int *out, float) { out[0] += v; }
+        struct Lane {
+          int id;
+          DEVICE Lane() : id{(int)threadIdx.x} {}
+          DEVICE int operator()(int k) const { return id + k; }
+          DEVICE int twice() const;
+        };
+        DEVICE int Lane::twice() const { return 2 * id + 10 * blockDim.x; }
+        SETTER(hundred, 100)
+        template <typename... Ts> __global__ void add(int *out, Ts... v) {
+          out[0] += Lane()((v + ...)) + Lane().twice();
+        }
+        #pragma kappa host
+        static int calls;
+        kappa::buffer<int> out(1);
+        hundred << <1, 1 >> > (out, 0);
+        add<int, int><<<1, 1>>>(out, 1, 2);
+        emit(out.get(0) + 1000 * ++calls);
+    """
+    define(db, TABLE, source)
+    for _ in range(2):
+        assert value(db, "SELECT * FROM f(kappa.query('SELECT 1 AS x'))") == 1113
+
+
+def test_input_types_ignore_the_callers_search_path(db, connect):
+    db.execute("CREATE TYPE pair AS (a int4, b int4)")
+    define(db, TABLE, "#pragma kappa input t(p pair)\n#pragma kappa row\nemit(t.p.a + t.p.b);")
+    schema = value(db, "SELECT current_schema()")
+    other = connect()
+    other.execute("SET search_path = ''; CREATE TYPE pg_temp.pair AS (c text)")
+    assert value(other, f"SELECT * FROM {schema}.f(kappa.query('SELECT ROW(1, 2)::{schema}.pair AS p'))") == 3
+    assert value(other, "SHOW search_path") == '""'
+
+
 def test_reserved_and_mixed_case_names(db):
     db.execute('CREATE TYPE "Pair" AS (class int4, "Size" int4)')
     define(
