@@ -102,6 +102,22 @@ def test_fault_can_be_caught_inside_a_transaction(db):
     assert value(db, "TABLE kept") == 1
 
 
+def test_caught_fault_costs_the_query_around_it_nothing(db):
+    prepare(db)
+    db.execute("""
+        CREATE FUNCTION attempt(mode int4) RETURNS int4 LANGUAGE plpgsql STABLE AS $$
+        BEGIN RETURN act(mode); EXCEPTION WHEN external_routine_exception THEN RETURN -1; END $$
+    """)
+    inner = f"attempt(outcome + CASE WHEN id % 2000 = 0 THEN {FAULT} ELSE {FINE} END)"
+    query = f"SELECT count(*), sum({inner}) FROM (SELECT id, act(id - id) AS outcome FROM t OFFSET 0) s"
+    assert db.execute(query).fetchone() == (5000, -2)
+
+
+def test_value_larger_than_a_pinned_buffer(db):
+    define(db, "ends(b bytea) RETURNS int8", "return b.size() + b[0] + b[b.size() - 1];")
+    assert value(db, "SELECT ends('\\x01' || repeat('x', 20000000)::bytea || '\\x02')") == 20000005
+
+
 def test_errors_of_host_bodies(db):
     prepare(db)
     with fails("38000", "2048", line=line_of(FLOW, "run<<<")):
@@ -168,9 +184,12 @@ def test_one_engine_is_queued_for_shared_and_seen_by_the_deadlock_detector(new_c
             configure(connection, device="0")
     prepare(db)
 
-    with db.transaction():  # a cursor and the calls beside it share one lease
+    with db.transaction():  # an idle cursor holds no engine, and loses no rows
         db.execute(f"DECLARE c CURSOR FOR {scan(FINE)}; FETCH c")
+        assert total(db, "busy") == 0
         assert_works(db)
+        assert_works(waiter)
+        assert db.execute("FETCH ALL c").rowcount == 4999
 
     with ThreadPoolExecutor() as pool:
         holding = pool.submit(holder.execute, f"SELECT act({SPIN})")
@@ -187,10 +206,10 @@ def test_one_engine_is_queued_for_shared_and_seen_by_the_deadlock_detector(new_c
 
         # The holder of the engine waits for a lock whose holder then asks for the engine.
         pid = holder.info.backend_pid
-        holder.execute(f"SET deadlock_timeout = '1min'; BEGIN; DECLARE c CURSOR FOR {scan(FINE)}; FETCH c")
+        holder.execute("SET deadlock_timeout = '1min'")
         with fails("40P01"), waiter.transaction():
             waiter.execute("SET LOCAL statement_timeout = '10s'; SELECT pg_advisory_xact_lock(1)")
-            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(1)")
+            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(1 + act(id - 1)) FROM t LIMIT 1")
             wait_until_blocked(db, pid)
             waiter.execute(f"SELECT act({FINE})")
         assert blocked.result(timeout=10).rowcount == 1
@@ -243,6 +262,22 @@ def test_no_engine_outlives_the_server(new_cluster):
         assert "kappa-engine" in [process.name() for process in processes]
         cluster.stop()
         wait_until(lambda: not any(process.is_running() for process in processes), seconds=5)
+
+
+def test_killed_engine_and_ended_supervisor_are_replaced(new_cluster):
+    cluster = new_cluster()
+    db = with_extension(cluster)
+    prepare(db)
+
+    def engines():
+        return [p for p in psutil.Process(cluster.pid).children(recursive=True) if p.name() == "kappa-engine"]
+
+    for stop in (psutil.Process.kill, lambda engine: engine.parent().terminate()):
+        assert_works(db)
+        (engine,) = engines()
+        stop(engine)
+        wait_until(lambda old=engine: not old.is_running() and total(db, "engines") == 1 and engines())
+    assert_works(db)
 
 
 def test_missing_preload_is_named(new_cluster):

@@ -7,6 +7,10 @@
 
 #define MAX_SHARED_BYTES ((size_t)227 << 10)
 
+/* Waking a stream's thread costs more than a few small operations, so those are left for whoever waits for them. */
+#define SMALL_BYTES ((size_t)64 << 10)
+#define MAX_DEFERRED 16
+
 typedef enum { COPY, ZERO, FREE, LAUNCH, CLOCK } Action;
 
 typedef struct Operation {
@@ -23,6 +27,8 @@ typedef struct Stream {
     pthread_cond_t changed;
     Operation *first; /* stays in the queue while it runs */
     Operation *last;
+    bool is_awake; /* the stream's own thread has the queue, until that is empty */
+    int deferred;
     int64_t started;
     int64_t stopped;
 } Stream;
@@ -50,35 +56,52 @@ static void perform(Operation *operation) {
     }
 }
 
+/* Needs the lock, which it gives up during each operation. */
+static void empty_queue(Stream *stream) {
+    for (Operation *operation; (operation = stream->first);) {
+        pthread_mutex_unlock(&stream->lock);
+        perform(operation);
+        pthread_mutex_lock(&stream->lock);
+        stream->first = operation->next;
+        free(operation);
+    }
+    stream->deferred = 0;
+}
+
 static void *stream_main(void *argument) {
     Stream *stream = argument;
 
     guard_stack();
     pthread_mutex_lock(&stream->lock);
     for (;;) {
-        Operation *operation;
-
-        while (!stream->first)
+        while (!stream->is_awake)
             pthread_cond_wait(&stream->changed, &stream->lock);
-        operation = stream->first;
-        pthread_mutex_unlock(&stream->lock);
-        perform(operation);
-        pthread_mutex_lock(&stream->lock);
-        stream->first = operation->next;
-        if (!stream->first)
-            pthread_cond_broadcast(&stream->changed);
-        free(operation);
+        empty_queue(stream);
+        stream->is_awake = false;
+        pthread_cond_broadcast(&stream->changed);
     }
     return NULL;
 }
 
+static bool is_small(const Operation *operation) {
+    const unsigned *grid = operation->launch.grid;
+
+    if (operation->action == LAUNCH)
+        return grid[0] == 1 && grid[1] == 1 && grid[2] == 1;
+    return operation->action != FREE && operation->bytes <= SMALL_BYTES;
+}
+
+/* One thread at a time feeds a stream and waits for it. */
 static bool enqueue(Stream *stream, Operation operation) {
     Operation *queued = duplicate(&operation, sizeof(operation));
 
     pthread_mutex_lock(&stream->lock);
     *(stream->first ? &stream->last->next : &stream->first) = queued;
     stream->last = queued;
-    pthread_cond_broadcast(&stream->changed);
+    if (!stream->is_awake && (!is_small(queued) || ++stream->deferred > MAX_DEFERRED)) {
+        stream->is_awake = true;
+        pthread_cond_broadcast(&stream->changed);
+    }
     pthread_mutex_unlock(&stream->lock);
     return true;
 }
@@ -107,8 +130,9 @@ static bool cpu_wait(void *handle) {
     Stream *stream = handle;
 
     pthread_mutex_lock(&stream->lock);
-    while (stream->first)
+    while (stream->is_awake)
         pthread_cond_wait(&stream->changed, &stream->lock);
+    empty_queue(stream);
     pthread_mutex_unlock(&stream->lock);
     return true;
 }
@@ -144,7 +168,10 @@ static void *cpu_allocate(void *stream, size_t bytes) {
 }
 
 static void cpu_free(void *stream, void *memory) {
-    enqueue(stream, (Operation){.action = FREE, .to = memory});
+    if (LOAD(((Stream *)stream)->first))
+        enqueue(stream, (Operation){.action = FREE, .to = memory});
+    else
+        free(memory);
 }
 
 static bool cpu_zero(void *stream, void *memory, size_t bytes) {

@@ -6,6 +6,7 @@
 
 #include "funcapi.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
@@ -16,6 +17,8 @@
 
 PG_FUNCTION_INFO_V1(kappa_devices);
 PG_FUNCTION_INFO_V1(kappa_announce_devices);
+
+static int message_level = NOTICE;
 
 static bool parse_gpu_list(const char *text, DeviceSet *listed) {
     for (;;) {
@@ -177,10 +180,16 @@ Datum kappa_devices(PG_FUNCTION_ARGS) {
     return (Datum)0;
 }
 
+/* PostgreSQL hides an extension script's notices, so remember whether the client wants them. */
+void devices_note_message_level(void) {
+    message_level = client_min_messages;
+}
+
 /* The NOTICE of CREATE EXTENSION. */
 Datum kappa_announce_devices(PG_FUNCTION_ARGS) {
     StringInfoData found;
     bool all_usable = true;
+    int script_level = client_min_messages;
 
     pool_require();
     await_probe();
@@ -194,9 +203,11 @@ Datum kappa_announce_devices(PG_FUNCTION_ARGS) {
             appendStringInfo(&found, "which cannot be used (%s), ", pool->gpus[gpu].unusable);
         all_usable &= is_usable(gpu);
     }
+    client_min_messages = message_level;
     if (pool->gpu_count == 0)
         ereport(NOTICE, errmsg("kappa found no GPU, so kernels will run on the CPU"));
     else
         ereport(NOTICE, errmsg("kappa found %sand the CPU", found.data), all_usable ? 0 : errhint(CPU_HINT));
+    client_min_messages = script_level;
     PG_RETURN_VOID();
 }

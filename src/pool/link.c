@@ -14,6 +14,7 @@
 
 #include "pool/link.h"
 #include "pool/pool.h"
+#include "pool/run.h"
 
 /* Waking a sleeping process costs as much as a whole call. */
 #define SPIN_NS 200000

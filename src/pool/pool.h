@@ -82,6 +82,7 @@ typedef struct DeviceChoice {
 bool device_choice_parse(const char *text, DeviceChoice *choice);
 DeviceSet devices_usable(void);
 DeviceSet devices_require(void);
+void devices_note_message_level(void);
 void device_describe(int device, char *text, size_t size);
 
 /* lease.c: a process holds at most one lease. */

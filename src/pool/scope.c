@@ -150,6 +150,8 @@ static void executor_finish(QueryDesc *query) {
 static void process_utility(PlannedStmt *statement, const char *text, bool is_read_only, ProcessUtilityContext context,
                             ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *destination,
                             QueryCompletion *completion) {
+    if (IsA(statement->utilityStmt, CreateExtensionStmt))
+        devices_note_message_level();
     IN_SCOPE(
         next_process_utility(statement, text, is_read_only, context, parameters, environment, destination, completion));
 }
