@@ -12,9 +12,9 @@ static void generate_libraries(StringInfo out, const KappaFunction *function) {
     for (char *name = strtok_r(pstrdup(function->libraries), "\n", &rest); name; name = strtok_r(NULL, "\n", &rest)) {
         appendStringInfoString(out, "#ifdef KAPPA_CPU\n");
         generate_line(out, function, function->link_line);
-        appendStringInfo(out, "#error \"%s needs a GPU\"\n#endif\n", name);
+        appendStringInfo(out, "#error \"%s needs a GPU\"\n#else\n", name);
         generate_line(out, function, function->link_line);
-        appendStringInfo(out, "#include <%s.h>\n", strcmp(name, "cublas") == 0 ? "cublas_v2" : name);
+        appendStringInfo(out, "#include <%s.h>\n#endif\n", strcmp(name, "cublas") == 0 ? "cublas_v2" : name);
     }
     if (*function->libraries)
         appendStringInfoString(out, "#include \"kappa/host/libraries.cuh\"\n");

@@ -32,7 +32,7 @@ struct scratch {
         char *larger = (char *)aligned_alloc(64, (wanted + 63) / 64 * 64);
         if (!larger)
             fail_at({"", 0}, "53200", "the engine has no room for %zu more bytes of host memory", wanted);
-        if (size > 0)
+        if (data)
             memcpy(larger, data, size);
         free(data);
         data = larger;
