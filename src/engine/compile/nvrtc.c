@@ -116,8 +116,8 @@ bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes
 
     for (size_t i = 0; i < LENGTH(empty); i++)
         empty[i] = "";
-    result = nvrtc.nvrtcCreateProgram(&program, sources->parts[KAPPA_DEVICE_SOURCE], "generated", LENGTH(empty), empty,
-                                      builtin_headers);
+    result = nvrtc.nvrtcCreateProgram(&program, sources->parts[KAPPA_DEVICE_SOURCE], "<generated>", LENGTH(empty),
+                                      empty, builtin_headers);
     if (result != NVRTC_SUCCESS)
         return fail(SQLSTATE_SYSTEM, "could not start NVRTC: %s", nvrtc.nvrtcGetErrorString(result));
     rest = lines = strdup(expressions->data);
