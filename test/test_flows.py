@@ -170,14 +170,31 @@ def test_dead_rows_and_altered_columns(db, connect):
         assert_same(other, TOTALS.format(""), TOTALS_IN_SQL)
 
 
-def test_device_memory_does_not_grow_with_the_table(db):
-    configure(db, chunk_rows=1000)
-    peaks = []
-    for count in [40_000, 400_000]:
-        db.execute("DROP TABLE IF EXISTS star_table")
-        create_star(db, count)
-        peaks.append(analyzed(db, TOTALS.format(""), "KappaFlow")["Peak Device Memory"])
-    assert 0 < peaks[1] <= 1.1 * peaks[0]
+@pytest.mark.parametrize("category", ["id % 4", "id / 900"], ids=["interleaved", "one after another"])
+def test_flow_needs_less_device_memory_than_its_table(db, category):
+    define(
+        db,
+        "checksums(t kappa.input) RETURNS TABLE (cat int4, total int8)",
+        """
+        #pragma kappa input t(id int4, label text)
+        #pragma kappa nullable(t.label)
+        __global__ void add(const int *id, kappa::column<kappa::bytes> label, int n, int64_t *sum) {
+          for (int i = 0; i < n; i++) *sum += label.is_null(i) ? 1 : int64_t(id[i]) * label[i][label[i].size() - 1];
+        }
+        #pragma kappa host per_chunk
+        auto &sum = kappa::state<int64_t>("sum", 1);
+        add<<<1, 1>>>(t.id, t.label, t.rows, sum);
+        if (last_chunk) emit(sum.get(0));
+        """,
+    )
+    db.execute(f"""
+        CREATE TABLE t AS SELECT id, {category} AS cat, CASE WHEN id % 7 > 0 THEN repeat(md5(id::text), 2) END AS label
+        FROM generate_series(1, 150000) id""")
+    configure(db, chunk_rows=1000, device_memory_limit="4MB")
+    query = "SELECT * FROM checksums(kappa.table('t', partition_by => 'cat'))"
+    assert_same(db, query, "SELECT cat, sum(coalesce(id::int8 * ascii(right(label, 1)), 1))::int8 FROM t GROUP BY 1")
+    node = analyzed(db, query, "KappaFlow")
+    assert node["Bytes To Device"] > 2 * 4 * 2**20 > 2 * node["Peak Device Memory"]
 
 
 def test_columns_match_by_name_with_assignment_casts(db):

@@ -2,12 +2,14 @@
 #include "include/kappa_cpu/blocks.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <omp.h>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -33,13 +35,14 @@ KappaCpuBlock block_at(KappaCpuBlock block, uint64_t rank) {
 
 // Blocks start in order, so one that spins on an earlier block's result makes progress.
 void run_independent(const KappaCpuKernel &kernel, const KappaCpuBlock &first, uint64_t blocks) {
-    if (blocks == 1) {
-        run_block(kernel, first, nullptr);
-        return;
-    }
-#pragma omp parallel for schedule(monotonic : dynamic, blocks / 1024 + 1)
+    // Launches share the cores: a team that has to wait for a thread without one stalls for a whole time slice.
+    static std::atomic<int> launches;
+    const int threads = std::max(1, omp_get_max_threads() / ++launches);
+
+#pragma omp parallel for if (blocks > 1) num_threads(threads) schedule(monotonic : dynamic, blocks / 1024 + 1)
     for (uint64_t rank = 0; rank < blocks; rank++)
         run_block(kernel, block_at(first, rank), nullptr);
+    --launches;
 }
 
 // Not OpenMP, which may give a team fewer threads than it asks for.

@@ -7,6 +7,9 @@
 #include "columns/builder.h"
 #include "compat.h"
 
+/* Steep, because room costs nothing until it is used, and each move touches fresh pages. */
+#define GROWTH 8
+
 typedef struct BuilderColumn {
     const KappaValue *value;
     int source;
@@ -43,7 +46,7 @@ static void *resize(ChunkBuilder *builder, void *memory, int64 bytes) {
 static void make_room(ChunkBuilder *builder, int rows) {
     if (builder->rows + rows <= builder->capacity)
         return;
-    builder->capacity = Max(4 * builder->capacity, builder->rows + rows);
+    builder->capacity = Max(GROWTH * builder->capacity, builder->rows + rows);
     for (int i = 0; i < builder->header->column_count; i++) {
         BuilderColumn *column = &builder->columns[i];
 
@@ -110,15 +113,21 @@ static int64 element_bytes(const KappaType *type) {
     return type->element ? type->element->width : 1;
 }
 
-static void add_to_heap(ChunkBuilder *builder, int index, const char *data, int64 bytes) {
+static void make_heap_room(ChunkBuilder *builder, int index, int64 bytes) {
     BuilderColumn *column = &builder->columns[index];
-    KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+    int64 needed = KAPPA_COLUMNS(builder->header)[index].heap_bytes + bytes + 1;
 
-    if (layout->heap_bytes + bytes >= column->heap_capacity) {
-        column->heap_capacity = Max(4 * column->heap_capacity, layout->heap_bytes + bytes + 1);
+    if (needed > column->heap_capacity) {
+        column->heap_capacity = Max(GROWTH * column->heap_capacity, needed);
         column->heap = resize(builder, column->heap, column->heap_capacity);
     }
-    memcpy(column->heap + layout->heap_bytes, data, bytes);
+}
+
+static void add_to_heap(ChunkBuilder *builder, int index, const char *data, int64 bytes) {
+    KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+
+    make_heap_room(builder, index, bytes);
+    memcpy(builder->columns[index].heap + layout->heap_bytes, data, bytes);
     layout->heap_bytes += bytes;
     builder->bytes += bytes;
 }
@@ -171,17 +180,48 @@ static void append_scalars(ChunkBuilder *builder, int index, const Datum *values
     builder->bytes += (int64)count * layout->width;
 }
 
+/* Whether a column holds only text or bytes of under 128 bytes each, which need no detoasting. */
+static bool has_short_strings(const BuilderColumn *column, const BatchColumn *source, int start, int count) {
+    bool is_short = !column->value->type->element && !source->has_nulls;
+
+    for (int row = start; is_short && row < start + count; row++)
+        is_short = VARATT_IS_SHORT(DatumGetPointer(source->values[row])) &&
+                   !VARATT_IS_EXTERNAL(DatumGetPointer(source->values[row]));
+    return is_short;
+}
+
+static void append_short_strings(ChunkBuilder *builder, int index, const Datum *values, int count) {
+    BuilderColumn *column = &builder->columns[index];
+    KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
+    KappaSpan *spans = (KappaSpan *)column->values + builder->rows;
+    int64 end = layout->heap_bytes;
+
+    make_heap_room(builder, index, (int64)count * VARATT_SHORT_MAX);
+    for (int i = 0; i < count; i++) {
+        int64 size = (int64)VARSIZE_SHORT(DatumGetPointer(values[i])) - (int64)VARHDRSZ_SHORT;
+
+        memcpy(column->heap + end, VARDATA_SHORT(DatumGetPointer(values[i])), size);
+        spans[i] = (KappaSpan){end, size};
+        end += size;
+    }
+    memset(column->nulls + builder->rows, 0, count);
+    builder->bytes += end - layout->heap_bytes + count * (int64)sizeof(KappaSpan);
+    layout->heap_bytes = end;
+}
+
 /* Returns how many rows it took: at least one, and fewer than asked once large values have filled the chunk. */
 int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int count) {
     const KappaColumn *layouts = KAPPA_COLUMNS(builder->header);
     int column_count = (int)builder->header->column_count;
     MemoryContext outer = MemoryContextSwitchTo(builder->scratch);
-    bool has_variable = false;
+    bool has_large = false;
 
     make_room(builder, count);
     for (int i = 0; i < column_count; i++)
-        has_variable |= layouts[i].is_variable != 0;
-    for (int row = 0; has_variable && row < count; row++) {
+        has_large |=
+            layouts[i].is_variable &&
+            !has_short_strings(&builder->columns[i], &batch->columns[builder->columns[i].source], start, count);
+    for (int row = 0; has_large && row < count; row++) {
         for (int i = 0; i < column_count; i++) {
             const BatchColumn *source = &batch->columns[builder->columns[i].source];
 
@@ -196,6 +236,8 @@ int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int cou
 
         if (builder->columns[i].value->type->kind == TYPE_SCALAR && !source->has_nulls)
             append_scalars(builder, i, source->values + start, count);
+        else if (layouts[i].is_variable && !has_large)
+            append_short_strings(builder, i, source->values + start, count);
         else if (!layouts[i].is_variable)
             for (int row = 0; row < count; row++)
                 append_value(builder, i, builder->rows + row, source->values[start + row], source->nulls[start + row]);

@@ -13,18 +13,26 @@
 
 #include "columns/casts.h"
 #include "columns/reader.h"
+#include "compat.h"
 
 typedef struct PageColumn {
     AttrNumber attribute; /* 0 for a NULL constant */
     int offset;           /* in a tuple without NULLs; -1 if that varies */
-    int16 length;
-    bool by_value;
     Oid cast;
 } PageColumn;
 
+typedef struct PageAttribute {
+    int16 length;
+    uint8 align;
+    bool by_value;
+} PageAttribute;
+
 typedef struct PageReader {
     PageColumn *columns;
+    PageAttribute *attributes; /* the table's, up to the last that is needed */
     int last_attribute;
+    Datum *values; /* of those attributes, in one tuple */
+    bool *nulls;
     bool must_project; /* some column is an expression that only the executor can compute */
     bool has_fixed_offsets;
     HeapTupleData tuple;
@@ -63,10 +71,20 @@ static void plan_column(PageReader *pages, PageColumn *column, TupleDesc descrip
     }
     column->attribute = ((Var *)expression)->varattno;
     column->offset = fixed_offset(descriptor, column->attribute);
-    column->length = TupleDescAttr(descriptor, column->attribute - 1)->attlen;
-    column->by_value = TupleDescAttr(descriptor, column->attribute - 1)->attbyval;
     pages->last_attribute = Max(pages->last_attribute, column->attribute);
     pages->has_fixed_offsets &= column->offset >= 0;
+}
+
+static void list_attributes(PageReader *pages, TupleDesc descriptor) {
+    pages->attributes = palloc(pages->last_attribute * sizeof(PageAttribute));
+    pages->values = palloc0(pages->last_attribute * sizeof(Datum));
+    pages->nulls = palloc0(pages->last_attribute * sizeof(bool));
+    for (int i = 0; i < pages->last_attribute; i++) {
+        Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+
+        pages->attributes[i] =
+            (PageAttribute){attribute->attlen, (uint8)att_align_nominal(1, attribute->attalign), attribute->attbyval};
+    }
 }
 
 /* NULL unless the plan is a plain scan of a heap. A recheck of one updated row is not. */
@@ -85,6 +103,7 @@ PageReader *page_reader_create(PlanState *plan) {
     for (int i = 0; i < list_length(targets); i++)
         plan_column(pages, &pages->columns[i], RelationGetDescr(relation),
                     list_nth_node(TargetEntry, targets, i)->expr);
+    list_attributes(pages, RelationGetDescr(relation));
     return pages;
 }
 
@@ -156,31 +175,62 @@ static bool locate_data(PageReader *pages, Page page, int count) {
     }
 
 static void read_fixed_column(const PageReader *pages, const PageColumn *column, BatchColumn *to, int count) {
+    const PageAttribute *attribute = &pages->attributes[column->attribute - 1];
     int offset = column->offset;
 
     memset(to->nulls, false, count);
-    if (!column->by_value)
+    if (!attribute->by_value)
         FETCH_EACH(PointerGetDatum(field))
-    else if (column->length == 8)
+    else if (attribute->length == 8)
         FETCH_EACH(*(const Datum *)field)
-    else if (column->length == 4)
+    else if (attribute->length == 4)
         FETCH_EACH(Int32GetDatum(*(const int32 *)field))
     else
-        FETCH_EACH(fetch_att(field, true, column->length))
+        FETCH_EACH(fetch_att(field, true, attribute->length))
 }
 
-static void read_irregular_tuples(PageReader *pages, ScanState *node, Batch *batch) {
-    for (int row = 0; row < batch->rows; row++) {
-        TupleTableSlot *slot = store_tuple(pages, node, pages->offsets[row]);
+/* Steps through a tuple's leading attributes, which it must all have. */
+static inline void walk_tuple(PageReader *pages, HeapTupleHeader tuple) {
+    const char *data = (const char *)tuple + tuple->t_hoff;
+    bool has_nulls = (tuple->t_infomask & HEAP_HASNULL) != 0;
+    uintptr_t offset = 0;
 
-        slot_getsomeattrs(slot, pages->last_attribute);
+    for (int i = 0; i < pages->last_attribute; i++) {
+        const PageAttribute *attribute = &pages->attributes[i];
+
+        if ((pages->nulls[i] = has_nulls && att_isnull(i, tuple->t_bits)))
+            continue;
+        /* Padding is zero, and the first byte of an unaligned varlena never is. */
+        if (attribute->length != -1 || data[offset] == 0)
+            offset = TYPEALIGN(attribute->align, offset);
+        pages->values[i] = fetch_att(data + offset, attribute->by_value, attribute->length);
+        offset = att_addlength_pointer(offset, attribute->length, data + offset);
+    }
+}
+
+/* A tuple older than a column takes that column's value from the catalog, which the slot knows how to do. */
+static void read_irregular_tuples(PageReader *pages, ScanState *node, Page page, Batch *batch) {
+    for (int row = 0; row < batch->rows; row++) {
+        HeapTupleHeader tuple = (HeapTupleHeader)PageGetItem(page, PageGetItemId(page, pages->offsets[row]));
+        const Datum *values = pages->values;
+        const bool *nulls = pages->nulls;
+
+        if ((int)HeapTupleHeaderGetNatts(tuple) >= pages->last_attribute) {
+            walk_tuple(pages, tuple);
+        } else {
+            TupleTableSlot *slot = store_tuple(pages, node, pages->offsets[row]);
+
+            slot_getsomeattrs(slot, pages->last_attribute);
+            values = slot->tts_values;
+            nulls = slot->tts_isnull;
+        }
         for (int i = 0; i < batch->column_count; i++) {
             int index = pages->columns[i].attribute - 1;
 
             if (index >= 0) {
-                batch->columns[i].values[row] = slot->tts_values[index];
-                batch->columns[i].nulls[row] = slot->tts_isnull[index];
-                batch->columns[i].has_nulls |= slot->tts_isnull[index];
+                batch->columns[i].values[row] = values[index];
+                batch->columns[i].nulls[row] = nulls[index];
+                batch->columns[i].has_nulls |= nulls[index];
             }
         }
     }
@@ -190,12 +240,13 @@ static void read_irregular_tuples(PageReader *pages, ScanState *node, Batch *bat
 static void read_columns(Reader *reader, ScanState *node, int count) {
     PageReader *pages = reader->pages;
     Batch *batch = &reader->batch;
-    bool is_regular = locate_data(pages, BufferGetPage(((HeapScanDesc)node->ss_currentScanDesc)->rs_cbuf), count);
+    Page page = BufferGetPage(((HeapScanDesc)node->ss_currentScanDesc)->rs_cbuf);
+    bool is_regular = locate_data(pages, page, count);
     MemoryContext outer = MemoryContextSwitchTo(reader->batch_context);
 
     batch->rows = count;
     if (!is_regular)
-        read_irregular_tuples(pages, node, batch);
+        read_irregular_tuples(pages, node, page, batch);
     for (int i = 0; i < batch->column_count; i++) {
         const PageColumn *column = &pages->columns[i];
 

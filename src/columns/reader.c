@@ -56,7 +56,9 @@ static bool read_slots(Reader *reader, int64 wanted) {
     return true;
 }
 
+/* Plan nodes expect to run in their query's context. */
 const Batch *reader_next(Reader *reader, int64 wanted) {
+    MemoryContext outer = MemoryContextSwitchTo(reader->plan->state->es_query_cxt);
     Batch *batch = &reader->batch;
 
     batch->rows = 0;
@@ -67,5 +69,6 @@ const Batch *reader_next(Reader *reader, int64 wanted) {
             batch->columns[i].has_nulls = false;
         reader->is_done = !(reader->pages ? page_reader_next(reader) : read_slots(reader, wanted));
     }
+    MemoryContextSwitchTo(outer);
     return batch->rows > 0 ? batch : NULL;
 }

@@ -9,6 +9,8 @@
 
 /* Freed memory up to this much stays with the engine, because growing the pool costs milliseconds. */
 #define POOL_BYTES MEGABYTES(256)
+/* Long enough for a chunk's copy. A wait then sleeps; yielding would lose a time slice to the busy workers. */
+#define SPIN_NS 100000
 #define PRINTF_BYTES MEGABYTES(8)
 
 /* clang-format off */
@@ -18,7 +20,7 @@
     X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) X(cuMemHostAlloc) X(cuMemFreeHost) \
     X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute) X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8Async) \
     X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) \
-    X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
+    X(cuStreamQuery) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
     X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchKernel) X(cuLaunchCooperativeKernel) \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
 /* clang-format on */
@@ -53,8 +55,13 @@ static bool check(CUresult result, const char *doing) {
 
 /* After a kernel's fault every call fails, so ask the stream before blaming the call. */
 static bool cuda_wait(void *stream) {
-    CUresult result = driver.cuStreamSynchronize(((Stream *)stream)->stream);
+    int64_t spin_until = now_ns() + SPIN_NS;
+    CUresult result;
 
+    while (driver.cuStreamQuery(((Stream *)stream)->stream) == CUDA_ERROR_NOT_READY && now_ns() < spin_until)
+        continue;
+    /* Even on an idle stream, as this is what flushes printf and trims the pool. */
+    result = driver.cuStreamSynchronize(((Stream *)stream)->stream);
     if (result == CUDA_SUCCESS)
         return true;
     STORE(control->is_broken, 1);
@@ -137,7 +144,7 @@ static void *cuda_open(int ordinal, void *arena, size_t bytes) {
         return NULL;
     }
     if (!nvrtc_load() || !check(driver.cuDeviceGet(&gpu, ordinal), "be found") ||
-        !check(driver.cuDevicePrimaryCtxSetFlags(gpu, CU_CTX_SCHED_YIELD), "set up a context") ||
+        !check(driver.cuDevicePrimaryCtxSetFlags(gpu, CU_CTX_SCHED_BLOCKING_SYNC), "set up a context") ||
         !check(driver.cuDevicePrimaryCtxRetain(&context, gpu), "create a context") ||
         !check(driver.cuCtxSetCurrent(context), "enter its context") ||
         !check(driver.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BYTES), "size its printf buffer") ||

@@ -27,7 +27,10 @@ struct Lane {
     Task *last;
 };
 
-/* A table function has a set to itself, as its lanes may wait for the backend. Other runs share one. */
+/*
+ * A table function has a set to itself, as its lanes may wait for the backend. So has any run on the CPU, where
+ * whole chunks are the best unit of parallel work. Other runs share one.
+ */
 typedef struct LaneSet LaneSet;
 
 LaneSet *lanes_shared(void);

@@ -68,6 +68,7 @@ Block *block_create(Run *run, Lane *lane, const KappaChunk *header) {
 
     if (!block.memory)
         return NULL;
+    ADD(run->block_bytes, header->bytes);
     block.header = duplicate(header, chunk_header_bytes(header->column_count));
     return duplicate(&block, sizeof(block));
 }
@@ -75,6 +76,7 @@ Block *block_create(Run *run, Lane *lane, const KappaChunk *header) {
 void block_release(Run *run, Lane *lane, Block *block) {
     if (!block || ADD(block->references, -1) > 0)
         return;
+    ADD(run->block_bytes, -block->header->bytes);
     run_free(run, lane, block->memory);
     free(block->header);
     free(block);

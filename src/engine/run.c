@@ -73,7 +73,7 @@ void run_open(Connection *owner, Lane *lane, const KappaMessage *message, const 
                  .references = 1,
                  .open = *(const KappaOpen *)payload,
                  .memory_lock = PTHREAD_MUTEX_INITIALIZER};
-    run->lanes = run->open.shape.is_table ? lanes_acquire() : lanes_shared();
+    run->lanes = run->open.shape.is_table || device == &cpu_device ? lanes_acquire() : lanes_shared();
     if (run->open.shape.one_flow)
         run->open.streams = 1;
     prepare(run, lane, payload + sizeof(KappaOpen));

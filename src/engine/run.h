@@ -34,6 +34,7 @@ typedef struct Run {
     pthread_mutex_t memory_lock;
     void *allocations; /* a search tree */
     int64_t memory_bytes;
+    int64_t block_bytes; /* the share of that in blocks */
 } Run;
 
 /* A chunk on the device, with its header here. */

@@ -15,7 +15,7 @@ struct Table {
     int64_t backlog_limit;
     int64_t parked_bytes; /* of the blocks that parked pieces keep alive */
     int64_t parked_floor; /* what remained after they were last compacted */
-    int64_t queued_bytes;
+    int64_t side_bytes;
     int64_t queued_tasks;
     Bytes held_tickets;
     Ticket finish;
@@ -47,7 +47,8 @@ static void answer_tickets(Run *run) {
     Table *table = run->table;
     const Flow *only = run->open.is_partitioned ? NULL : table->flows.first;
 
-    if (table->queued_bytes <= table->backlog_limit) {
+    if (table->queued_tasks == 0 ||
+        LOAD(run->block_bytes) - table->parked_bytes - table->side_bytes <= table->backlog_limit) {
         for (size_t i = 0; i < table->held_tickets.size / sizeof(Ticket); i++)
             run_answer(run, ((Ticket *)table->held_tickets.data)[i], only && LOAD(only->is_done) ? KAPPA_STOPPED : 0);
         table->held_tickets.size = 0;
@@ -63,14 +64,12 @@ static void perform(Task *base, Lane *lane) {
     TableTask *task = (TableTask *)base;
     Run *run = task->run;
     Table *table = run->table;
-    int64_t bytes = task->pieces.bytes;
 
     if (!LOAD(run->is_over))
         task->work(task, lane);
     run_note_failure(run, lane);
     pieces_free(run, lane, &task->pieces);
     pthread_mutex_lock(&table->lock);
-    table->queued_bytes -= bytes;
     table->queued_tasks--;
     answer_tickets(run);
     pthread_mutex_unlock(&table->lock);
@@ -82,7 +81,6 @@ static void perform(Task *base, Lane *lane) {
 static void submit(Run *run, int lane, TableTask task) {
     task.task.perform = perform;
     task.run = run_hold(run);
-    run->table->queued_bytes += task.pieces.bytes;
     run->table->queued_tasks++;
     lanes_submit(run->lanes, lane, duplicate(&task, sizeof(task)));
 }
@@ -320,6 +318,7 @@ static void gather_sides(Run *run, Lane *lane) {
 
     for (int i = 1; i < KAPPA_MAX_INPUTS && table->shapes[i]; i++) {
         table->sides[i] = gather(run, lane, table->shapes[i], &table->side_pieces[i]);
+        table->side_bytes += table->sides[i] ? table->sides[i]->header->bytes : 0;
         pieces_free(run, lane, &table->side_pieces[i]);
     }
     run_note_failure(run, lane);

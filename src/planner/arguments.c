@@ -1,4 +1,4 @@
-/* Calls in the arguments of aggregates become columns of the aggregate's input, where they can be batched. */
+/* Calls in the arguments of aggregates and sets become columns of their node's input, where they can be batched. */
 #include "postgres.h"
 
 #include "nodes/makefuncs.h"
@@ -52,6 +52,19 @@ static Node *replace_arguments(Node *node, void *push) {
     return expression_tree_mutator(node, replace_arguments, push);
 }
 
+/* A ProjectSet evaluates its plain columns, and the arguments of its sets, for every input row. */
+static void replace_beside_sets(PushDown *push, List *targets) {
+    for (int i = 0; i < list_length(targets); i++) {
+        TargetEntry *target = list_nth(targets, i);
+        List *arguments = expression_returns_set((Node *)target->expr) ? call_arguments((Node *)target->expr) : NIL;
+
+        if (!expression_returns_set((Node *)target->expr) && is_repeatable((Node *)target->expr))
+            target->expr = push_down(push, target->expr, NULL);
+        for (int j = 0; j < list_length(arguments); j++)
+            lfirst(list_nth_cell(arguments, j)) = push_down(push, list_nth(arguments, j), NULL);
+    }
+}
+
 static Node *inline_columns(Node *node, void *targets) {
     if (node && IsA(node, Var))
         return (Node *)copyObject(list_nth_node(TargetEntry, (List *)targets, ((Var *)node)->varattno - 1)->expr);
@@ -89,13 +102,15 @@ static void drop_unused_columns(Agg *aggregate) {
     }
 }
 
-/* For an Agg or a WindowAgg. */
+/* For an Agg, a WindowAgg or a ProjectSet. */
 void push_down_arguments(Rewrite *rewrite, Plan *plan) {
     PushDown push = {rewrite, plan};
     Plan *child = plan->lefttree;
 
     plan->targetlist = (List *)replace_arguments((Node *)plan->targetlist, &push);
     plan->qual = (List *)replace_arguments((Node *)plan->qual, &push);
+    if (IsA(plan, ProjectSet))
+        replace_beside_sets(&push, plan->targetlist);
     if (push.added && !can_take_columns(child)) {
         plan->lefttree = (Plan *)makeNode(Result);
         plan_stack(plan->lefttree, child, rewrite->next_id++);

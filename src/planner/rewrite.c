@@ -141,6 +141,11 @@ static Plan *batch_calls(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
     }
 }
 
+/* A Result without a child has one row, and PL/pgSQL relies on finding it as it is. */
+static bool is_one_row(const Plan *plan) {
+    return IsA(plan, Result) && !plan->lefttree;
+}
+
 static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
     bool has_calls = find_any_call(plan_expressions(plan), NULL);
     bool gathers = IsA(plan, Gather) || IsA(plan, GatherMerge);
@@ -153,7 +158,8 @@ static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
         check_uniforms(plan_expressions(plan), NULL);
     if (!kappa_enable_batching)
         has_calls = false;
-    else if ((IsA(plan, Agg) || IsA(plan, WindowAgg)) && (has_calls || contains_call(plan_expressions(plan->lefttree))))
+    else if ((IsA(plan, Agg) || IsA(plan, WindowAgg) || (IsA(plan, ProjectSet) && !is_one_row(plan->lefttree))) &&
+             (has_calls || contains_call(plan_expressions(plan->lefttree))))
         push_down_arguments(rewrite, plan);
 
     children = plan_children(plan);
@@ -170,8 +176,7 @@ static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
             *place = materialize(rewrite, *place);
     }
 
-    /* A Result without a child has one row, and PL/pgSQL relies on finding it as it is. */
-    if (has_calls && !(IsA(plan, Result) && !plan->lefttree))
+    if (has_calls && !is_one_row(plan))
         result = batch_calls(rewrite, plan, is_in_parallel);
     if (kappa_enable_batching && scans_table_function(plan)) {
         CustomScan *flow = plan_wrap(plan, &kappa_flow_methods, rewrite->next_id++);
@@ -190,7 +195,7 @@ static void add_notes(Rewrite *rewrite) {
 
     if (IsA(*place, ModifyTable))
         place = &(*place)->lefttree;
-    if (IsA(*place, Result) && !(*place)->lefttree)
+    if (is_one_row(*place))
         return;
     node = plan_wrap(*place, &kappa_notes_methods, rewrite->next_id++);
     node->custom_private = rewrite->notes;
