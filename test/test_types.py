@@ -198,10 +198,10 @@ def test_composites(db):
     )
     assert_batched_same(db, "SELECT cuda_older(b) FROM t")
     with fails("22004", "mass"):
-        db.execute("SELECT cuda_older(ROW(true, NULL, 1, point(0, 0)))")
+        db.execute("SELECT cuda_older(ROW(true, NULL, 1::int2, point(0, 0)))")
 
     db.execute("ALTER TYPE body ADD ATTRIBUTE charge real")  # the struct follows its type
-    assert value(db, "SELECT (cuda_older(ROW(true, 1, 1, point(0, 0), 2.5))).charge") == 2.5
+    assert value(db, "SELECT (cuda_older(ROW(true, 1, 1::int2, point(0, 0), 2.5))).charge") == 2.5
 
 
 def test_out_parameters(db):

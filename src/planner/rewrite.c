@@ -29,7 +29,7 @@ static bool check_uniforms(Node *node, void *unused) {
 
         if (argument->is_uniform && !is_uniform(list_nth(call_arguments(node), i)))
             ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-                            errmsg("argument \"%s\" of function %s must have one value for the whole statement",
+                            errmsg("uniform argument \"%s\" of function %s must have one value for the whole statement",
                                    argument->name, function->name),
                             errhint("Pass a constant, a parameter or a scalar subquery.")));
     }

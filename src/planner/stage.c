@@ -5,6 +5,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
 
 #include "language/program.h"
 #include "planner/expressions.h"
@@ -74,10 +75,21 @@ static bool find_obstacle(Node *node, void *functions) {
     return contains_call(node) && (!can_fuse_builtin(node) || expression_tree_walker(node, find_obstacle, functions));
 }
 
+static Node *for_device(Node *node, Expr *guard, void *stage);
+
+/* If a call decides whether PostgreSQL's part runs, the stage below would be left the same problem, without end. */
+static bool call_guards_postgresql(const Stage *stage, Node *node) {
+    Stage trial = {.statement = stage->statement, .functions = list_copy(stage->functions)};
+
+    for_device(node, NULL, &trial);
+    return trial.masks_with_call;
+}
+
 static bool admit_expression(Stage *stage, Node *node) {
     List *functions = list_copy(stage->functions);
 
-    if (stage->lone_call || has_side_effects(node, stage->statement) || find_obstacle(node, &functions))
+    if (stage->lone_call || has_side_effects(node, stage->statement) || find_obstacle(node, &functions) ||
+        call_guards_postgresql(stage, node))
         return false;
     stage->functions = functions;
     return true;
@@ -87,8 +99,6 @@ static FuncExpr *call_with(const Node *node, const KappaFunction *function, List
     return makeFuncExpr(function->oid, exprType(node), arguments, exprCollation(node), exprInputCollation(node),
                         COERCE_EXPLICIT_CALL);
 }
-
-static Node *for_device(Node *node, Expr *guard, void *stage);
 
 static Node *operand_for_device(Node *node, void *visit) {
     return for_device(node, ((Visit *)visit)->guard, ((Visit *)visit)->stage);
@@ -100,6 +110,7 @@ static Node *column_for_device(Stage *stage, Node *node, Expr *guard) {
     bool can_fail = !type || type->kind == TYPE_ARRAY || type->kind == TYPE_COMPOSITE || !is_node_value(node);
 
     stage->needs_filtered_rows |= can_fail;
+    stage->masks_with_call |= can_fail && contains_call((Node *)guard);
     return from_below(stage, can_fail ? masked(node, guard) : node);
 }
 
@@ -117,13 +128,20 @@ static Node *call_for_device(Stage *stage, Node *node, Expr *guard, bool is_fuse
     return (Node *)call_with(node, function, arguments);
 }
 
+/* Whether the node is a uniform that cannot fail, and so needs no guard. */
+static bool is_safe_uniform(const Node *node) {
+    if (IsA(node, OpExpr) && get_func_leakproof(get_opcode(((const OpExpr *)node)->opno)) && builtin_is_fusable(node))
+        return is_safe_uniform(linitial(call_arguments(node))) && is_safe_uniform(llast(call_arguments(node)));
+    return IsA(node, Const) || (IsA(node, Param) && ((const Param *)node)->paramkind == PARAM_EXTERN);
+}
+
 /* Rewrites an expression for a fused program, with columns of the child for what the device cannot do. */
 static Node *for_device(Node *node, Expr *guard, void *context) {
     Stage *stage = context;
     KappaFunction *function = called_function(node);
     Visit visit = {stage, guard};
 
-    if (!node || IsA(node, Const) || (IsA(node, Param) && ((Param *)node)->paramkind == PARAM_EXTERN))
+    if (!node || is_safe_uniform(node))
         return node;
     if (function && admit_function(&stage->functions, function))
         return call_for_device(stage, node, guard, true);

@@ -12,6 +12,7 @@ typedef struct Stage {
     List *scan_columns; /* Vars of the child, and expressions for the device */
     List *filters;
     bool needs_filtered_rows; /* something below might fail on a row that a filter would remove */
+    bool masks_with_call;     /* something below is under a guard that holds a call */
 } Stage;
 
 /* Takes what it can of an expression into the stage, and returns the rest, over the stage's scan columns. */
