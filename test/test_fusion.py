@@ -195,3 +195,11 @@ def test_numeric_becomes_float8_to_the_bit(db):
     db.execute("INSERT INTO prices VALUES (1e400)")
     with fails("22003"):
         db.execute(query)
+
+
+def test_functions_in_one_kernel_keep_their_own_names_and_macros(db):
+    source = "#define SCALE {0}\n__device__ double helper(double x) {{ return x + {0}; }}\n#pragma kappa row\n{1}"
+    define(db, "one(x float8) RETURNS float8", "#undef M_PI\n#define M_PI 3\n" + source.format(2, "return M_PI * x;"))
+    define(db, "two(x float8) RETURNS float8", source.format(5, "return SCALE * helper(x) + M_PI;"))
+    create_points(db, 100)
+    assert_batched_same(db, "SELECT two(one(x)) FROM points", "SELECT 5 * (3 * x + 5) + pi() FROM points")

@@ -245,3 +245,19 @@ def test_all_kinds_of_type_through_a_table_function(db):
     db.execute("UPDATE t SET n = 100 WHERE n = 20")
     with fails("23514", "small"):
         rows(db, "SELECT * FROM copied(kappa.table('t'))")
+
+
+@pytest.mark.parametrize("body", ["row", "team(32)"])
+def test_inout_array_is_a_copy(db, body):
+    # The large array overflows the first output, so the kernel runs again over the same input.
+    define(db, "bump(INOUT a int4[])", f"#pragma kappa {body}\nif (threadIdx.x == 0) a[0] += 1;")
+    assert value(db, "SELECT (bump(array_fill(1, ARRAY[100000])))[1:2]") == [2, 1]
+
+
+def test_literal_results_and_read_only_arguments(db):
+    db.execute("CREATE TYPE pair AS (a int4, b float8)")
+    define(db, "parity(i int4) RETURNS text", 'return i % 2 ? "odd" : "even";')
+    define(db, "paired(i int4) RETURNS pair", "return {i, i / 2.0};")
+    assert rows(db, "SELECT parity(3), parity(4), paired(3)::text") == [("odd", "even", "(3,1.5)")]
+    with fails("42601"):
+        define(db, "spoil(a int4[]) RETURNS int4", "return a[0] = 1;")
