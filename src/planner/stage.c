@@ -19,9 +19,11 @@ typedef struct Visit {
 
 /* Returns the position, from 1. An equal expression is shared if that changes nothing. */
 static int add_once(List **list, Node *expression) {
-    for (int i = 0; i < list_length(*list); i++)
-        if (equal(list_nth(*list, i), expression) && (is_node_value(expression) || is_repeatable(expression)))
-            return i + 1;
+    ListCell *cell;
+
+    foreach (cell, *list)
+        if (equal(lfirst(cell), expression) && (is_node_value(expression) || is_repeatable(expression)))
+            return foreach_current_index(cell) + 1;
     *list = lappend(*list, expression);
     return list_length(*list);
 }
