@@ -65,7 +65,8 @@ void settings_define(void) {
     DefineCustomIntVariable("kappa.queue_timeout", "Sets how long a statement waits for an engine.",
                             "Zero waits without limit.", &kappa_queue_timeout, kappa_queue_timeout, 0, INT_MAX,
                             PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-    DefineCustomIntVariable("kappa.device_memory_limit", "Sets the most device memory that a statement may use.", NULL,
+    DefineCustomIntVariable("kappa.device_memory_limit",
+                            "Sets the most device memory that one scan or table function call may use.", NULL,
                             &kappa_device_memory_limit, kappa_device_memory_limit, MEGABYTE, INT_MAX, PGC_SUSET,
                             GUC_UNIT_KB, NULL, NULL, NULL);
     DefineCustomIntVariable("kappa.compile_cache_size", "Sets the disk space for compiled kernels.", NULL,

@@ -6,6 +6,7 @@
 
 #include "columns/builder.h"
 #include "compat.h"
+#include "settings.h"
 
 /* Steep, because room costs nothing until it is used, and each move touches fresh pages. */
 #define GROWTH 8
@@ -23,6 +24,8 @@ ChunkBuilder *builder_create(const char *function, List *values, List *sources) 
     ChunkBuilder *builder = palloc0(sizeof(ChunkBuilder));
 
     builder->function = function;
+    /* Leaves room in a pinned buffer for padding and one more batch, and on the device for other chunks. */
+    builder->full_bytes = Min(KAPPA_BUFFER_BYTES * 3 / 4, (int64)kappa_device_memory_limit * 1024 / 16);
     builder->context = CurrentMemoryContext;
     builder->scratch = AllocSetContextCreate(CurrentMemoryContext, "kappa detoasting", ALLOCSET_SMALL_SIZES);
     builder->columns = palloc0(list_length(values) * sizeof(BuilderColumn));
@@ -228,7 +231,7 @@ int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int cou
             if (layouts[i].is_variable)
                 append_value(builder, i, builder->rows + row, source->values[start + row], source->nulls[start + row]);
         }
-        if (builder->bytes >= BUILDER_FULL_BYTES)
+        if (builder->bytes >= builder->full_bytes)
             count = row + 1;
     }
     for (int i = 0; i < column_count; i++) {

@@ -5,12 +5,10 @@
 #include "columns/batch.h"
 #include "language/function.h"
 
-/* Leaves room in a pinned buffer for padding and one more batch. */
-#define BUILDER_FULL_BYTES (KAPPA_BUFFER_BYTES * 3 / 4)
-
 typedef struct ChunkBuilder {
     int64 rows;
     int64 bytes;
+    int64 full_bytes; /* at which the chunk should be sent */
     KappaChunk *header;
     const char *function;
     MemoryContext context;

@@ -190,21 +190,22 @@ static void read_fixed_column(const PageReader *pages, const PageColumn *column,
 }
 
 /* Steps through a tuple's leading attributes, which it must all have. */
-static inline void walk_tuple(PageReader *pages, HeapTupleHeader tuple) {
-    const char *data = (const char *)tuple + tuple->t_hoff;
-    bool has_nulls = (tuple->t_infomask & HEAP_HASNULL) != 0;
-    uintptr_t offset = 0;
+static inline void walk_tuple(const PageAttribute *attributes, int count, HeapTupleHeader tuple, Datum *restrict values,
+                              bool *restrict nulls) {
+    const bits8 *present = tuple->t_infomask & HEAP_HASNULL ? tuple->t_bits : NULL;
+    const char *field = (const char *)tuple + tuple->t_hoff;
 
-    for (int i = 0; i < pages->last_attribute; i++) {
-        const PageAttribute *attribute = &pages->attributes[i];
+    for (int i = 0; i < count; i++) {
+        PageAttribute attribute = attributes[i];
 
-        if ((pages->nulls[i] = has_nulls && att_isnull(i, tuple->t_bits)))
+        if ((nulls[i] = present && att_isnull(i, present)))
             continue;
         /* Padding is zero, and the first byte of an unaligned varlena never is. */
-        if (attribute->length != -1 || data[offset] == 0)
-            offset = TYPEALIGN(attribute->align, offset);
-        pages->values[i] = fetch_att(data + offset, attribute->by_value, attribute->length);
-        offset = att_addlength_pointer(offset, attribute->length, data + offset);
+        if (attribute.length != -1 || *field == 0)
+            field = (const char *)TYPEALIGN(attribute.align, field);
+        values[i] = fetch_att(field, attribute.by_value, attribute.length);
+        if (i + 1 < count)
+            field = att_addlength_pointer(field, attribute.length, field);
     }
 }
 
@@ -216,7 +217,7 @@ static void read_irregular_tuples(PageReader *pages, ScanState *node, Page page,
         const bool *nulls = pages->nulls;
 
         if ((int)HeapTupleHeaderGetNatts(tuple) >= pages->last_attribute) {
-            walk_tuple(pages, tuple);
+            walk_tuple(pages->attributes, pages->last_attribute, tuple, pages->values, pages->nulls);
         } else {
             TupleTableSlot *slot = store_tuple(pages, node, pages->offsets[row]);
 

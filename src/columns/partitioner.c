@@ -237,7 +237,7 @@ bool partitioner_add(Partitioner *partitioner, const Batch *batch) {
             partitioner->sizes[partitioner->numbers[builder->rows + i]]--;
         start += taken;
         if ((start < batch->rows || builder->rows >= MAX_ROWS ||
-             builder->bytes + partitioner->key_bytes >= BUILDER_FULL_BYTES) &&
+             builder->bytes + partitioner->key_bytes >= builder->full_bytes) &&
             !partitioner_flush(partitioner))
             return false;
     }

@@ -50,6 +50,12 @@ const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, co
     return KAPPA_PLANE(chunk, column->heap + span->start);
 }
 
+/* Whether any bits are a valid Datum of the type, so that its values need no unpacking. */
+bool type_takes_any_bits(const KappaType *type) {
+    return type->oid == INT2OID || type->oid == INT4OID || type->oid == INT8OID || type->oid == FLOAT4OID ||
+           type->oid == FLOAT8OID;
+}
+
 /* The last column of a sparse output, which must be below `limit`. */
 int64 output_origin(const KappaChunk *chunk, int64 row, int64 limit) {
     int64 origin = ((const int64 *)KAPPA_PLANE(chunk, KAPPA_COLUMNS(chunk)[chunk->column_count - 1].values))[row];

@@ -2,6 +2,8 @@
 #ifndef KAPPA_UNPACK_H
 #define KAPPA_UNPACK_H
 
+#include "access/tupmacs.h"
+
 #include "language/function.h"
 
 typedef struct Unpacker Unpacker;
@@ -11,6 +13,15 @@ Unpacker *unpacker_create(const char *function, List *values);
 NullableDatum unpack(Unpacker *unpacker, const KappaChunk *chunk, int column, int64 row);
 /* The result of a plain function: its one column, or a record of them all. */
 NullableDatum unpack_result(Unpacker *unpacker, const KappaChunk *chunk, int64 row);
+
+bool type_takes_any_bits(const KappaType *type);
+
+static inline NullableDatum unpack_bits(const KappaChunk *chunk, int index, int64 row) {
+    const KappaColumn *column = &KAPPA_COLUMNS(chunk)[index];
+
+    return (NullableDatum){fetch_att(KAPPA_PLANE(chunk, column->values + row * column->width), true, column->width),
+                           column->nulls && KAPPA_PLANE(chunk, column->nulls)[row]};
+}
 
 /* The bytes that a KappaSpan names, after checking that the heap holds them. */
 const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, const KappaSpan *span, int element_bytes);

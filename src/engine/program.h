@@ -13,8 +13,8 @@ typedef struct Instance {
     Program *program;
     void *module;
     void *kernel;          /* kappa_main, of a row or team program */
-    void *status_variable; /* the module's pointer to its KappaStatus */
-    int status_index;      /* what that points to; -1 at first */
+    void *status_variable; /* the module's KappaModuleState */
+    int status_index;      /* the status that it names; -1 if it must be set up */
     void **symbols;
     Library *host;
     __typeof__(kappa_call) *call;

@@ -23,8 +23,9 @@ static bool attach_status(Run *run, Lane *lane) {
     if (index == instance->status_index)
         return true;
     instance->status_index = index;
-    *(KappaStatus **)lane->pinned = &device_control->statuses[index];
-    return device->copy(lane->stream, instance->status_variable, lane->pinned, sizeof(void *)) && run_wait(run, lane);
+    *(KappaModuleState *)lane->pinned = (KappaModuleState){.status = &device_control->statuses[index]};
+    return device->copy(lane->stream, instance->status_variable, lane->pinned, sizeof(KappaModuleState)) &&
+           run_wait(run, lane);
 }
 
 /* A host body may hand a text or array argument to a vendor library, so the device must reach its copy too. */
@@ -137,12 +138,15 @@ void run_release(Run *run, Lane *lane) {
         return;
     if (run->table)
         table_free(run, lane);
+    if (run->instance && run->failure.status.is_set)
+        run->instance->status_index = -1;
     if (run->instance)
-        instance_release(run->instance, !run->open.shape.has_globals && !run->failure.status.is_set);
+        instance_release(run->instance, !run->open.shape.has_globals);
     run_free_all(run, lane);
     if (run->uniforms)
         (run->uniforms_are_pinned ? device->free_pinned : free)(run->uniforms);
-    if (run->open.shape.prints)
+    /* Libraries print too, and that must not turn up in another statement. */
+    if (run->open.shape.prints || run->open.shape.body == KAPPA_HOST)
         console_discard();
     if (run->status) {
         run->status->is_set = 0;

@@ -7,6 +7,9 @@
 
 #include "executor/kernel.h"
 
+/* Fills the link, and still fits a core's cache. A fresh worker also pays for every page that it touches. */
+#define FUSED_CHUNK_BYTES (1536 * 1024)
+
 /* For an expression without Vars. The value is copied to the current context. */
 NullableDatum evaluate_once(Expr *expression, void *node) {
     PlanState *state = node;
@@ -48,6 +51,7 @@ static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressio
         sources = lappend_int(sources, list_nth_node(Var, leaves.columns, i)->varattno - 1);
     kernel->uniforms = chunk_of_row(kernel->program->name, values_for(leaves.uniforms), uniforms);
     kernel->builder = builder_create(kernel->program->name, values_for(leaves.columns), sources);
+    kernel->builder->full_bytes = Min(kernel->builder->full_bytes, FUSED_CHUNK_BYTES);
 }
 
 /* The expression is a call whose arguments are columns or uniform, perhaps as CASE WHEN column THEN call END. */
@@ -92,8 +96,13 @@ Kernel *kernel_create(CustomScanState *node, List *expressions) {
         prepare_fused(kernel, node, expressions);
     else
         prepare_lone_call(kernel, node, linitial(expressions));
-    if (kernel->program)
-        kernel->unpacker = unpacker_create(kernel->program->name, kernel->program->outputs);
+    if (!kernel->program)
+        return kernel;
+    kernel->unpacker = unpacker_create(kernel->program->name, kernel->program->outputs);
+    kernel->returns_plain_numbers = list_length(kernel->program->outputs) == list_length(expressions);
+    for (int i = 0; i < list_length(kernel->program->outputs); i++)
+        kernel->returns_plain_numbers &=
+            type_takes_any_bits(((KappaValue *)list_nth(kernel->program->outputs, i))->type);
     return kernel;
 }
 

@@ -11,6 +11,7 @@ typedef struct Kernel {
     KappaChunk *uniforms;
     ChunkBuilder *builder;
     Unpacker *unpacker;
+    bool returns_plain_numbers;
 
     /* A lone call that is not fused gets only the rows that it must run for. */
     bool selects_rows;

@@ -185,7 +185,7 @@ static void fill_chunk(ChunkQueue *queue, Chunk *chunk) {
         queue->batch_row += count;
         queue->rows_left -= count;
     } while (has_input(queue) && chunk->rows < queue->chunk_rows &&
-             Max(queue->kernel->builder->bytes, chunk->held_bytes) < BUILDER_FULL_BYTES);
+             Max(queue->kernel->builder->bytes, chunk->held_bytes) < queue->kernel->builder->full_bytes);
 }
 
 static void send_chunks(ChunkQueue *queue) {
@@ -255,6 +255,8 @@ static NullableDatum device_value(const ChunkQueue *queue, int column, int64 row
     output = queue->current->output->chunk;
     if (row >= output->rows)
         refuse_output();
+    if (kernel->returns_plain_numbers)
+        return unpack_bits(output, column, row);
     return kernel->selects_rows ? unpack_result(kernel->unpacker, output, row)
                                 : unpack(kernel->unpacker, output, column, row);
 }

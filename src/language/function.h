@@ -36,7 +36,7 @@ typedef struct KappaFunction {
      * no type if kernels cannot take it, which is an error only if the call does not fill it from partition_by.
      */
     List *results;
-    bool returns_record; /* several OUT parameters */
+    bool returns_record;    /* several OUT parameters */
     bool has_out_variables; /* a plain function with one or more OUT parameters */
 
     /* Rewritten text with #line directives and modules expanded, each ending in a newline. */

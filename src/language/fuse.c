@@ -157,28 +157,22 @@ static StringInfo pass_arguments(Fusion *fusion, const KappaFunction *function, 
     return arguments;
 }
 
-/* Sets a variable for each of the function's results, and `called` if there is one, unless STRICT skips the call. */
-static void fuse_call(Fusion *fusion, FuncExpr *call, List *targets, const char *called) {
+/* Sets the target, unless STRICT skips the call. */
+static void fuse_call(Fusion *fusion, FuncExpr *call, const char *target) {
     KappaFunction *function = function_lookup(call->funcid);
+    const KappaValue *result = linitial(function->results);
     List *names = fuse_all(fusion, call->args);
     const char *body = body_for(fusion, function, call->args);
     StringInfo arguments;
 
     fusion_add(fusion, "if (%s) {", fusion_all_present(function->is_strict ? names : NIL));
     arguments = pass_arguments(fusion, function, names);
-    if (called)
-        fusion_add(fusion, "%s = true;", called);
     if (function->has_out_variables) {
-        for (int i = 0; i < list_length(targets); i++) {
-            const KappaValue *result = list_nth(function->results, i);
-            const char *target = list_nth(targets, i);
-
-            fusion_add(fusion, "%s.is_present = true;", target);
-            append_item(arguments, result->is_nullable ? target : psprintf("%s.stored", target));
-        }
+        fusion_add(fusion, "%s.is_present = true;", target);
+        append_item(arguments, result->is_nullable ? target : psprintf("%s.stored", target));
         fusion_add(fusion, "%s(%s);", body, arguments->data);
-    } else if (targets != NIL) {
-        fusion_add(fusion, "%s = %s(%s);", (char *)linitial(targets), body, arguments->data);
+    } else {
+        fusion_add(fusion, "%s = %s(%s);", target, body, arguments->data);
     }
     fusion_add(fusion, "}");
 }
@@ -195,7 +189,7 @@ const char *fuse(Fusion *fusion, Expr *expression) {
         return fuse(fusion, ((RelabelType *)expression)->arg);
     target = declare(fusion, type_of(expression));
     if (is_call(expression))
-        fuse_call(fusion, (FuncExpr *)expression, list_make1(target), NULL);
+        fuse_call(fusion, (FuncExpr *)expression, target);
     else
         fuse_builtin(fusion, expression, target);
     return target;
@@ -206,42 +200,6 @@ static KappaValue *output_of(KappaType *type) {
 
     *output = (KappaValue){.name = "result", .identifier = "result", .type = type, .is_nullable = true};
     return output;
-}
-
-/* Adds a root's columns and their variables. A call, alone or under one guard, has those of its function. */
-static void fuse_root(Fusion *fusion, Expr *root, List **outputs, List **names) {
-    CaseExpr *choice = IsA(root, CaseExpr) ? (CaseExpr *)root : NULL;
-    CaseWhen *guard =
-        choice && list_length(choice->args) == 1 && is_null_constant(choice->defresult) ? linitial(choice->args) : NULL;
-    Expr *call = guard ? guard->result : root;
-    const KappaFunction *function;
-    char *called = NULL;
-    List *targets = NIL;
-    ListCell *cell;
-
-    if (!is_call(call)) {
-        *outputs = lappend(*outputs, output_of(type_of(root)));
-        *names = lappend(*names, unconstify(char *, fuse(fusion, root)));
-        return;
-    }
-    function = function_lookup(((FuncExpr *)call)->funcid);
-    if (function->returns_record) {
-        KappaType *flag = type_lookup(BOOLOID, -1);
-
-        called = declare(fusion, flag);
-        fusion_add(fusion, "%s = false;", called);
-        *outputs = lappend(*outputs, output_of(flag));
-        *names = lappend(*names, called);
-    }
-    foreach (cell, function->results)
-        targets = lappend(targets, declare(fusion, ((KappaValue *)lfirst(cell))->type));
-    *outputs = list_concat(*outputs, function->results);
-    *names = list_concat(*names, targets);
-    if (guard)
-        fusion_add(fusion, "if (%s.value_or(false)) {", fuse(fusion, guard->expr));
-    fuse_call(fusion, (FuncExpr *)call, targets, called);
-    if (guard)
-        fusion_add(fusion, "}");
 }
 
 static void store_outputs(Fusion *fusion, const KappaProgram *program, List *names) {
@@ -304,7 +262,7 @@ KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves 
     Fusion fusion = {leaves, evaluate, context, .setup = makeStringInfo(), .step = makeStringInfo()};
     KappaProgram *program = palloc(sizeof(KappaProgram));
     List *columns = NIL;
-    List *names = NIL;
+    List *names;
     ListCell *cell;
 
     *leaves = (KappaLeaves){NIL, NIL};
@@ -313,7 +271,8 @@ KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves 
     foreach (cell, filters)
         fusion_add(&fusion, "if (!%s.value_or(false)) return;", fuse(&fusion, lfirst(cell)));
     foreach (cell, outputs)
-        fuse_root(&fusion, lfirst(cell), &columns, &names);
+        columns = lappend(columns, output_of(type_of(lfirst(cell))));
+    names = fuse_all(&fusion, outputs);
     program_set_outputs(program, columns);
     store_outputs(&fusion, program, names);
     assemble(&fusion, program);

@@ -39,8 +39,8 @@ typedef struct KappaLeaves {
 typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
 
 /*
- * One kernel for row-bodied calls and the built-ins around them. Rows that fail a filter are dropped, in the
- * filters' order; with filters the output is sparse, and its origin is the row's number in the chunk.
+ * One kernel for row-bodied calls with one scalar result, and the built-ins around them. Rows that fail a filter are
+ * dropped, in the filters' order; with filters the output is sparse, and its origin is the row's number in the chunk.
  */
 KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,
                                       void *context);

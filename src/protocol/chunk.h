@@ -62,6 +62,12 @@ typedef struct KappaStatus {
     char message[872];
 } KappaStatus;
 
+/* The variable kappa_module in each module. Atomics on host memory are not portable, so the election is here. */
+typedef struct KappaModuleState {
+    KappaStatus *status;
+    int32_t has_failed; /* set by the first thread to fail, which then fills in the status */
+} KappaModuleState;
+
 /* One step of the gather kernel. With a stride, `shift` is added to the first word of each entry. */
 typedef struct KappaCopy {
     char *to;

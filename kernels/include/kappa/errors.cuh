@@ -4,15 +4,12 @@
 #include "kappa/standard.cuh"
 #include "kappa/values.cuh"
 
-// The engine points this at host memory.
-__device__ KappaStatus *kappa_status;
+// The engine sets this up, and again after a failure.
+__device__ KappaModuleState kappa_module;
 
 namespace kappa {
 
 namespace detail {
-
-// Atomics on host memory are not portable. The engine never reuses a module that has failed, so this needs no reset.
-__device__ int has_failed;
 
 #ifdef KAPPA_TEAM_ALLOCATES
 // One thread may end for want of heap while the others wait for its array, so they end at their next barrier.
@@ -79,8 +76,8 @@ class writer {
 
 template <class Describe>
 [[noreturn]] inline void report(const char *sqlstate, const char *function, int line, Describe describe) {
-    if (atomicExch(&has_failed, 1) == 0) {
-        KappaStatus *status = kappa_status;
+    if (atomicExch(&kappa_module.has_failed, 1) == 0) {
+        KappaStatus *status = kappa_module.status;
         status->line = line;
         writer(status->sqlstate).text(sqlstate);
         writer(status->function).text(function);

@@ -29,7 +29,7 @@ static bool compile(const Sources *sources, const char *architecture, Build *bui
     else
         bytes_printf(&expressions, "&kappa_main\n");
     kernel_count = count_lines(&expressions);
-    bytes_printf(&expressions, "&kappa_status\n");
+    bytes_printf(&expressions, "&kappa_module\n");
     for (char *symbol; (symbol = next_line(&rest));)
         bytes_printf(&expressions, "&%s\n", symbol);
 
