@@ -60,15 +60,15 @@ def test_curand_device_api(db):
 def test_cublas_is_loaded_once_and_its_errors_are_reported(db):
     source = """
         #pragma kappa link(cublas)
-        #pragma kappa uniform(stride)
+        #pragma kappa uniform(sign)
         #pragma kappa host
         const double one = 1, zero = 0;
         kappa::buffer<double> ones(v.width());
         ones.fill(1);
-        kappa::check(cublasDgemv(kappa::cublas(), CUBLAS_OP_T, v.width(), rows, &one, v.flat().data(), v.width(),
-                                 ones.data(), stride, &zero, result.data(), 1));
+        kappa::check(cublasDgemv(kappa::cublas(), CUBLAS_OP_T, v.width(), sign * rows, &one, v.flat().data(),
+                                 v.width(), ones.data(), 1, &zero, result.data(), 1));
     """
-    define(db, "row_sum(v float8[], stride int4) RETURNS float8", source)
+    define(db, "row_sum(v float8[], sign int4) RETURNS float8", source)
     create_points(db)
     assert_batched_same(db, "SELECT row_sum(ARRAY[x, y, 1], 1) FROM points", "SELECT x + y + 1 FROM points")
 
@@ -78,8 +78,8 @@ def test_cublas_is_loaded_once_and_its_errors_are_reported(db):
         return time.monotonic() - started
 
     assert min(seconds() for _ in range(10)) < 0.05  # loading the library takes several times as long
-    with fails("38000"):
-        db.execute("SELECT row_sum('{1,2}', 0)")
+    with fails("38000", "INVALID_VALUE"):
+        db.execute("SELECT row_sum('{1,2}', -1)")
 
 
 def test_cusparse(db):
