@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from support import assert_batched_same, configure, define, use_workers
+from support import assert_same, configure, define, kappa_nodes, plan_nodes, use_workers
 
 # Each fails for zero, so a row that should have been guarded or filtered out is noticed.
 BODIES = {
@@ -77,4 +77,5 @@ def test_random_queries(db, form, a, b):
     for chunk_rows, streams, workers in [(65536, 4, 0), (37, 1, 0), (64, 3, 2)]:
         configure(db, chunk_rows=chunk_rows, streams=streams)
         use_workers(db, workers, "t")
-        assert_batched_same(db, query)
+        assert kappa_nodes(plan_nodes(db, query))
+        assert_same(db, query)

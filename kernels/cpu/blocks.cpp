@@ -37,7 +37,7 @@ KappaCpuBlock block_at(KappaCpuBlock block, uint64_t rank) {
 void run_independent(const KappaCpuKernel &kernel, const KappaCpuBlock &first, uint64_t blocks) {
     // Launches share the cores: a team that has to wait for a thread without one stalls for a whole time slice.
     static std::atomic<int> launches;
-    const int threads = std::max(1, omp_get_max_threads() / ++launches);
+    [[maybe_unused]] const int threads = std::max(1, omp_get_max_threads() / ++launches);
 
 #pragma omp parallel for if (blocks > 1) num_threads(threads) schedule(monotonic : dynamic, blocks / 1024 + 1)
     for (uint64_t rank = 0; rank < blocks; rank++)

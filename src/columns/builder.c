@@ -193,17 +193,36 @@ static bool has_short_strings(const BuilderColumn *column, const BatchColumn *so
     return is_short;
 }
 
+/* Word moves, the last overlapping. For a size known to be small, memcpy becomes a string instruction that is slow to
+ * start. */
+static inline void copy_short(char *to, const char *from, int64 size) {
+    if (size >= 8) {
+        for (int64 done = 0; done < size - 8; done += 8)
+            memcpy(to + done, from + done, 8);
+        memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + size - 4, from + size - 4, 4);
+    } else if (size > 0) {
+        to[0] = from[0];
+        to[size / 2] = from[size / 2];
+        to[size - 1] = from[size - 1];
+    }
+}
+
 static void append_short_strings(ChunkBuilder *builder, int index, const Datum *values, int count) {
     BuilderColumn *column = &builder->columns[index];
     KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
     KappaSpan *spans = (KappaSpan *)column->values + builder->rows;
     int64 end = layout->heap_bytes;
+    char *heap;
 
     make_heap_room(builder, index, (int64)count * VARATT_SHORT_MAX);
+    heap = column->heap;
     for (int i = 0; i < count; i++) {
         int64 size = (int64)VARSIZE_SHORT(DatumGetPointer(values[i])) - (int64)VARHDRSZ_SHORT;
 
-        memcpy(column->heap + end, VARDATA_SHORT(DatumGetPointer(values[i])), size);
+        copy_short(heap + end, VARDATA_SHORT(DatumGetPointer(values[i])), size);
         spans[i] = (KappaSpan){end, size};
         end += size;
     }

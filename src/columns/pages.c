@@ -16,8 +16,8 @@
 #include "compat.h"
 
 typedef struct PageColumn {
-    AttrNumber attribute; /* 0 for a NULL constant */
-    int offset;           /* in a tuple without NULLs; -1 if that varies */
+    AttrNumber attribute;
+    int offset; /* in a tuple without NULLs; -1 if that varies */
     Oid cast;
 } PageColumn;
 
@@ -57,8 +57,6 @@ static int fixed_offset(TupleDesc descriptor, AttrNumber number) {
 }
 
 static void plan_column(PageReader *pages, PageColumn *column, TupleDesc descriptor, Expr *expression) {
-    if (IsA(expression, Const) && ((Const *)expression)->constisnull)
-        return;
     if (IsA(expression, FuncExpr) && cast_is_columnar(((FuncExpr *)expression)->funcid)) {
         column->cast = ((FuncExpr *)expression)->funcid;
         expression = linitial(((FuncExpr *)expression)->args);
@@ -228,11 +226,9 @@ static void read_irregular_tuples(PageReader *pages, ScanState *node, Page page,
         for (int i = 0; i < batch->column_count; i++) {
             int index = pages->columns[i].attribute - 1;
 
-            if (index >= 0) {
-                batch->columns[i].values[row] = values[index];
-                batch->columns[i].nulls[row] = nulls[index];
-                batch->columns[i].has_nulls |= nulls[index];
-            }
+            batch->columns[i].values[row] = values[index];
+            batch->columns[i].nulls[row] = nulls[index];
+            batch->columns[i].has_nulls |= nulls[index];
         }
     }
 }
@@ -251,12 +247,8 @@ static void read_columns(Reader *reader, ScanState *node, int count) {
     for (int i = 0; i < batch->column_count; i++) {
         const PageColumn *column = &pages->columns[i];
 
-        if (column->attribute == 0) {
-            memset(batch->columns[i].nulls, true, count);
-            batch->columns[i].has_nulls = true;
-        } else if (is_regular) {
+        if (is_regular)
             read_fixed_column(pages, column, &batch->columns[i], count);
-        }
         if (OidIsValid(column->cast))
             cast_column(column->cast, &batch->columns[i], count);
     }

@@ -268,14 +268,15 @@ bool queue_next(ChunkQueue *queue, TupleTableSlot *slot) {
 
     for (;;) {
         chunk = queue->current;
-        while (chunk && queue->is_filtered && queue->row < chunk->rows && chunk->output_rows[queue->row] < 0)
-            queue->row++;
-        if (chunk && queue->row < chunk->rows)
+        row = queue->row;
+        while (chunk && queue->is_filtered && row < chunk->rows && chunk->output_rows[row] < 0)
+            row++;
+        if (chunk && row < chunk->rows)
             break;
         if (!next_chunk(queue))
             return false;
     }
-    row = queue->row++;
+    queue->row = row + 1;
     output_row = queue->is_filtered || queue->kernel->selects_rows ? chunk->output_rows[row] : row;
     for (int i = 0, device_column = 0; i < queue->descriptor->natts; i++) {
         NullableDatum value = queue->sources[i] >= 0

@@ -252,7 +252,7 @@ static void assemble(const Fusion *fusion, KappaProgram *program) {
     appendStringInfoString(source, "#include <kappa/builtins.cuh>\n");
     foreach (cell, fusion->members)
         define_member(source, lfirst(cell), foreach_current_index(cell), list_length(functions) == 1);
-    generate_kernel(source, linitial(functions), fusion->setup->data, fusion->step->data);
+    generate_kernel(source, ((Member *)linitial(fusion->members))->function, fusion->setup->data, fusion->step->data);
     program->name = name->data;
     program->device_source = source->data;
 }

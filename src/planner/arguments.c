@@ -77,29 +77,47 @@ static bool can_take_columns(const Plan *plan) {
            is_repeatable((Node *)plan->targetlist);
 }
 
-static bool collect_columns(Node *node, void *used) {
-    if (node && IsA(node, Var))
-        *(Bitmapset **)used = bms_add_member(*(Bitmapset **)used, ((Var *)node)->varattno);
-    return expression_tree_walker(node, collect_columns, used);
+/* Adds the child's column to those that are kept, and returns its new number. */
+static AttrNumber keep_column(List **kept, AttrNumber column) {
+    for (int i = 0; i < list_length(*kept); i++)
+        if (list_nth_int(*kept, i) == column)
+            return (AttrNumber)(i + 1);
+    *kept = lappend_int(*kept, column);
+    return (AttrNumber)list_length(*kept);
+}
+
+static Node *renumber_columns(Node *node, void *kept) {
+    Var *var;
+
+    if (!node || !IsA(node, Var))
+        return expression_tree_mutator(node, renumber_columns, kept);
+    var = copyObject((Var *)node);
+    var->varattno = keep_column(kept, var->varattno);
+    return (Node *)var;
 }
 
 /* A scan under an aggregate offers all its table's columns, which costs nothing until rows are held in chunks. */
 static void drop_unused_columns(Agg *aggregate) {
-    List *targets = aggregate->plan.lefttree->targetlist;
-    Bitmapset *used = NULL;
+    Plan *child = aggregate->plan.lefttree;
+    List *targets = NIL;
+    List *kept = NIL;
 
     if (aggregate->groupingSets)
         return;
-    collect_columns(plan_expressions(&aggregate->plan), &used);
+    aggregate->plan.targetlist = (List *)renumber_columns((Node *)aggregate->plan.targetlist, &kept);
+    aggregate->plan.qual = (List *)renumber_columns((Node *)aggregate->plan.qual, &kept);
     for (int i = 0; i < aggregate->numCols; i++)
-        used = bms_add_member(used, aggregate->grpColIdx[i]);
-    for (int i = 0; i < list_length(targets); i++) {
-        TargetEntry *target = list_nth(targets, i);
-        Var *var = (Var *)target->expr;
+        aggregate->grpColIdx[i] = keep_column(&kept, aggregate->grpColIdx[i]);
+    for (int i = 1; i <= list_length(child->targetlist); i++)
+        if (!IsA(list_nth_node(TargetEntry, child->targetlist, i - 1)->expr, Var))
+            keep_column(&kept, (AttrNumber)i);
+    for (int i = 0; i < list_length(kept); i++) {
+        TargetEntry *target = flatCopyTargetEntry(list_nth(child->targetlist, list_nth_int(kept, i) - 1));
 
-        if (IsA(var, Var) && !bms_is_member(i + 1, used))
-            target->expr = (Expr *)makeNullConst(var->vartype, var->vartypmod, var->varcollid);
+        target->resno = (AttrNumber)(i + 1);
+        targets = lappend(targets, target);
     }
+    child->targetlist = targets;
 }
 
 /* For an Agg, a WindowAgg or a ProjectSet. */
