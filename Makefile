@@ -40,7 +40,7 @@ ENGINE_C_OBJS := $(patsubst %.c,%.o,$(filter-out $(LEFT_OUT),$(call find,src/eng
 ENGINE_CXX_OBJS := $(patsubst %.cpp,%.o,$(call find,kernels/cpu -name '*.cpp'))
 ENGINE_FLAGS = -O2 -g -MMD $(WARNINGS) -I$(SOURCE)/src -I$(SOURCE)/kernels/cpu/include
 DEPENDENCIES = $(patsubst %.o,%.d,$(OBJS) $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS))
-EXTRA_CLEAN = kappa-engine build_id.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES)
+EXTRA_CLEAN = kappa-engine build_id.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES) $(LEFT_OUT:.c=.[od])
 
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)

@@ -60,26 +60,27 @@ def test_curand_device_api(db):
 def test_cublas_is_loaded_once_and_its_errors_are_reported(db):
     source = """
         #pragma kappa link(cublas)
-        #pragma kappa uniform(sign)
+        #pragma kappa uniform(has_handle)
         #pragma kappa host
         const double one = 1, zero = 0;
         kappa::buffer<double> ones(v.width());
         ones.fill(1);
-        kappa::check(cublasDgemv(kappa::cublas(), CUBLAS_OP_T, v.width(), sign * rows, &one, v.flat().data(),
+        cublasHandle_t handle = has_handle ? kappa::cublas() : nullptr;
+        kappa::check(cublasDgemv(handle, CUBLAS_OP_T, v.width(), rows, &one, v.flat().data(),
                                  v.width(), ones.data(), 1, &zero, result.data(), 1));
     """
-    define(db, "row_sum(v float8[], sign int4) RETURNS float8", source)
+    define(db, "row_sum(v float8[], has_handle bool) RETURNS float8", source)
     create_points(db)
-    assert_batched_same(db, "SELECT row_sum(ARRAY[x, y, 1], 1) FROM points", "SELECT x + y + 1 FROM points")
+    assert_batched_same(db, "SELECT row_sum(ARRAY[x, y, 1], true) FROM points", "SELECT x + y + 1 FROM points")
 
     def seconds():
         started = time.monotonic()
-        assert value(db, "SELECT row_sum('{1,2}', 1)") == 3
+        assert value(db, "SELECT row_sum('{1,2}', true)") == 3
         return time.monotonic() - started
 
     assert min(seconds() for _ in range(10)) < 0.05  # loading the library takes several times as long
-    with fails("38000", "INVALID_VALUE"):
-        db.execute("SELECT row_sum('{1,2}', -1)")
+    with fails("38000", "NOT_INITIALIZED"):
+        db.execute("SELECT row_sum('{1,2}', false)")
 
 
 def test_cusparse(db):
