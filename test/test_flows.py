@@ -285,3 +285,10 @@ def test_input_is_read_with_the_rights_of_its_maker(db):
             db.execute("SELECT * FROM chunks(kappa.table('points', 'y'))")
         with fails("22023"):
             db.execute("SELECT as_owner(kappa.table('points'))")
+
+
+@pytest.mark.parametrize("argument", ["partition_by", "order_by"])
+def test_blank_list_is_refused_by_name(db, argument):
+    create_star(db, 10)
+    with fails("42601", argument, hint=True):
+        db.execute(f"SELECT * FROM category_totals(kappa.table('star_table', {argument} => ' '), 2)")

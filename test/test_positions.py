@@ -127,3 +127,12 @@ def test_queries_without_a_cuda_function_are_not_touched(db):
         assert not kappa_nodes(nodes)
         configure(db, enable_batching="off")
         assert nodes == plan_nodes(db, query)
+
+
+def test_call_in_a_merge_action_is_reported(db):
+    db.execute("CREATE TABLE cuda_out AS SELECT id, y FROM points; CREATE TABLE sql_out AS TABLE cuda_out")
+    merge = "MERGE INTO cuda_out o USING points p ON o.id = p.id WHEN MATCHED THEN UPDATE SET y = cuda_f(p.x)"
+    assert unbatched(plan_nodes(db, merge)) == ["cuda_f: it runs as each row is written"]
+    db.execute(merge)
+    db.execute(twin(merge))
+    assert_same(db, "TABLE cuda_out")

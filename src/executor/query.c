@@ -27,7 +27,7 @@ static Node *parse_one(const char *sql) {
 
 /* Returns SortBy nodes. The text must add nothing to its statement but the list. */
 static List *parse_list(const char *text, const char *name, bool has_directions) {
-    Node *statement = text ? parse_one(psprintf("SELECT ORDER BY %s", text)) : NULL;
+    Node *statement = text && text[strspn(text, " \t\r\n")] ? parse_one(psprintf("SELECT ORDER BY %s", text)) : NULL;
     List *items = NIL;
     bool is_valid;
 

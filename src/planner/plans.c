@@ -43,7 +43,8 @@ static void *special_expressions(const Plan *plan) {
     case T_ValuesScan:
         return ((const ValuesScan *)plan)->values_lists;
     case T_ModifyTable:
-        return list_make2(((const ModifyTable *)plan)->onConflictSet, ((const ModifyTable *)plan)->onConflictWhere);
+        return list_make3(((const ModifyTable *)plan)->onConflictSet, ((const ModifyTable *)plan)->onConflictWhere,
+                          ((const ModifyTable *)plan)->mergeActionLists);
     default:
         return NULL;
     }
