@@ -130,6 +130,12 @@ def test_fast_math_option(db):
     np.testing.assert_allclose(actual, np.sin(x), atol=1e-5)
 
 
+def test_fast_math_leaves_the_sql_around_a_call_exact(db):
+    define(db, "f(x real) RETURNS real", "#pragma kappa options(--use_fast_math)\n#pragma kappa row\nreturn x;")
+    db.execute("CREATE TABLE t AS SELECT 0::real AS x, '1e-40'::real AS denormal")
+    assert_batched_same(db, "SELECT f(x) + denormal FROM t", "SELECT x + denormal FROM t")
+
+
 def test_c_headers_that_nvrtc_lacks(db):
     includes = "".join(f"#include <{name}.h>\n" for name in ["stdint", "math", "float", "limits", "stdio", "assert"])
     source = """

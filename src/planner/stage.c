@@ -40,12 +40,18 @@ static Node *scan_column(Stage *stage, Node *expression) {
     return (Node *)var;
 }
 
+/* Options hold for a whole kernel, and the SQL around a call must stay exact. */
+static bool relaxes_arithmetic(const KappaFunction *function) {
+    return strstr(function->options, "--use_fast_math") || strstr(function->options, "--ftz=true") ||
+           strstr(function->options, "--fmad=true");
+}
+
 /* Other results need checks or assembly that happen only on the way out. */
 static bool has_fusable_body(const KappaFunction *function) {
     const KappaType *result = ((KappaValue *)linitial(function->results))->type;
 
     return function->body == KAPPA_ROW && !function->returns_record && result->oid == result->base &&
-           result->kind == TYPE_SCALAR;
+           result->kind == TYPE_SCALAR && !relaxes_arithmetic(function);
 }
 
 static bool admit_function(List **functions, KappaFunction *function) {
