@@ -196,8 +196,8 @@ static PlannedStmt *plan_input(const InputQuery *input, const char *text) {
     int level = NewGUCNestLevel();
     PlannedStmt *statement;
 
-    /* Workers that pack send no rows through Gather. */
-    if (!query->sortClause && keys_are_portable(input->keys))
+    /* Workers that pack send no rows through Gather, and workers that sort save more than their rows cost. */
+    if (query->sortClause || keys_are_portable(input->keys))
         set_until_done("parallel_tuple_cost", "0");
     statement = pg_plan_query(linitial(QueryRewrite(query)), text, CURSOR_OPT_PARALLEL_OK, input->handle->parameters);
     AtEOXact_GUC(true, level);
