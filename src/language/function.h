@@ -55,8 +55,6 @@ typedef struct KappaFunction {
     bool prints;
     bool allocates;   /* mentions new_array or new_bytes */
     bool is_isolated; /* its declarations would change meaning inside a namespace, so it fuses with no other */
-
-    struct KappaProgram *call_program; /* for the executor to keep its single-call program, in `context` */
 } KappaFunction;
 
 bool function_is_cuda(Oid oid);

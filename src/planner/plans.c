@@ -30,6 +30,10 @@ List *plan_children(Plan *plan) {
     return places;
 }
 
+bool is_join(const Plan *plan) {
+    return IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin);
+}
+
 static void *special_expressions(const Plan *plan) {
     switch (nodeTag(plan)) {
     case T_NestLoop:

@@ -7,6 +7,7 @@
 
 /* The places (Plan **) that hold a node's children. */
 List *plan_children(Plan *plan);
+bool is_join(const Plan *plan);
 /* All that a node evaluates, as one tree. */
 Node *plan_expressions(const Plan *plan);
 int plan_unused_id(const PlannedStmt *statement);

@@ -61,10 +61,6 @@ static void note_unbatched(Rewrite *rewrite, const Plan *plan, const char *reaso
     note_calls(plan_expressions(plan), &notes);
 }
 
-static bool is_join(const Plan *plan) {
-    return IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin);
-}
-
 /* Why the node's rows cannot be read ahead; NULL if they can. */
 static const char *refusal(const Rewrite *rewrite, Plan *plan) {
     List *children = plan_children(plan);

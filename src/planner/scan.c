@@ -97,7 +97,7 @@ static void move_join_filters(Join *join) {
 Plan *batch_node(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
     Batching batching = {rewrite, plan, is_in_parallel};
 
-    if (IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin))
+    if (is_join(plan))
         move_join_filters((Join *)plan);
     if (rewrite->is_cursor && scans_table(plan))
         batching.tid =
