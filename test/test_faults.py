@@ -100,6 +100,34 @@ def test_fault_is_not_blamed_on_a_function_that_waits(client):
             db.execute(f"SELECT * FROM in_flow({source % Mode.FINE}, 0, {mode:d})")
 
 
+def test_fault_is_not_blamed_on_loading_another_function(client):
+    """The body has not waited for its kernel yet, so the load is the first to hear of the fault."""
+    source = """
+        #pragma kappa input t(id int4)
+        #ifndef __CUDACC_RTC__
+        #include <unistd.h>
+        #endif
+        __global__ void crash(int *nowhere) { *nowhere = 1; }
+        #pragma kappa host per_chunk
+        crash<<<1, 1>>>((int *)8);
+        sleep(1);
+        emit(0);
+    """
+    db = client()
+    define(db, "pg_temp.dawdles(t kappa.input) RETURNS TABLE (n int4)", source)
+    # Its global has it loaded anew for each statement.
+    define(db, "pg_temp.loaded(x int4) RETURNS int4", "__device__ int unit = 1;\n#pragma kappa row\nreturn x * unit;")
+    db.execute("""
+        CREATE FUNCTION pg_temp.late(id int4) RETURNS int4 LANGUAGE plpgsql AS $$ BEGIN
+          IF id = 1000 THEN PERFORM pg_sleep(0.3); RETURN pg_temp.loaded(id); END IF;
+          RETURN id;
+        END $$;
+        SET kappa.chunk_rows = 500""")
+    with fails("38000", "dawdles"):
+        db.execute("SELECT * FROM pg_temp.dawdles(kappa.query('SELECT pg_temp.late(id) AS id FROM serial'))")
+    check(db)
+
+
 def threads(db, mode):
     define(db, "pg_temp.threads(t kappa.input, mode int4) RETURNS TABLE (outcome int4)", THREADS)
     return f"SELECT * FROM pg_temp.threads(kappa.table('serial'), {mode})"

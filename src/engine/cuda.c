@@ -47,15 +47,26 @@ static const char *describe(CUresult result) {
     return text ? text : "unknown error";
 }
 
+static bool report_fault(CUresult result) {
+    STORE(control->is_broken, 1);
+    return fail(SQLSTATE_FAULT, "a kernel faulted: %s", describe(result));
+}
+
+/* After a kernel's fault on any stream every call fails alike, so the one that finds it out is not to blame. */
+static bool is_from_fault(CUresult error) {
+    return context && driver.cuStreamQuery(NULL) == error;
+}
+
 static bool check(CUresult result, const char *doing) {
     if (result == CUDA_SUCCESS)
         return true;
+    if (is_from_fault(result))
+        return report_fault(result);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return fail(SQLSTATE_MEMORY, "the GPU has no memory left to %s", doing);
     return fail(SQLSTATE_SYSTEM, "the GPU could not %s: %s (CUDA error %d)", doing, describe(result), result);
 }
 
-/* After a kernel's fault every call fails, so ask the stream before blaming the call. */
 static bool cuda_wait(void *stream) {
     int64_t spin_until = MAX(now_ns() + SPIN_NS, device_spins_until);
     CUresult result;
@@ -64,10 +75,7 @@ static bool cuda_wait(void *stream) {
         continue;
     /* Even on an idle stream, as this is what flushes printf and trims the pool. */
     result = driver.cuStreamSynchronize(((Stream *)stream)->stream);
-    if (result == CUDA_SUCCESS)
-        return true;
-    STORE(control->is_broken, 1);
-    return fail(SQLSTATE_FAULT, "a kernel faulted: %s", describe(result));
+    return result == CUDA_SUCCESS || report_fault(result);
 }
 
 static bool check_stream(void *stream, CUresult result, const char *doing) {
@@ -327,6 +335,8 @@ static bool allow_shared(CUfunction kernel, size_t bytes) {
     if (bytes > (size_t)allowed)
         result = driver.cuFuncSetAttribute(kernel, limit, (int)MIN(bytes, (size_t)INT32_MAX));
     pthread_mutex_unlock(&lock);
+    if (result != CUDA_SUCCESS && is_from_fault(result))
+        return report_fault(result);
     return result == CUDA_SUCCESS ||
            fail(SQLSTATE_FAULT, "a launch asks for %zu bytes of shared memory, more than the device has", bytes);
 }
