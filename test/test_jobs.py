@@ -80,7 +80,8 @@ def test_job_reads_the_cache(server):
                       WITH NO DATA""")
         vacuum(db, "archive")
         # The cache is empty after the restart that starts a job, so the job fills it.
-        command = "SELECT kappa.cache('archive'); REFRESH MATERIALIZED VIEW archived"
+        # It is one statement, because a background worker's job shows as succeeded after its first.
+        command = "DO $$BEGIN PERFORM kappa.cache('archive'); REFRESH MATERIALIZED VIEW archived; END$$"
         db.execute("SELECT cron.schedule('cached', '0 0 30 2 *', %s)", [command])
     status, message, _ = run_job(server, "cached")
     assert status == "succeeded", message
