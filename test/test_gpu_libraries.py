@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
+from harness.cluster import toolkit_version
 from soak.processes import engines
 from support import assert_batched_same, column, create_points, define, fails, rows, value
 
@@ -11,6 +12,8 @@ pytestmark = pytest.mark.gpu_only
 
 
 def test_cub_and_cooperative_groups(db):
+    if toolkit_version() < (12, 6):
+        pytest.skip("CUB needs CUDA 12.6")
     source = """
         #include <cooperative_groups.h>
         #include <cooperative_groups/reduce.h>

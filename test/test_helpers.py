@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from harness.cluster import toolkit_version
 from support import (
     analyzed,
     assert_batched_same,
@@ -185,8 +186,12 @@ def test_raise_assert_and_printf(db, checked, workers):
     assert notices == ["row -3 of many: 555.00"]
 
 
+def kernels_name_lines(device):
+    return device == "cpu" or toolkit_version() >= (12, 9)
+
+
 @pytest.mark.parametrize("body", ["row", "host"])
-def test_require(db, body):
+def test_require(db, device, body):
     source = f"""
         #pragma kappa uniform(n)
         #pragma kappa {body}
@@ -196,7 +201,8 @@ def test_require(db, body):
     define(db, "f(n int4) RETURNS int4", source)
     assert value(db, "SELECT f(2)") == 0
     for n, expected in enumerate([("n is 100% wrong", "Give %s another."), ("n is too small", None)]):
-        with fails("22023", f"line {line_of(source, expected[0])}") as error:
+        place = f"line {line_of(source, expected[0])}" if body == "host" or kernels_name_lines(device) else "function f"
+        with fails("22023", place) as error:
             db.execute(f"SELECT f({n})")
         assert (error.value.diag.message_primary, error.value.diag.message_hint) == expected
 
@@ -206,10 +212,10 @@ def test_a_volatile_value_can_be_returned(db):
     assert value(db, "SELECT f(21)") == 42
 
 
-def test_debug_checks_bounds(db, checked):
+def test_debug_checks_bounds(db, device, checked):
     configure(db, debug="on")
     assert sum(column(db, checked(1))) == 500500 - 555
-    with fails("38000", line=line_of(CHECKED, "return a[i]")):
+    with fails("38000", "out of bounds", line=line_of(CHECKED, "return a[i]") if kernels_name_lines(device) else None):
         db.execute(checked(2))
 
 

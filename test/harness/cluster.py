@@ -45,6 +45,11 @@ def has_toolkit() -> bool:
     return any(TOOLKIT.glob("include/nvrtc.h")) or any(TOOLKIT.glob("targets/*/include/nvrtc.h"))
 
 
+def toolkit_version() -> tuple[int, ...]:
+    library = next(TOOLKIT.glob("lib*/libnvrtc-builtins.so.*.*"))
+    return tuple(int(suffix[1:]) for suffix in library.suffixes[1:3])
+
+
 def cross_compile_settings() -> dict[str, object]:
     """With NVRTC but no GPU, tests run on the CPU and also check that each source compiles for a GPU."""
     return {"kappa.cross_compile": "sm_90"} if has_toolkit() and not has_gpu() else {}
