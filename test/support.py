@@ -123,6 +123,14 @@ def use_workers(db: Connection, count: int, *tables: str) -> None:
         db.execute(f"ALTER TABLE {table} SET (parallel_workers = {count})")
 
 
+def prepare_points(db: Connection) -> None:
+    """Create points and cuda_f. The table then takes several chunks, and gets no workers."""
+    define_f(db)
+    create_points(db)
+    configure(db, chunk_rows=64)
+    use_workers(db, 0)
+
+
 def prefer_join(db: Connection, method: str) -> None:
     for other in JOIN_METHODS:
         db.execute(f"SET enable_{other} = {other == method}")

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aggregate_support import SUMS, TOTAL, prepare_points
+from aggregate_support import SUMS, TOTAL
 from support import (
     analyzed,
     assert_batched_same,
@@ -20,6 +20,7 @@ from support import (
     kappa_nodes,
     ordinary_role,
     plan_nodes,
+    prepare_points,
     rows,
     scanned_tables,
     twin,

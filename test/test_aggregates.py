@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from aggregate_support import SUMS, TOTAL, prepare_points
+from aggregate_support import SUMS, TOTAL
 from support import (
     analyzed,
     assert_close,
@@ -17,6 +17,7 @@ from support import (
     define_same,
     fails,
     plan_nodes,
+    prepare_points,
     rows,
     twin,
     use_workers,

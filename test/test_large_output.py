@@ -2,9 +2,8 @@
 
 import pytest
 
-from support import LENIENT, analyzed, assert_same, collect_notices, configure, define, define_f, fails, rows, value
-
-WINDOW = f"WINDOW {LENIENT}"
+from support import analyzed, assert_same, collect_notices, configure, define, define_f, fails, rows, value
+from window_support import WINDOW
 
 
 def test_one_row_that_emits_much_does_not_leave_each_later_row_a_launch(db):

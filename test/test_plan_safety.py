@@ -11,15 +11,14 @@ from support import (
     assert_same,
     collect_notices,
     column,
-    configure,
     create_parts,
     create_points,
     define,
-    define_f,
     define_peek,
     define_picky,
     fails,
     ordinary_role,
+    prepare_points,
     rows,
     scanned_tables,
     twin,
@@ -33,10 +32,7 @@ SCAN = "SELECT id, cuda_f(x) FROM points"
 
 @pytest.fixture(autouse=True)
 def points(db):
-    define_f(db)
-    create_points(db)
-    configure(db, chunk_rows=64)
-    use_workers(db, 0)
+    prepare_points(db)
 
 
 @pytest.fixture
