@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION kappa UPDATE" to load this file. \quit
