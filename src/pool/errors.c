@@ -1,4 +1,4 @@
-/* Turns what an engine reports, and compilers' logs, into errors and notices. */
+/* Turns what an engine reports into errors and notices. */
 #include "postgres.h"
 
 #include <ctype.h>
@@ -6,6 +6,7 @@
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
 
+#include "pool/compile_log.h"
 #include "pool/link.h"
 
 #define MAX_DETAIL_BYTES 16384
@@ -18,6 +19,7 @@ typedef struct Failure {
     int line;
     const char *message;
     const char *detail;
+    const char *hint; /* instead of the usual one for its SQLSTATE */
 } Failure;
 
 /* Copies up to the first NUL, with a question mark for each byte that is not valid in the server's encoding. */
@@ -43,85 +45,15 @@ void report_printed(const char *text, int64 bytes) {
     }
 }
 
-/* Users' text is labelled with a plain identifier. Headers have paths, and generated code is in angle brackets. */
-static bool take_place(Failure *failure, const char *label, size_t size, const char *number) {
-    char *name = pnstrdup(label, size);
-
-    if (size == 0 || !isdigit((unsigned char)*number) || strpbrk(name, "./< "))
-        return false;
-    failure->module = name;
-    failure->line = (int)strtol(number, NULL, 10);
-    return true;
-}
-
-/* Reads `label:N:` or `label:N,` from g++, or `label(N):` from NVRTC. */
-static bool read_place(Failure *failure, const char *text) {
-    for (const char *mark = text; (mark = strpbrk(mark, ":(")); mark++) {
-        size_t digits = strspn(mark + 1, "0123456789");
-        const char *after = mark + 1 + digits;
-
-        if (digits > 0 && (*mark == '(' ? strncmp(after, "):", 2) == 0 : *after == ':' || *after == ','))
-            return take_place(failure, text, mark - text, mark + 1);
-    }
-    return false;
-}
-
-static const char *after_last(const char *text, const char *words) {
-    const char *last = NULL;
-
-    for (const char *found = text; (found = strstr(found, words)); found++)
-        last = found + strlen(words);
-    return last;
-}
-
-/* Reads a line of the log that tells how the compiler came to be in a header. */
-static bool read_context(Failure *failure, const char *line) {
-    const char *found;
-    const char *label;
-
-    if ((found = after_last(line, " at line ")) && (label = strstr(found, " of ")))
-        return take_place(failure, label + strlen(" of "), strlen(label + strlen(" of ")), found);
-    if (strstr(line, "inlined from ") && (found = after_last(line, " at ")))
-        return read_place(failure, found);
-    if ((line[0] == ' ' || strstr(line, "In file included ")) && (found = strstr(line, " from ")))
-        return read_place(failure, found + strlen(" from "));
-    return line[0] != ' ' && !strstr(line, "warning") && read_place(failure, line);
-}
-
-/* Returns what follows `: error: ` and its kin. */
-static const char *error_text(const char *line) {
-    static const char *const marks[] = {": error", ": fatal error", ": catastrophic error"};
-
-    for (size_t i = 0; i < lengthof(marks); i++) {
-        const char *mark = strstr(line, marks[i]);
-        const char *text = mark ? strstr(mark + 1, ": ") : NULL;
-
-        if (text)
-            return text + 2;
-    }
-    return NULL;
-}
-
-/* Takes the first error. If that is in a header, the place is the user's nearest line before it, or else after it. */
 static void read_log(Failure *failure, const char *log) {
-    char *rest = pstrdup(log);
-    bool has_error = false;
+    Diagnostic error = log_first_error(log);
 
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        const char *text = has_error ? NULL : error_text(line);
-
-        if (text) {
-            failure->message = text;
-            has_error = true;
-            read_place(failure, line);
-        } else {
-            read_context(failure, line);
-        }
-        if (has_error && failure->line > 0)
-            break;
-    }
-    if (strstr(failure->message, "needs a GPU"))
-        failure->sqlstate = ERRCODE_FEATURE_NOT_SUPPORTED;
+    failure->sqlstate = error.sqlstate;
+    failure->module = error.label;
+    failure->line = error.line;
+    failure->hint = error.hint;
+    if (error.message)
+        failure->message = error.message;
 }
 
 static const char *hint_for(int sqlstate) {
@@ -199,7 +131,7 @@ void report_failure(const char *name, const KappaStatus *status, const char *det
         ereport(ERROR, errcode(failure.sqlstate),
                 errmsg_internal("%s", pnstrdup(failure.message, hint - failure.message)),
                 errdetail("Raised by %s.", describe_place(&failure)), hint[1] ? errhint("%s", hint + 1) : 0);
-    hint = hint_for(failure.sqlstate);
+    hint = failure.hint ? failure.hint : hint_for(failure.sqlstate);
     ereport(ERROR, errcode(failure.sqlstate),
             failure.function ? errmsg("%s in %s: %s", failure.detail ? "compile error" : "error",
                                       describe_place(&failure), failure.message)
