@@ -228,7 +228,7 @@ void replies_detach(KappaRun *run, int engine) {
     if (run->engine == engine)
         run->buffer = NO_BUFFER;
     run->branches[engine].is_open = run->is_open = false;
-    for (int i = 0; i < run->engine_count; i++)
+    for (int i = 0; i < MAX_LEASED; i++)
         run->is_open |= run->branches[i].is_open;
     if (!run->is_open)
         dlist_delete(&run->node);

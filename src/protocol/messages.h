@@ -4,12 +4,8 @@
 
 #include "protocol/events.h"
 #include "protocol/layout.h"
+#include "protocol/paths.h"
 #include "protocol/window.h"
-
-/* Relative to the data directory. Backups and pg_rewind skip names that start with pgsql_tmp. */
-#define KAPPA_DIRECTORY "pgsql_tmp.kappa"
-#define KAPPA_CACHE_DIRECTORY KAPPA_DIRECTORY "/cache"
-#define KAPPA_SCRATCH_DIRECTORY KAPPA_DIRECTORY "/scratch"
 
 /* What an engine inherits from the supervisor. */
 #define KAPPA_SUPERVISOR_VARIABLE "KAPPA_SUPERVISOR_PID"
@@ -166,6 +162,7 @@ typedef struct KappaGpuReport {
     char name[128];
     char driver[64];
     char unusable[256];
+    bool is_exclusive; /* one process at a time may use it */
 } KappaGpuReport;
 
 #endif

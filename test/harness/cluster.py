@@ -61,7 +61,7 @@ class Cluster:
         self.bindir = installation.bindir
         self.directory = directory
         self.data_dir = directory / "data"
-        self.compile_cache = self.data_dir / "pgsql_tmp.kappa" / "cache"
+        self.compile_cache = self.data_dir / "pgsql_tmp.kappa" / "pgsql_tmp.cache"
         self.log_file = directory / "server.log"
         self.host = str(directory)
         self.port = PORT

@@ -89,8 +89,8 @@ static void evict(int64_t cache_bytes) {
 }
 
 void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes) {
-    char scratch[] = KAPPA_SCRATCH_DIRECTORY "/cache.XXXXXX";
     Header header = {.key_bytes = key->size};
+    char scratch[64];
     Bytes path = {0};
     Bytes file = {0};
     uint64_t checksum;
@@ -106,7 +106,9 @@ void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes) {
     bytes_add(&file, &checksum, sizeof(checksum));
 
     path_of(key, &path);
-    if ((fd = mkostemp(scratch, O_CLOEXEC)) >= 0) {
+    snprintf(scratch, sizeof(scratch), KAPPA_SCRATCH_DIRECTORY "/pgsql_tmp.%d", gettid());
+    /* The server's umask decides whether the group may read it, as after initdb -g. */
+    if ((fd = open(scratch, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0640)) >= 0) {
         if (!write_all(fd, file.data, file.size) || rename(scratch, path.data) != 0)
             unlink(scratch);
         close(fd);

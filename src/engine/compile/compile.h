@@ -40,6 +40,8 @@ bool gcc_compile_device(const Sources *sources, const Bytes *expressions, int ke
 
 /* nvrtc.c */
 bool nvrtc_load(void);
+/* Whether it can compile for a GPU of this compute capability. Needs nvrtc_load. */
+bool nvrtc_targets(int major, int minor);
 bool nvrtc_identify(Bytes *identity);
 bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes *expressions, Build *build);
 

@@ -8,7 +8,7 @@
 #define NVRTC_FUNCTIONS(X) \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcAddNameExpression) \
     X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog) X(nvrtcGetLoweredName) \
-    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 /* clang-format on */
 
 static struct { NVRTC_FUNCTIONS(DECLARE_FUNCTION) } nvrtc;
@@ -53,6 +53,27 @@ bool nvrtc_load(void) {
     dlopen(path.data, RTLD_NOW);
     bytes_free(&path);
     return true;
+}
+
+bool nvrtc_targets(int major, int minor) {
+    int capability = major * 10 + minor;
+    int count = 0;
+    int *supported;
+    bool is_found = false;
+    bool is_too_old;
+
+    nvrtc.nvrtcGetNumSupportedArchs(&count);
+    supported = allocate_zeroed((size_t)(count + 1) * sizeof(int));
+    nvrtc.nvrtcGetSupportedArchs(supported);
+    for (int i = 0; i < count; i++)
+        is_found |= supported[i] == capability;
+    is_too_old = capability < supported[0];
+    free(supported);
+    return is_found ||
+           fail(SQLSTATE_SYSTEM,
+                "NVRTC %d.%d cannot compile for compute capability %d.%d (sm_%d): set kappa.cuda_home to "
+                "%s toolkit",
+                version / 1000, version % 1000 / 10, major, minor, capability, is_too_old ? "an older" : "a newer");
 }
 
 bool nvrtc_identify(Bytes *identity) {
