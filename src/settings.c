@@ -10,6 +10,8 @@
 #define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))
 
 char *kappa_device;
+char *kappa_stored_device;
+bool kappa_is_storing;
 char *kappa_cross_compile;
 char *kappa_cuda_home;
 int kappa_chunk_rows = 65536;
@@ -38,6 +40,15 @@ static bool check_device(char **value, void **extra, GucSource source) {
     return false;
 }
 
+static bool check_stored_device(char **value, void **extra, GucSource source) {
+    DeviceChoice choice;
+
+    if (device_choice_parse(*value, &choice) && choice.listed.count <= 1)
+        return true;
+    GUC_check_errhint("Use auto, gpu, cpu, or the number of one GPU.");
+    return false;
+}
+
 /* The value becomes a compiler option, so it may be nothing but an architecture. */
 static bool check_cross_compile(char **value, void **extra, GucSource source) {
     size_t digits = strncmp(*value, "sm_", 3) == 0 ? strspn(*value + 3, "0123456789") : 0;
@@ -56,8 +67,23 @@ static bool check_cuda_home(char **value, void **extra, GucSource source) {
     return false;
 }
 
+/* The postmaster runs this, so kappa.device is still the server's own. */
+static void define_storing(void) {
+    DefineCustomStringVariable(
+        "kappa.stored_device", "Sets the device for indexes, generated columns, partition keys and constraints.",
+        "The default is the first entry of the kappa.device that the server started with.", &kappa_stored_device,
+        pnstrdup(kappa_device, strcspn(kappa_device, ",")), PGC_POSTMASTER, 0, check_stored_device, NULL, NULL);
+    /* No role can set this. PostgreSQL copies it to parallel workers, as it does any setting that is not at its
+     * default. */
+    DefineCustomBoolVariable("kappa.is_storing", "Shows whether kappa.stored_device is in effect.", NULL,
+                             &kappa_is_storing, false, PGC_SIGHUP,
+                             GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE | GUC_DISALLOW_IN_FILE, NULL, NULL, NULL);
+    SetConfigOption("kappa.is_storing", "off", PGC_POSTMASTER, PGC_S_OVERRIDE);
+}
+
 /* PostgreSQL refuses these from a library that is loaded after the server has started. */
 static void define_server_settings(void) {
+    define_storing();
     DefineCustomStringVariable("kappa.cuda_home", "Sets the directory of the CUDA toolkit.",
                                "Empty means the one that kappa was built with.", &kappa_cuda_home, "", PGC_POSTMASTER,
                                GUC_SUPERUSER_ONLY, check_cuda_home, NULL, NULL);

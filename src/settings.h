@@ -3,6 +3,8 @@
 #define KAPPA_SETTINGS_H
 
 extern char *kappa_device;
+extern char *kappa_stored_device;
+extern bool kappa_is_storing; /* results may be stored, or compared with stored ones: see stored/device.c */
 extern char *kappa_cross_compile;
 extern char *kappa_cuda_home;
 extern int kappa_chunk_rows;
@@ -22,6 +24,19 @@ extern int kappa_cache_size;
 extern int kappa_cache_naptime; /* ms */
 
 void settings_define(void);
+
+static inline const char *device_in_effect(void) {
+    return kappa_is_storing ? kappa_stored_device : kappa_device;
+}
+
+static inline const char *device_setting_name(void) {
+    return kappa_is_storing ? "kappa.stored_device" : "kappa.device";
+}
+
+/* Other code around an expression can change which of its multiplications and additions a compiler fuses. */
+static inline bool debug_in_effect(void) {
+    return kappa_debug && !kappa_is_storing;
+}
 
 static inline int64 device_limit_bytes(void) {
     return (int64)kappa_device_memory_limit * 1024;
