@@ -40,7 +40,7 @@ Unpacker *unpacker_create(const char *function, List *values) {
 
 void refuse_output(void) {
     ereport(ERROR, (errcode(ERRCODE_EXTERNAL_ROUTINE_EXCEPTION), errmsg("a kernel returned malformed output"),
-                    errhint("It may write out of bounds: try it with kappa.debug on.")));
+                    errhint("Look for a write through a raw pointer that goes out of bounds.")));
 }
 
 const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, const KappaSpan *span,

@@ -256,6 +256,7 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
         program->shape.has_globals |= function->has_globals;
         program->shape.prints |= function->prints;
     }
+    program->options = compiler_options(program->options);
     if (fusion->uses_scratch)
         appendStringInfoString(source, "#define KAPPA_THREAD_SCRATCH\n");
     if (functions) {

@@ -54,9 +54,11 @@ void append_item(StringInfo list, const char *item) {
     appendStringInfo(list, "%s%s", list->len > 0 ? ", " : "", item);
 }
 
+char *compiler_options(const char *chosen) {
+    return psprintf("%s%s", chosen, kappa_debug ? "--generate-line-info\n" : "");
+}
+
 void generate_environment(StringInfo out) {
-    if (kappa_debug)
-        appendStringInfoString(out, "#define KAPPA_DEBUG\n");
     /* In every encoding of a server, a character's first byte gives its size, and ASCII has one byte. */
     appendStringInfoString(out, "#define KAPPA_CHARACTER_SIZES \"");
     for (int first = 128; first < 256; first++)

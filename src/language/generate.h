@@ -16,7 +16,10 @@ const char *cpp_string(const char *text);
 /* Makes the compiler count the next line as this line of the function. */
 void generate_line(StringInfo out, const KappaFunction *function, int line);
 
-/* The macros that tell kappa's headers about the session and the database. */
+/* A copy of a function's options, with the one that kappa.debug adds. */
+char *compiler_options(const char *chosen);
+
+/* The macros that tell kappa's headers about the database. */
 void generate_environment(StringInfo out);
 
 /* Defines a struct for each composite that the functions' arguments, input columns and results use. */

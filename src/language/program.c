@@ -69,7 +69,7 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     /* Copies, because a program may outlive its function's cache entry. */
     program->name = pstrdup(function->name);
     program->functions = list_make1_oid(function->oid);
-    program->options = pstrdup(function->options);
+    program->options = compiler_options(function->options);
     program->libraries = pstrdup(function->libraries);
     program->symbols = pstrdup(function->symbols);
     program->shape = (KappaShape){.body = function->body,

@@ -63,8 +63,7 @@ static const char *hint_for(int sqlstate) {
     case ERRCODE_FEATURE_NOT_SUPPORTED:
         return "Run it on a GPU, or put the code that needs one under #ifndef KAPPA_CPU.";
     case ERRCODE_EXTERNAL_ROUTINE_EXCEPTION:
-        return "Check the body's indexes, pointers and launches. With kappa.debug on, an index out of bounds names its "
-               "line.";
+        return "Check the body's indexes, which start at 0, and its pointers and launches.";
     case ERRCODE_OUT_OF_MEMORY:
         return "Use smaller buffers, partitions or chunks, or have a superuser raise the limit.";
     case ERRCODE_PROGRAM_LIMIT_EXCEEDED:

@@ -22,9 +22,23 @@ inline column<T> slice(const KappaChunk *chunk, int index, int64_t start, int64_
              KAPPA_PLANE(chunk, layout.heap), rows}};
 }
 
+// A whole column, as kappa's own kernels read it. Their rows need no check. A body gets it as a column<T>.
 template <class T>
-inline column<T> input(const KappaChunk *chunk, int index) {
-    return slice<T>(chunk, index, 0, chunk->rows);
+struct input_column : column<T> {
+    typename storage<T>::const_reference operator[](int64_t row) const {
+        return storage<T>::read(this->values[row], this->heap);
+    }
+
+    optional<T> value_or_null(int64_t row) const {
+        optional<T> value = (*this)[row];
+        value.is_present = !(this->nulls && this->nulls[row]);
+        return value;
+    }
+};
+
+template <class T>
+inline input_column<T> input(const KappaChunk *chunk, int index) {
+    return {slice<T>(chunk, index, 0, chunk->rows)};
 }
 
 // Zeroed memory in the output's heap, or nullptr if there is no room.

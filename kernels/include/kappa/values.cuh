@@ -11,33 +11,33 @@ namespace detail {
 // Fails the statement. Device code gets it from errors.cuh, and a host body from host.cuh.
 [[noreturn]] inline void fail(const char *sqlstate, const char *message, const char *function, int line);
 [[noreturn]] inline void fail_input(const char *message, const char *hint, const char *function, int line);
-
-#ifdef KAPPA_DEBUG
 [[noreturn]] inline void fail_bounds(int64_t index, int64_t size, const char *function, int line);
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
 
 // operator[] can have no default argument, but the conversion of its index can.
 struct subscript {
     template <class Integer>
     subscript(Integer index, const char *function = __builtin_FILE(), int line = __builtin_LINE())
-        : index(index), function(function), line(line) {}
+        : index(index), is_int(is_same<Integer, int>), function(function), line(line) {}
 
     int64_t index;
+    bool is_int;
     const char *function;
     int line;
 };
 
+// These are the comparisons that loops make, so compilers can drop the whole check from `for (i = 0; i < n; i++)` and
+// then unroll it. With one unsigned comparison NVRTC does neither. The one of ints is for `int n = a.size()`, and lets
+// no further index through.
 inline int64_t checked(subscript at, int64_t size) {
-    if (at.index < 0 || at.index >= size)
+    if (at.index < 0 || ((!at.is_int || (int)at.index >= (int)size) && at.index >= size))
         fail_bounds(at.index, size, at.function, at.line);
     return at.index;
 }
-#else
-using subscript = int64_t;
-
-inline int64_t checked(subscript at, int64_t) {
-    return at;
-}
-#endif
 
 template <class T>
 T &&declared();
@@ -158,6 +158,8 @@ struct array {
 
   private:
     int64_t position(detail::subscript i, detail::subscript j) const {
+        if (dims[2] != 0)
+            detail::fail("38000", "(i, j) was used on an array of more than two dimensions", i.function, i.line);
         return detail::checked(i, dims[0]) * dims[1] + detail::checked(j, dims[1]);
     }
 };

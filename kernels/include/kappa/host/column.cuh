@@ -7,9 +7,12 @@ namespace kappa {
 
 template <class T>
 struct column_view : view<T> {
-    bool is_null(detail::subscript i) const { return nulls && nulls[detail::checked(i, this->count)]; }
+    bool is_null(detail::subscript i) const {
+        int64_t row = detail::checked(i, this->count);
+        return nulls && nulls[row];
+    }
 
-    void set_null(int64_t i, detail::site at = {}) const {
+    void set_null(detail::subscript i, detail::site at = {}) const {
         if (!nulls)
             detail::fail_at(at, "38000", "%s", "only a result can be set to NULL");
         nulls[detail::checked(i, this->count)] = 1;
@@ -34,7 +37,10 @@ struct variable_view {
     iterator begin() const { return {rows.values, rows.heap}; }
     iterator end() const { return {rows.values + rows.count, rows.heap}; }
     T operator[](detail::subscript i) const { return *iterator{rows.values + detail::checked(i, size()), rows.heap}; }
-    bool is_null(detail::subscript i) const { return rows.nulls && rows.nulls[detail::checked(i, size())]; }
+    bool is_null(detail::subscript i) const {
+        int64_t row = detail::checked(i, size());
+        return rows.nulls && rows.nulls[row];
+    }
 
     detail::column_data<T> rows;
 };
@@ -85,7 +91,8 @@ struct column : detail::column_data<T>, detail::operations<column<T>, T> {
     explicit column(const detail::column_data<T> &data) : detail::column_data<T>(data) {}
 
     bool is_null(int64_t i, detail::site at = {}) const {
-        return this->nulls && null_plane().get(this->within(i, at), at);
+        int64_t row = this->within(i, at);
+        return this->nulls && null_plane().get(row, at);
     }
 
     auto host(detail::site at = {}) const {
