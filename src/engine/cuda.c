@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "engine/compile/compile.h"
 #include "engine/device.h"
@@ -12,6 +13,9 @@
 /* Long enough for a chunk's copy. A wait then sleeps; yielding would lose a time slice to the busy workers. */
 #define SPIN_NS 100000
 #define PRINTF_BYTES MEGABYTES(8)
+/* In exclusive-process mode, the driver may still be clearing up after the engine that this one replaces. */
+#define HAND_OVER_NS 2000000000
+#define HAND_OVER_POLL_US 20000
 
 /* clang-format off */
 #define DRIVER_FUNCTIONS(X) \
@@ -103,11 +107,34 @@ static bool load_driver(void) {
     return !missing || fail(SQLSTATE_SYSTEM, "the driver is older than the toolkit: it lacks %s", missing);
 }
 
+/* 0 if the driver does not know it. */
+static int attribute_of(CUdevice gpu, CUdevice_attribute attribute) {
+    int value = 0;
+
+    driver.cuDeviceGetAttribute(&value, attribute, gpu);
+    return value;
+}
+
+static bool is_usable(CUdevice gpu) {
+    if (attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+        return fail(SQLSTATE_SYSTEM, "its compute mode is prohibited: change that with nvidia-smi --compute-mode");
+    return nvrtc_load() && nvrtc_targets(attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                         attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+}
+
+static void note_unusable(KappaGpuReport *report) {
+    snprintf(report->unusable, sizeof(report->unusable), "%.255s", failure.status.message);
+    clear_failure();
+}
+
+/* Creates no context, so it takes no GPU from a process that has one to itself. */
 int cuda_probe(KappaGpuReport *reports) {
     int count = 0;
 
-    if (load_driver() && check(driver.cuDeviceGetCount(&count), "be counted") && count > 0)
-        nvrtc_load();
+    if (!(load_driver() && check(driver.cuDeviceGetCount(&count), "be counted")) && failure.status.is_set) {
+        note_unusable(&reports[0]);
+        return 1;
+    }
     count = MIN(count, KAPPA_MAX_GPUS);
     for (int i = 0; i < count; i++) {
         CUdevice gpu;
@@ -117,11 +144,12 @@ int cuda_probe(KappaGpuReport *reports) {
         driver.cuDeviceGetName(reports[i].name, sizeof(reports[i].name), gpu);
         driver.cuDeviceTotalMem(&memory, gpu);
         reports[i].memory = (int64_t)memory;
-    }
-    if (failure.status.is_set) {
-        count = MAX(count, 1);
-        for (int i = 0; i < count; i++)
-            snprintf(reports[i].unusable, sizeof(reports[i].unusable), "%.255s", failure.status.message);
+        /* The server of the Multi-Process Service is then the one process, and shares the GPU among its clients. */
+        reports[i].is_exclusive =
+            attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
+            !attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+        if (!is_usable(gpu))
+            note_unusable(&reports[i]);
     }
     return count;
 }
@@ -143,11 +171,26 @@ static bool fill_pool(CUdevice gpu) {
 }
 
 /* The primary context, because the vendor libraries use it. */
+static bool create_context(CUdevice gpu) {
+    int64_t deadline = now_ns() + HAND_OVER_NS;
+    CUcontext created = NULL;
+    CUresult result;
+
+    while ((result = driver.cuDevicePrimaryCtxRetain(&created, gpu)) == CUDA_ERROR_DEVICE_UNAVAILABLE) {
+        if (now_ns() > deadline)
+            return fail(SQLSTATE_SYSTEM,
+                        "another process has GPU %d to itself: stop that process, or restart the server if the GPU's "
+                        "compute mode has changed since it started",
+                        device_gpu);
+        usleep(HAND_OVER_POLL_US);
+    }
+    context = result == CUDA_SUCCESS ? created : NULL;
+    return check(result, "create a context") && check(driver.cuCtxSetCurrent(context), "enter its context");
+}
+
 static void *cuda_open(int ordinal, void *arena, size_t bytes) {
     CUdevice gpu;
     CUdeviceptr mapped;
-    int major = 0;
-    int minor = 0;
 
     device_gpu = ordinal;
     if (!load_driver()) {
@@ -156,16 +199,15 @@ static void *cuda_open(int ordinal, void *arena, size_t bytes) {
     }
     if (!nvrtc_load() || !check(driver.cuDeviceGet(&gpu, ordinal), "be found") ||
         !check(driver.cuDevicePrimaryCtxSetFlags(gpu, CU_CTX_SCHED_BLOCKING_SYNC), "set up a context") ||
-        !check(driver.cuDevicePrimaryCtxRetain(&context, gpu), "create a context") ||
-        !check(driver.cuCtxSetCurrent(context), "enter its context") ||
+        !create_context(gpu) ||
         !check(driver.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BYTES), "size its printf buffer") ||
         !check(driver.cuMemHostRegister(arena, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin kappa.pinned_memory") ||
         !check(driver.cuMemHostGetDevicePointer(&mapped, arena, 0), "map pinned memory") || !fill_pool(gpu))
         return NULL;
-    driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu);
-    driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu);
-    driver.cuDeviceGetAttribute(&multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu);
-    snprintf(architecture, sizeof(architecture), "sm_%d%d", major, minor);
+    multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    snprintf(architecture, sizeof(architecture), "sm_%d%d",
+             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     return (void *)mapped;
 }
 
@@ -277,7 +319,9 @@ static int cuda_share(void *stream, const void *from, size_t bytes) {
     if (!check(driver.cuMemCreate(&handle, shared_size(bytes), &properties, 0), "cache more rows"))
         return -1;
     if ((memory = map_handle(handle, bytes, CU_MEM_ACCESS_FLAGS_PROT_READWRITE))) {
-        if (cuda_copy(stream, memory, from, bytes) && cuda_wait(stream))
+        /* The memory past the rows may once have held another table's. */
+        if (cuda_zero(stream, memory, shared_size(bytes)) && cuda_copy(stream, memory, from, bytes) &&
+            cuda_wait(stream))
             check(driver.cuMemExportToShareableHandle(&fd, handle, properties.requestedHandleTypes, 0),
                   "share cached rows");
         cuda_unmap_shared(memory, bytes);

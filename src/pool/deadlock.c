@@ -84,7 +84,7 @@ static bool is_blocked(const Graph *graph, const Wait *wait) {
         int within_reach = 0;
 
         for (int i = 0; i < SLOT_COUNT; i++)
-            within_reach += (wait->demand.entries[entry] & DEVICE_BIT(slot_device(i))) &&
+            within_reach += slot_is_on(i, wait->demand.entries[entry]) &&
                             (graph->holders[i] == wait->group || !find_endless_wait(graph, graph->holders[i]));
         if (within_reach < demand_repeats(&wait->demand, entry))
             return true;

@@ -83,6 +83,20 @@ static void await_probe(void) {
     ConditionVariableCancelSleep();
 }
 
+static bool is_usable(int device) {
+    return device == CPU_DEVICE || (device < pool->gpu_count && pool->gpus[device].unusable[0] == '\0');
+}
+
+/* If no GPU works, all of them are asked for, so that the error gives the cause and nothing moves to the CPU unasked.
+ */
+static DeviceSet any_gpu(void) {
+    DeviceSet usable = 0;
+
+    for (int gpu = 0; gpu < pool->gpu_count; gpu++)
+        usable |= is_usable(gpu) ? DEVICE_BIT(gpu) : 0;
+    return usable ? usable : DEVICE_BIT(pool->gpu_count) - 1;
+}
+
 /* What the setting asks for, whether or not it is there. With no GPU, `gpu` asks for the first. */
 static Demand devices_asked_for(void) {
     DeviceChoice choice;
@@ -94,11 +108,7 @@ static Demand devices_asked_for(void) {
         return choice.listed;
     if (pool->gpu_count == 0)
         return (Demand){1, {DEVICE_BIT(choice.kind == CHOOSE_AUTO ? CPU_DEVICE : 0)}};
-    return (Demand){1, {DEVICE_BIT(pool->gpu_count) - 1}};
-}
-
-static bool is_usable(int device) {
-    return device == CPU_DEVICE || (device < pool->gpu_count && pool->gpus[device].unusable[0] == '\0');
+    return (Demand){1, {any_gpu()}};
 }
 
 /* The devices of kappa.device that work. */
@@ -116,12 +126,18 @@ DeviceSet devices_usable(void) {
 static void refuse_too_many(const Demand *demand) {
     for (int i = 0; i < demand->count; i++) {
         int needed = demand_repeats(demand, i);
+        int device = ffs((int)demand->entries[i]) - 1;
 
         if (needed > kappa_max_engines)
             ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
                     errmsg("kappa.device asks for %d engines on %s, but kappa.max_engines is %d", needed,
-                           device_describe(ffs((int)demand->entries[i]) - 1), kappa_max_engines),
+                           device_describe(device), kappa_max_engines),
                     errhint("Name the device fewer times, or raise kappa.max_engines and restart the server."));
+        if (needed > device_capacity(device))
+            ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+                    errmsg("kappa.device asks for %d engines on %s, which is in exclusive-process mode", needed,
+                           device_describe(device)),
+                    errhint("Name the device once, or change its mode with nvidia-smi and restart the server."));
     }
 }
 

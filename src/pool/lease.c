@@ -65,7 +65,7 @@ static int choose_slot(DeviceSet candidates, const Lease *chosen) {
                 return i;
             load += pool->slots[i].holder != 0;
         }
-        for (int i = first_slot(device); i < first_slot(device + 1) && (open & DEVICE_BIT(device)); i++) {
+        for (int i = first_slot(device); i < first_slot(device + 1) && slot_is_on(i, open); i++) {
             int cost = 4 * load + 2 * !slot_is_ready(&pool->slots[i]) + !has_slot(&previous, i);
 
             if (pool->slots[i].holder == 0 && cost < best_cost && !has_slot(chosen, i)) {
@@ -149,7 +149,7 @@ static bool is_stalled(const Demand *demand) {
         for (int i = 0; i < SLOT_COUNT; i++) {
             int holder = pool->slots[i].holder;
 
-            within_reach += (demand->entries[entry] & DEVICE_BIT(slot_device(i))) &&
+            within_reach += slot_is_on(i, demand->entries[entry]) &&
                             (holder == 0 || holder == leader_of(MyProc) || !group_waits_for_lock(holder));
         }
         if (within_reach < demand_repeats(demand, entry))
@@ -202,7 +202,7 @@ static void wait_in_queue(const Demand *demand) {
             ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
                     errmsg("no kappa engine became free within kappa.queue_timeout"),
                     errdetail("The statement needs %d, and other connections hold too many of a device's %d.",
-                              demand->count, kappa_max_engines),
+                              demand->count, device_capacity(ffs((int)demand->entries[0]) - 1)),
                     errhint("Try again later, or raise kappa.queue_timeout or kappa.max_engines."));
         /* A wait for several slots keeps free ones from later waiters, which the stalled holders may be waiting for. */
         let_others_pass(deadlocked != NO_SLOT || (may_be_stuck && demand->count > 1));

@@ -90,6 +90,17 @@ static inline int first_slot(int device) {
     return device * kappa_max_engines;
 }
 
+/* How many of its slots a device uses. Those of a GPU are known once it has been probed. */
+static inline int device_capacity(int device) {
+    return device != CPU_DEVICE && pool->gpus[device].is_exclusive ? 1 : kappa_max_engines;
+}
+
+static inline bool slot_is_on(int slot, DeviceSet devices) {
+    int device = slot_device(slot);
+
+    return (devices & DEVICE_BIT(device)) && slot - first_slot(device) < device_capacity(device);
+}
+
 static inline bool slot_is_ready(const EngineSlot *slot) {
     return slot->generation != 0 && !slot->must_retire;
 }
@@ -161,6 +172,8 @@ pid_t spawn_probe(int *output);
 pid_t spawn_engine(int device, uint64 generation, int *arena);
 void spawn_clean_up(uint64 generation, int arena);
 void spawn_prepare(void);
+void spawn_remove_sockets(void);
+bool listen_privately(int fd, const struct sockaddr_un *address);
 
 /* scope.c */
 extern int scope_depth;

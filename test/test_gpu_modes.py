@@ -1,0 +1,104 @@
+"""GPUs that cannot be used, or by only one process, behind a stand-in driver whose kernels do nothing."""
+
+import fcntl
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cache_support import cache, row_sources
+from harness import REPO
+from harness.cluster import TOOLKIT, has_toolkit
+from harness.installation import compile_library
+from soak.processes import restart_engines, total
+from support import analyzed, configure, define_f, fails, rows, value, wait_until
+
+pytestmark = pytest.mark.skipif(not has_toolkit(), reason="needs the CUDA toolkit")
+
+# As capability:mode:mps. No NVRTC of CUDA 12 or 13 compiles for Kepler, as that of CUDA 13 does not for Volta.
+OLD, FUTURE, PROHIBITED, SHARED, EXCLUSIVE, MPS = "35:0:0", "990:0:0", "90:2:0", "90:0:0", "90:3:0", "90:3:1"
+SCAN = "SELECT cuda_f(x) FROM t"
+
+
+@pytest.fixture(scope="module")
+def driver(installation):
+    headers = next(TOOLKIT.glob("targets/*/include"), TOOLKIT / "include")
+    source = (REPO / "test/stand_in_driver.c").read_text()
+    return compile_library(installation.private_dir() / "libcuda.so.1", source, "-w", f"-I{headers}")
+
+
+@pytest.fixture
+def files(installation):
+    return installation.private_dir()
+
+
+@pytest.fixture
+def machine(new_cluster, driver, files):
+    def start(*gpus):
+        env = {"LD_LIBRARY_PATH": str(driver.parent), "GPUS": ",".join(gpus), "GPU_FILES": str(files)}
+        cluster = new_cluster({"kappa.cross_compile": ""}, env, shared_cache=True)
+        db = cluster.create_extension()
+        db.execute("SET check_function_bodies = off; CREATE TABLE t AS SELECT 1::float8 AS x")
+        define_f(db)
+        return cluster, db
+
+    return start
+
+
+def test_auto_passes_over_gpus_that_cannot_be_used(machine, files):
+    _, db = machine(OLD, PROHIBITED, SHARED, FUTURE)
+    causes = dict(rows(db, "SELECT device, unusable FROM kappa.devices"))
+    assert causes["2"] is None
+    for gpu, words in [("0", ["3.5", "older"]), ("1", ["prohibited"]), ("3", ["99.0", "newer"])]:
+        assert all(word in causes[gpu] for word in words)
+        configure(db, device=gpu)
+        with fails("58000", *words, hint=True):
+            db.execute(SCAN)
+    for setting in ("auto", "gpu"):
+        configure(db, device=setting)
+        assert analyzed(db, SCAN)["Device"] == "gpu 2 (Stand-in 90)"
+    cache(db, "t")
+    assert value(db, "SELECT device FROM kappa.cached_tables") == "2"
+    assert row_sources(db, SCAN) == (1, 0)
+    assert [file.name for file in files.iterdir()] == ["2"]
+
+
+def test_only_gpu_cannot_be_used(machine):
+    _, db = machine(OLD)
+    with fails("58000", "compute capability 3.5", "kappa.cuda_home", "set kappa.device to cpu"):
+        db.execute(SCAN)
+
+
+@pytest.mark.parametrize(("gpu", "busy"), [(EXCLUSIVE, 1), (MPS, 3)])
+def test_sessions_queue_for_an_exclusive_gpu(machine, files, gpu, busy):
+    cluster, db = machine(gpu)
+    db.execute("CREATE ROLE other LOGIN; GRANT SELECT ON t TO other")
+    sessions = [cluster.connect(user=user) for user in ("postgres", "other", "postgres")]
+    (files / "hold").touch()
+    with ThreadPoolExecutor() as pool:
+        answers = [pool.submit(rows, session, SCAN) for session in sessions]
+        try:
+            wait_until(lambda: (total(db, "busy"), total(db, "waiting")) == (busy, 3 - busy))
+        finally:
+            (files / "hold").unlink()
+        assert [len(answer.result()) for answer in answers] == [1, 1, 1]
+    assert total(db, "restarts") == 0
+
+
+def test_exclusive_gpu_with_the_cache_and_other_processes(machine, files):
+    cluster, db = machine(EXCLUSIVE)
+    cache(db, "t")
+    assert row_sources(db, SCAN) == (1, 0)
+    restart_engines(cluster)
+    assert row_sources(db, SCAN) == (1, 0)
+
+    configure(db, device="0,0")
+    with fails("53400", "exclusive-process", hint=True):
+        db.execute(SCAN)
+    configure(db, device="auto")
+
+    with ThreadPoolExecutor() as pool, (files / "0").open() as context:
+        taking = pool.submit(fcntl.flock, context, fcntl.LOCK_EX)
+        wait_until(lambda: restart_engines(cluster) or taking.done())
+        with fails("58000", "another process has GPU 0"):
+            db.execute(SCAN)
+    assert row_sources(db, SCAN) == (1, 0)
