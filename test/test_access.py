@@ -51,14 +51,13 @@ def test_only_the_servers_user_reaches_an_engine(own_cluster):
     cluster = own_cluster()
     check(connect_to(cluster))
     (engine,) = engines(cluster)
-    scratch = cluster.data_dir / "pgsql_tmp.kappa" / "scratch"
-    assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
-    assert engine.uids().effective == scratch.stat().st_uid
+    (address,) = (cluster.data_dir / "pg_stat_tmp").glob("kappa.engine.*")
+    assert stat.S_IMODE(address.stat().st_mode) == 0o600
+    assert engine.uids().effective == address.stat().st_uid
     assert os.readlink(f"/proc/{engine.pid}/fd/4").startswith("/memfd:")  # its memory has no name to open
     assert not [mapping for mapping in engine.memory_maps() if "PostgreSQL" in mapping.path or "SYSV" in mapping.path]
     assert not engine.net_connections("inet")
     if server_account():  # these tests run as root, whom no file mode stops
-        (address,) = scratch.glob("engine.*")
         with socket.socket(socket.AF_UNIX) as stranger:
             stranger.settimeout(10)
             stranger.connect(str(address))

@@ -48,8 +48,7 @@ void store_open(void) {
     raise_file_limit();
     listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     events = epoll_create1(EPOLL_CLOEXEC);
-    if (listener < 0 || events < 0 || bind(listener, (struct sockaddr *)&address, sizeof(address)) != 0 ||
-        listen(listener, SOMAXCONN) != 0 || !add_to_events(listener))
+    if (listener < 0 || events < 0 || !listen_privately(listener, &address) || !add_to_events(listener))
         ereport(ERROR, errcode_for_socket_access(), errmsg("could not create socket \"%s\": %m", address.sun_path));
     ranges_lose_all();
 }

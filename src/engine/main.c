@@ -73,7 +73,7 @@ static bool open_device(const char *name) {
     return device_control != NULL;
 }
 
-/* The socket's folder keeps others out already, unless somebody has loosened its mode. */
+/* The socket's mode keeps others out already, unless somebody has loosened it. */
 static bool is_own_user(int fd) {
     struct ucred peer;
     socklen_t size = sizeof(peer);

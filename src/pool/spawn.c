@@ -2,6 +2,7 @@
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -10,7 +11,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/file_perm.h"
 #include "miscadmin.h"
+#include "storage/fd.h"
 
 #include "pool/pool.h"
 
@@ -21,20 +24,49 @@ static int64 buffers_bytes(void) {
 /* Each engine has its own address, so a backend never reaches a successor by mistake. */
 void engine_address(uint64 generation, struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    snprintf(address->sun_path, sizeof(address->sun_path), KAPPA_SCRATCH_DIRECTORY "/engine." UINT64_FORMAT,
-             generation);
+    snprintf(address->sun_path, sizeof(address->sun_path), KAPPA_SOCKET_PREFIX "engine." UINT64_FORMAT, generation);
 }
 
+/* With group access if the data directory has it, even if it was made without. */
 static void make_directory(const char *path) {
-    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
+    if ((mkdir(path, pg_dir_create_mode) != 0 && errno != EEXIST) || chmod(path, pg_dir_create_mode) != 0)
         ereport(ERROR, errcode_for_file_access(), errmsg("could not create directory \"%s\": %m", path));
 }
 
+void spawn_remove_sockets(void) {
+    glob_t sockets;
+
+    if (glob(KAPPA_SOCKET_PREFIX "*", GLOB_NOSORT, NULL, &sockets) == 0)
+        for (size_t i = 0; i < sockets.gl_pathc; i++)
+            unlink(sockets.gl_pathv[i]);
+    globfree(&sockets);
+}
+
+/* Leaves nothing in kappa's directory but the compile cache, whichever version of kappa ran last. */
+static void remove_leftovers(void) {
+    glob_t paths;
+    struct stat status;
+
+    if (glob(KAPPA_DIRECTORY "/*", GLOB_NOSORT, NULL, &paths) == 0) {
+        for (char **path = paths.gl_pathv; *path; path++) {
+            if (strcmp(*path, KAPPA_CACHE_DIRECTORY) == 0)
+                continue;
+            if (lstat(*path, &status) == 0 && S_ISDIR(status.st_mode))
+                rmtree(*path, true);
+            else
+                unlink(*path);
+        }
+    }
+    globfree(&paths);
+}
+
 void spawn_prepare(void) {
+    spawn_remove_sockets();
+    remove_leftovers();
+    MakePGDirectory(KAPPA_SOCKET_DIRECTORY);
     make_directory(KAPPA_DIRECTORY);
     make_directory(KAPPA_CACHE_DIRECTORY);
     make_directory(KAPPA_SCRATCH_DIRECTORY);
-    rmtree(KAPPA_SCRATCH_DIRECTORY, false);
     setenv(KAPPA_SUPERVISOR_VARIABLE, psprintf("%d", MyProcPid), 1);
     /* Idle OpenMP threads would otherwise spin on the cores that backends need. */
     setenv("OMP_WAIT_POLICY", "passive", 0);
@@ -104,12 +136,18 @@ static int create_arena(void) {
     return -1;
 }
 
+/* For the server's user alone, even where the group may enter the data directory. Nobody can connect before listen. */
+bool listen_privately(int fd, const struct sockaddr_un *address) {
+    return bind(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 &&
+           chmod(address->sun_path, S_IRUSR | S_IWUSR) == 0 && listen(fd, SOMAXCONN) == 0;
+}
+
 static int create_listener(uint64 generation) {
     int fd = move_aside(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     struct sockaddr_un address;
 
     engine_address(generation, &address);
-    if (fd >= 0 && bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 && listen(fd, SOMAXCONN) == 0)
+    if (fd >= 0 && listen_privately(fd, &address))
         return fd;
     discard(fd);
     return -1;

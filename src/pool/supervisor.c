@@ -81,6 +81,7 @@ static void set_supervisor(Latch *latch) {
 
 static void shut_down(int code, Datum argument) {
     end_children();
+    spawn_remove_sockets();
     set_supervisor(NULL);
 }
 

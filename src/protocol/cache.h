@@ -36,7 +36,7 @@ typedef struct KappaSlice {
     (sizeof(KappaSlice) + ((size_t)(column_count) + 1) / 2 * 2 * sizeof(KappaOrigin))
 
 /* Each connection to the store carries one request and its answer. */
-#define KAPPA_STORE_SOCKET KAPPA_SCRATCH_DIRECTORY "/store"
+#define KAPPA_STORE_SOCKET KAPPA_SOCKET_PREFIX "store"
 
 typedef enum KappaStoreAction {
     KAPPA_STORE_PUT,  /* with a descriptor; answered by the same request */

@@ -88,7 +88,7 @@ class Cluster:
 
     def share_compile_cache(self) -> None:
         """Before the first start."""
-        self.compile_cache.parent.mkdir(mode=0o700)
+        self.compile_cache.parent.mkdir(mode=0o700, exist_ok=True)
         give_to_server(self.compile_cache.parent)
         self.compile_cache.symlink_to(self.installation.shared_compile_cache())
 

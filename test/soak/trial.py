@@ -89,7 +89,7 @@ def measure(cluster: Cluster, clients: list[Client], is_gpu: bool) -> State:
         sum(int(value(client.db, "SELECT sum(used_bytes) FROM pg_backend_memory_contexts")) for client in clients)
         // len(clients),
         processes.used_gpu_memory(processes.descendants(cluster)) if is_gpu else 0,
-        len(list((cluster.data_dir / "pgsql_tmp.kappa" / "scratch").iterdir())),
+        sum(len(list((cluster.data_dir / name).iterdir())) for name in ("pgsql_tmp.kappa/scratch", "pg_stat_tmp")),
     )
 
 
