@@ -5,6 +5,8 @@
 #include "engine/device.h"
 
 #define MAX_IDLE_PROGRAMS 64
+/* How often a program in use is compared with the hundreds of headers that CUB or the C++ library bring in. */
+#define LIBRARY_CHECK_NS 1000000000
 
 struct Program {
     struct Program *next; /* most recently used first */
@@ -12,6 +14,9 @@ struct Program {
     Build build;
     Instance *idle;
     int users;
+    int64_t host_loads;
+    bool is_stale; /* a header has changed; runs that have it keep it */
+    int64_t libraries_checked_ns;
 };
 
 /* Held while compiling, so that parallel workers build a program once. */
@@ -44,16 +49,28 @@ static bool same_sources(const Sources *a, const Sources *b) {
     return true;
 }
 
-/* Takes the program out of the list if it is there, and drops unused ones past the limit. */
+static bool is_current(Program *program) {
+    const Bytes *stamps = &program->build.parts[HEADER_STAMPS];
+    HeaderScope scope = OWN_HEADERS;
+
+    if (stamps->size > 0 && now_ns() - program->libraries_checked_ns > LIBRARY_CHECK_NS) {
+        program->libraries_checked_ns = now_ns();
+        scope = ALL_HEADERS;
+    }
+    program->is_stale = program->is_stale || !headers_are_unchanged(stamps, scope);
+    return !program->is_stale;
+}
+
+/* Takes the program out of the list if it is there, and drops unused ones that are stale or past the limit. */
 static Program *unlink_program(const Sources *sources) {
     int seen = 0;
 
     for (Program **link = &programs, *program; (program = *link);) {
-        if (same_sources(&program->sources, sources)) {
+        if (same_sources(&program->sources, sources) && is_current(program)) {
             *link = program->next;
             return program;
         }
-        if (++seen > MAX_IDLE_PROGRAMS && LOAD(program->users) == 0) {
+        if ((++seen > MAX_IDLE_PROGRAMS || program->is_stale) && LOAD(program->users) == 0) {
             *link = program->next;
             program_free(program);
         } else {
@@ -72,6 +89,7 @@ static Program *program_acquire(const Sources *sources, int64_t cache_bytes, boo
     if (!program && build_program(sources, cache_bytes, &build, compiled)) {
         program = allocate_zeroed(sizeof(Program));
         program->build = build;
+        program->libraries_checked_ns = now_ns();
         for (size_t i = 0; i < LENGTH(sources->parts); i++)
             program->sources.parts[i] = strdup(sources->parts[i]);
     }
@@ -85,23 +103,26 @@ static Program *program_acquire(const Sources *sources, int64_t cache_bytes, boo
 }
 
 /* Vendor libraries take seconds to load, so they outlive the bodies that link them. */
-static void keep_libraries(const char *names) {
-    char *lines = strdup(names);
-    char *rest = lines;
+static void keep_libraries(Program *program) {
+    char *lines;
+    char *rest;
 
+    if (ADD(program->host_loads, 1) > 1)
+        return;
+    rest = lines = strdup(program->sources.parts[KAPPA_LIBRARIES]);
     for (char *name; (name = next_line(&rest));) {
-        Bytes path = {0};
+        char *path = toolkit_find_library(name);
 
-        bytes_printf(&path, "%s/lib%s.so", toolkit()->libraries, name);
-        dlopen(path.data, RTLD_NOW | RTLD_NODELETE);
-        bytes_free(&path);
+        if (path)
+            dlopen(path, RTLD_NOW | RTLD_NODELETE);
+        free(path);
     }
     free(lines);
 }
 
 static void load_host(Instance *instance) {
-    keep_libraries(instance->program->sources.parts[KAPPA_LIBRARIES]);
     if ((instance->host = library_load(&instance->program->build.parts[HOST_IMAGE]))) {
+        keep_libraries(instance->program);
         *(void **)&instance->call = library_symbol(instance->host, "kappa_call");
         *(void **)&instance->end_flow = library_symbol(instance->host, "kappa_end_flow");
     }
@@ -176,6 +197,16 @@ void instance_release(Instance *instance, bool keep_module) {
         instance_free(instance);
     }
     ADD(program->users, -1);
+}
+
+/* All that the compilers had to say, whether the build is new or came from a cache. */
+void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log) {
+    const Program *program = instance->program;
+
+    pthread_mutex_lock(&compile_lock);
+    build_add_second_opinion(&program->sources, cache_bytes, log);
+    pthread_mutex_unlock(&compile_lock);
+    bytes_add(log, program->build.parts[COMPILE_LOG].data, program->build.parts[COMPILE_LOG].size);
 }
 
 void *instance_symbol(const Instance *instance, const char *name) {

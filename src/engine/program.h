@@ -24,6 +24,7 @@ typedef struct Instance {
 
 Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled);
 void instance_release(Instance *instance, bool keep_module);
+void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log);
 void *instance_symbol(const Instance *instance, const char *name);
 
 #endif

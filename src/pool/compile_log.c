@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "lib/stringinfo.h"
+
 #include "pool/compile_log.h"
 
 /* Users' text is labelled with a plain identifier. Headers have paths, and generated code is in angle brackets. */
@@ -46,35 +48,121 @@ static bool read_context(Diagnostic *diagnostic, const char *line) {
         return read_place(diagnostic, found);
     if ((line[0] == ' ' || strstr(line, "In file included ")) && (found = strstr(line, " from ")))
         return read_place(diagnostic, found + strlen(" from "));
-    return line[0] != ' ' && !strstr(line, "warning") && read_place(diagnostic, line);
+    return line[0] != ' ' && read_place(diagnostic, line);
 }
 
-/* Returns what follows `: error: ` and its kin. */
-static const char *error_text(const char *line) {
-    static const char *const marks[] = {": error", ": fatal error", ": catastrophic error"};
+typedef enum LineKind {
+    LINE_ERROR,
+    LINE_WARNING,
+    LINE_NOTE,      /* of g++, about the error or warning before it */
+    LINE_CONTINUED, /* such as the source's own line, which NVRTC repeats */
+    LINE_OTHER      /* such as "In function ...", which g++ puts before an error or warning */
+} LineKind;
 
-    for (size_t i = 0; i < lengthof(marks); i++) {
-        const char *mark = strstr(line, marks[i]);
-        const char *text = mark ? strstr(mark + 1, ": ") : NULL;
+/* For an error, a warning or a note, also finds its words, which follow `: error: ` or `: warning #187-D: `. */
+static LineKind classify(const char *line, const char **words) {
+    static const struct {
+        const char *mark;
+        LineKind kind;
+    } marks[] = {{": error", LINE_ERROR},
+                 {": fatal error", LINE_ERROR},
+                 {": catastrophic error", LINE_ERROR},
+                 {": warning", LINE_WARNING},
+                 {": note", LINE_NOTE}};
 
-        if (text)
-            return text + 2;
+    if (line[0] == ' ' || line[0] == '\0' || strncmp(line, "Remark: ", strlen("Remark: ")) == 0)
+        return LINE_CONTINUED;
+    for (const char *colon = line; (colon = strchr(colon, ':')); colon++) {
+        for (size_t i = 0; i < lengthof(marks); i++) {
+            if (strncmp(colon, marks[i].mark, strlen(marks[i].mark)) == 0 && (*words = strstr(colon + 1, ": "))) {
+                *words += strlen(": ");
+                return marks[i].kind;
+            }
+        }
     }
-    return NULL;
+    return LINE_OTHER;
 }
 
-/* Takes the first error. If that is in a header, the place is the user's nearest line before it, or else after it. */
+/* The error is what matters in the log of a failed build, and most warnings there only follow from it. */
+char *log_without_warnings(const char *log) {
+    StringInfo kept = makeStringInfo();
+    char *rest = pstrdup(log);
+    LineKind previous = LINE_ERROR;
+    bool in_warning = false;
+    int context_start = 0;
+
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        const char *words;
+        LineKind kind = classify(line, &words);
+
+        /* g++ says "In function" once for all that follow, so a warning's context stays until another comes. */
+        if (kind == LINE_OTHER && previous != LINE_OTHER) {
+            if (in_warning)
+                kept->data[kept->len = context_start] = '\0';
+            context_start = kept->len;
+        }
+        if (kind == LINE_ERROR || kind == LINE_WARNING)
+            in_warning = kind == LINE_WARNING;
+        if (kind != LINE_CONTINUED)
+            previous = kind;
+        if (previous == LINE_OTHER || !in_warning)
+            appendStringInfo(kept, "%s\n", line);
+        if (previous != LINE_OTHER && !in_warning)
+            context_start = kept->len;
+    }
+    while (kept->len > 0 && kept->data[kept->len - 1] == '\n')
+        kept->data[--kept->len] = '\0';
+    return kept->data;
+}
+
+/* If the error is in a header, the place is the user's nearest line before it, or else after it. */
 Diagnostic log_first_error(const char *log) {
     Diagnostic error = {.sqlstate = ERRCODE_SYNTAX_ERROR};
-    char *rest = pstrdup(log);
+    char *rest = log_without_warnings(log);
 
     for (char *line; !(error.message && error.line > 0) && (line = strsep(&rest, "\n"));) {
-        if (!error.message && (error.message = error_text(line)))
+        const char *words;
+
+        if (!error.message && classify(line, &words) == LINE_ERROR) {
+            error.message = words;
             read_place(&error, line);
-        else
+        } else {
             read_context(&error, line);
+        }
     }
     if (error.message && strstr(error.message, "needs a GPU"))
         error.sqlstate = ERRCODE_FEATURE_NOT_SUPPORTED;
+    error.hint = error.message ? hint_for_diagnostic(error.message) : NULL;
     return error;
+}
+
+/*
+ * A Diagnostic for each warning about a line of the user's. g++ finds a variable without a value only after inlining,
+ * often in kappa's code that stores the result, so that warning belongs to the line that declares the variable.
+ */
+List *log_warnings(const char *log) {
+    List *warnings = NIL;
+    char *rest = pstrdup(log);
+    const char *awaiting_declaration = NULL;
+
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        Diagnostic warning = {.sqlstate = ERRCODE_WARNING};
+        const char *words;
+        LineKind kind = classify(line, &words);
+
+        if (kind == LINE_WARNING && strstr(words, "uninitialized [-W")) {
+            awaiting_declaration = words;
+        } else if (kind == LINE_WARNING) {
+            warning.message = words;
+            awaiting_declaration = NULL;
+        } else if (kind == LINE_NOTE && strstr(words, "declared here") && !strstr(words, "by argument ")) {
+            warning.message = awaiting_declaration;
+            awaiting_declaration = NULL;
+        }
+        if (warning.message && read_place(&warning, line)) {
+            warning.hint = hint_for_diagnostic(warning.message);
+            warnings = lappend(warnings, memcpy(palloc(sizeof(warning)), &warning, sizeof(warning)));
+        }
+    }
+    return warnings;
 }

@@ -37,14 +37,15 @@ typedef enum KappaMessageType {
     KAPPA_FINISH, /* a table function's input has ended; answered by DONE */
     KAPPA_CLOSE,  /* answered by CLOSED, once nothing of the run is left running */
     /* to the backend */
-    KAPPA_HELLO,    /* the build id, with the arena's descriptor */
-    KAPPA_OUTPUT,   /* a chunk; for a table function, a chunk of category keys follows it */
-    KAPPA_DONE,     /* KappaCounters */
-    KAPPA_SIZES,    /* KappaSizes, of the categories that have just arrived in full */
-    KAPPA_PROGRESS, /* KappaCounters, unasked */
-    KAPPA_EVENT,    /* KappaEvent */
-    KAPPA_NOTICE,   /* what the body printed */
-    KAPPA_ERROR,    /* KappaStatus, then a detail text; stands in for DONE */
+    KAPPA_HELLO,       /* the build id, with the arena's descriptor */
+    KAPPA_OUTPUT,      /* a chunk; for a table function, a chunk of category keys follows it */
+    KAPPA_DONE,        /* KappaCounters */
+    KAPPA_SIZES,       /* KappaSizes, of the categories that have just arrived in full */
+    KAPPA_PROGRESS,    /* KappaCounters, unasked */
+    KAPPA_EVENT,       /* KappaEvent */
+    KAPPA_NOTICE,      /* what the body printed */
+    KAPPA_COMPILE_LOG, /* before the DONE of an OPEN that wants it */
+    KAPPA_ERROR,       /* KappaStatus, then a detail text; stands in for DONE */
     KAPPA_CLOSED
 } KappaMessageType;
 
@@ -110,6 +111,7 @@ typedef struct KappaOpen {
     bool is_partitioned;
     bool is_timed;
     bool is_traced;
+    bool wants_compile_log;
     int64_t memory_limit;
     int64_t host_memory_limit;
     int64_t emit_limit;

@@ -44,7 +44,7 @@ static bool compile(const Sources *sources, const char *architecture, Build *bui
     return ok;
 }
 
-/* Everything that a build depends on. The build id stands for kappa's own headers. */
+/* Everything that a build depends on, but for its HEADER_STAMPS. The build id stands for kappa's own headers. */
 static bool make_key(const Sources *sources, const char *architecture, Bytes *key) {
     bytes_printf(key, "%s\n%s\n", kappa_build_id, architecture ? architecture : "cpu");
     for (size_t i = 0; i < LENGTH(sources->parts); i++)
@@ -85,7 +85,8 @@ static bool build_for(const Sources *sources, const char *architecture, int64_t 
     Bytes key = {0};
     bool ok = make_key(sources, architecture, &key);
 
-    if (ok && !cache_read(&key, build)) {
+    if (ok && !(cache_read(&key, build) && headers_are_unchanged(&build->parts[HEADER_STAMPS], ALL_HEADERS))) {
+        build_free(build);
         *compiled = true;
         ok = headers_are_own() && compile(sources, architecture, build);
         if (ok)
@@ -97,13 +98,37 @@ static bool build_for(const Sources *sources, const char *architecture, int64_t 
     return ok;
 }
 
+static void add_part(Build *build, const Build *other, BuildPart part) {
+    bytes_add(&build->parts[part], other->parts[part].data, other->parts[part].size);
+}
+
 /* Builds for the engine's device. Not thread-safe. */
 bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled) {
     const char *cross = sources->parts[KAPPA_CROSS_ARCHITECTURE];
-    Build unused = {0};
+    Build cross_build = {0};
+    bool ok = (!*cross || build_for(sources, cross, cache_bytes, &cross_build, compiled)) &&
+              build_for(sources, device->architecture(), cache_bytes, build, compiled);
 
-    if (*cross && !build_for(sources, cross, cache_bytes, &unused, compiled))
-        return false;
-    build_free(&unused);
-    return build_for(sources, device->architecture(), cache_bytes, build, compiled);
+    if (ok) {
+        add_part(build, &cross_build, COMPILE_LOG);
+        add_part(build, &cross_build, HEADER_STAMPS);
+    }
+    build_free(&cross_build);
+    return ok;
+}
+
+/*
+ * NVRTC misses many slips that g++ finds, such as a sum that never starts at zero. So an engine of a GPU also builds a
+ * new function for the CPU, just for the warnings. A source that needs a GPU fails there, which is no fault of its own.
+ */
+void build_add_second_opinion(const Sources *sources, int64_t cache_bytes, Bytes *log) {
+    Build build = {0};
+    bool compiled;
+
+    if (!device->architecture())
+        return;
+    if (build_for(sources, NULL, cache_bytes, &build, &compiled))
+        bytes_add(log, build.parts[COMPILE_LOG].data, build.parts[COMPILE_LOG].size);
+    clear_failure();
+    build_free(&build);
 }

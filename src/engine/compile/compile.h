@@ -13,8 +13,10 @@ typedef struct Sources {
 typedef enum {
     DEVICE_IMAGE,
     HOST_IMAGE,
-    KERNEL_SLOTS, /* where in the host image each kernel's handle goes: one hexadecimal offset a line */
-    DEVICE_NAMES, /* one a line: the kernels (kappa_main alone without a host body), the status, the symbols */
+    KERNEL_SLOTS,  /* where in the host image each kernel's handle goes: one hexadecimal offset a line */
+    DEVICE_NAMES,  /* one a line: the kernels (kappa_main alone without a host body), the status, the symbols */
+    COMPILE_LOG,   /* the compilers' warnings */
+    HEADER_STAMPS, /* which version of each header on disk was compiled; see headers.c */
     BUILD_PART_COUNT
 } BuildPart;
 
@@ -27,11 +29,20 @@ extern char *include_directory;
 
 /* build.c */
 bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled);
+void build_add_second_opinion(const Sources *sources, int64_t cache_bytes, Bytes *log);
 void build_free(Build *build);
 
 /* cache.c */
 bool cache_read(const Bytes *key, Build *build);
 void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes);
+
+/* command.c */
+bool run_command(const char *command, int input, Bytes *output);
+
+/* headers.c */
+typedef enum { ALL_HEADERS, OWN_HEADERS } HeaderScope;
+void headers_record(const char *compiler, const char *source, Bytes *stamps);
+bool headers_are_unchanged(const Bytes *stamps, HeaderScope scope);
 
 /* gcc.c */
 bool gcc_identify(Bytes *identity);

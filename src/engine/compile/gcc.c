@@ -1,10 +1,6 @@
 /* The system's C++ compiler, which builds host bodies, and device code for the CPU. */
-#include <dlfcn.h>
-#include <errno.h>
 #include <inttypes.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
@@ -13,44 +9,21 @@
 /* The static variable that the scanner puts in the host's stand-in for each kernel. */
 #define SLOT_SUFFIX "::kappa_kernel_slot"
 
-/* Commands are lists of one argument a line; no shell ever parses them. */
+/* What points to a wrong result, and not to a style. A missing return and a dangling address are always wrong. */
+#define WARNINGS                                                                                                       \
+    "-Wall\n-Wempty-body\n-Wduplicated-cond\n-Wno-unused\n-Wunused-value\n-Wno-unknown-pragmas\n-Wno-sign-compare\n"   \
+    "-Wno-comment\n-Wno-reorder\n-Wno-class-memaccess\n-Wno-char-subscripts\n-Wno-int-in-bool-context\n-Wno-switch\n"  \
+    "-Wno-format-truncation\n-Wno-format-overflow\n-Wno-write-strings\n-Wno-misleading-indentation\n"                  \
+    "-Wno-catch-value\n-Wno-range-loop-construct\n-Wno-attributes\n-Wno-psabi\n"                                       \
+    "-Werror=return-type\n-Werror=return-local-addr\n"
+
 #define GCC                                                                                                            \
     "g++\n-std=c++17\n-shared\n-fPIC\n-pipe\n-fvisibility=hidden\n-fno-gnu-unique\n-fno-math-errno\n"                  \
-    "-fno-strict-aliasing\n-march=native\n-ffp-contract=off\n-Werror=return-type\n-Wno-psabi\n-fmax-errors=8\n"        \
-    "-Wl,-Bsymbolic\n-fstack-clash-protection\n-fno-diagnostics-show-caret\n-fdiagnostics-color=never\n"
+    "-fno-strict-aliasing\n-march=native\n-ffp-contract=off\n-fmax-errors=8\n"                                         \
+    "-Wl,-Bsymbolic\n-fstack-clash-protection\n-fno-diagnostics-show-caret\n-fdiagnostics-color=never\n" WARNINGS
 
 /* Put before a command, with a size in kB. posix_spawn cannot set a limit itself. */
 #define WITH_MEMORY_LIMIT "sh\n-c\nulimit -S -d \"$0\" 2>&-; exec \"$@\"\n%" PRId64 "\n"
-
-/* Runs a command on a file, and collects what it prints. */
-static bool run_command(const char *command, int input, Bytes *output) {
-    char *lines = strdup(command);
-    char *rest = lines;
-    char **arguments = allocate_zeroed((strlen(command) + 1) * sizeof(char *));
-    int log = memory_file(NULL, 0);
-    posix_spawn_file_actions_t actions;
-    int status = -1;
-    int error;
-    pid_t pid;
-
-    for (int i = 0; (arguments[i] = next_line(&rest)); i++)
-        continue;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
-    error = posix_spawnp(&pid, lines, &actions, NULL, arguments, environ);
-    if (error)
-        fail(SQLSTATE_SYSTEM, "could not run %s: %s", lines, strerror(error));
-    while (!error && waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
-    bytes_read(output, log);
-    posix_spawn_file_actions_destroy(&actions);
-    close(log);
-    free(arguments);
-    free(lines);
-    return status == 0;
-}
 
 /* The compiler's version, and what -march=native means here. */
 bool gcc_identify(Bytes *identity) {
@@ -68,13 +41,13 @@ bool gcc_identify(Bytes *identity) {
 }
 
 /* Runs g++ with the common arguments and then those of this step. */
-static bool run_step(const Bytes *common, const char *step, int input, int output) {
+static bool run_step(const Bytes *common, const char *step, int input, int output, Build *build) {
     Bytes command = {0};
     Bytes log = {0};
     bool ok;
 
-    bytes_printf(&command, WITH_MEMORY_LIMIT "%s-I%s\n-o\n/proc/%d/fd/%d\n%s", limits_host_memory() >> 10, common->data,
-                 include_directory, getpid(), output, step);
+    bytes_printf(&command, WITH_MEMORY_LIMIT "%s-o\n/proc/%d/fd/%d\n%s", limits_host_memory() >> 10, common->data,
+                 getpid(), output, step);
     ok = run_command(command.data, input, &log);
     if (!ok && (strstr(bytes_text(&log), "memory exhausted") || strstr(bytes_text(&log), "out of memory allocating"))) {
         fail(SQLSTATE_MEMORY, "g++ needs more than kappa.host_memory_limit (%" PRId64 " MB)",
@@ -83,23 +56,27 @@ static bool run_step(const Bytes *common, const char *step, int input, int outpu
         fail(SQLSTATE_COMPILE, "g++ failed");
         bytes_add(&failure.detail, log.data, log.size);
     }
+    bytes_add(&build->parts[COMPILE_LOG], log.data, log.size);
     bytes_free(&command);
     bytes_free(&log);
     return ok;
 }
 
 /* Compiles a source to a shared object in memory. In one step, g++ would need room on disk for the object file. */
-static bool compile_object(Bytes *command, const char *source, const char *libraries, Bytes *image) {
+static bool compile_object(Bytes *command, const char *source, const char *libraries, Build *build, BuildPart image) {
     int input = memory_file(source, strlen(source));
     int object = memory_file(NULL, 0);
     int linked = memory_file(NULL, 0);
     Bytes link = {0};
     bool ok;
 
+    bytes_printf(command, "-I%s\n", include_directory);
+    headers_record(command->data, source, &build->parts[HEADER_STAMPS]);
     bytes_printf(&link, "-fno-use-linker-plugin\n/dev/stdin\n%s", libraries);
-    ok = run_step(command, "-c\n-x\nc++\n-\n", input, object) && run_step(command, link.data, object, linked);
+    ok = run_step(command, "-c\n-x\nc++\n-\n", input, object, build) &&
+         run_step(command, link.data, object, linked, build);
     if (ok)
-        bytes_read(image, linked);
+        bytes_read(&build->parts[image], linked);
     close(input);
     close(object);
     close(linked);
@@ -155,26 +132,44 @@ static bool find_kernels(Build *build, Bytes *expressions) {
     return ok;
 }
 
+/* An RPATH, unlike a RUNPATH, also serves the libraries' own needs, such as cuSPARSE's for nvJitLink. */
+static bool link_libraries(const char *names, Bytes *arguments) {
+    char *lines = strdup(names);
+    char *rest = lines;
+    bool ok = true;
+
+    bytes_printf(arguments, "-Wl,--disable-new-dtags\n");
+    toolkit_list_library_folders("-Xlinker\n-rpath=", arguments);
+    for (char *name; ok && (name = next_line(&rest));) {
+        char *path = toolkit_find_library(name);
+
+        if (path)
+            bytes_printf(arguments, "%s\n", path);
+        else
+            ok = fail(SQLSTATE_SYSTEM, "the CUDA toolkit in \"%s\" has no lib%s: install it there", toolkit()->home,
+                      name);
+        free(path);
+    }
+    free(lines);
+    return ok;
+}
+
 bool gcc_compile_host(const Sources *sources, bool for_gpu, Build *build, Bytes *expressions) {
-    char *names = strdup(sources->parts[KAPPA_LIBRARIES]);
-    char *rest = names;
     Bytes command = {0};
     Bytes libraries = {0};
     bool ok;
 
-    bytes_printf(&command, GCC "-O2\n-fopenmp\n-DKAPPA_HOST\n");
-    if (for_gpu) {
-        bytes_printf(&command, "-isystem\n%1$s\n-isystem\n%1$s/cccl\n", toolkit()->headers);
-        bytes_printf(&libraries, "-L%1$s\n-Xlinker\n-rpath=%1$s\n", toolkit()->libraries);
-        for (char *name; (name = next_line(&rest));)
-            bytes_printf(&libraries, "-l%s\n", name);
-    } else {
-        bytes_printf(&command, "-DKAPPA_CPU\n-I%s/cpu\n", include_directory);
+    if (for_gpu && !link_libraries(sources->parts[KAPPA_LIBRARIES], &libraries)) {
+        bytes_free(&libraries);
+        return false;
     }
-    ok = compile_object(&command, sources->parts[KAPPA_HOST_SOURCE], bytes_text(&libraries),
-                        &build->parts[HOST_IMAGE]) &&
+    bytes_printf(&command, GCC "-O2\n-fopenmp\n-DKAPPA_HOST\n");
+    if (for_gpu)
+        toolkit_list_header_folders("-isystem\n", &command);
+    else
+        bytes_printf(&command, "-DKAPPA_CPU\n-I%s/cpu\n", include_directory);
+    ok = compile_object(&command, sources->parts[KAPPA_HOST_SOURCE], bytes_text(&libraries), build, HOST_IMAGE) &&
          find_kernels(build, expressions);
-    free(names);
     bytes_free(&libraries);
     return ok;
 }
@@ -207,7 +202,7 @@ bool gcc_compile_device(const Sources *sources, const Bytes *expressions, int ke
     }
     bytes_printf(&command, GCC "-O3\n-DKAPPA_CPU\n-D__CUDACC_RTC__\n-I%s/cpu\n", include_directory);
     add_options(sources->parts[KAPPA_OPTIONS], &command);
-    ok = compile_object(&command, source.data, "", &build->parts[DEVICE_IMAGE]);
+    ok = compile_object(&command, source.data, "", build, DEVICE_IMAGE);
     free(lines);
     bytes_free(&source);
     return ok;

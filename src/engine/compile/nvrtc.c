@@ -49,7 +49,8 @@ bool nvrtc_load(void) {
     nvrtc.nvrtcVersion(&major, &minor);
     version = major * 1000 + minor * 10;
     /* NVRTC finds its builtins by name alone, which works in any folder once they are loaded. */
-    bytes_printf(&path, "%s/libnvrtc-builtins.so.%d.%d", toolkit()->libraries, major, minor);
+    bytes_printf(&path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(strrchr(toolkit()->nvrtc, '/') - toolkit()->nvrtc),
+                 toolkit()->nvrtc, major, minor);
     dlopen(path.data, RTLD_NOW);
     bytes_free(&path);
     return true;
@@ -83,29 +84,53 @@ bool nvrtc_identify(Bytes *identity) {
     return true;
 }
 
+static void list_header_folders(Bytes *options) {
+    bytes_printf(options, "-I%s\n", include_directory);
+    toolkit_list_header_folders("-I", options);
+}
+
+/* NVRTC does not tell which headers it reads. g++ finds the same ones when it has NVRTC's folders and macros. */
+static void record_headers(const Sources *sources, const char *architecture, Build *build) {
+    Bytes command = {0};
+
+    bytes_printf(&command,
+                 "g++\n-std=c++%d\n-nostdinc\n-D__CUDACC__\n-D__CUDACC_RTC__\n-D__NVCC__\n-D__CUDA_ARCH__=%ld0\n"
+                 "-D__CUDACC_VER_MAJOR__=%d\n-D__CUDACC_VER_MINOR__=%d\n-DCUDART_VERSION=%d\n"
+                 "-U__GNUC__\n-U__linux__\n-U__x86_64__\n-U__aarch64__\n",
+                 strstr(sources->parts[KAPPA_OPTIONS], "--std=c++20") ? 20 : 17,
+                 strtol(architecture + strcspn(architecture, "0123456789"), NULL, 10), version / 1000,
+                 version % 1000 / 10, version);
+    list_header_folders(&command);
+    headers_record(command.data, sources->parts[KAPPA_DEVICE_SOURCE], &build->parts[HEADER_STAMPS]);
+    bytes_free(&command);
+}
+
+/* A path without a return, a return without a value, and returning the address of a local variable. */
+#define ALWAYS_WRONG "940,117,1056"
+/* Unused names, dead code, `unsigned all = -1`, `i >= 0` of an unsigned i, narrowing in braces, `char *s = "a"`. */
+#define ORDINARY "177,550,111,128,68,186,2361,2464"
+
 static void list_options(const char *chosen, const char *architecture, Bytes *options) {
     bytes_printf(options,
                  "--gpu-architecture=%s\n--device-as-default-execution-space\n--device-int128\n"
-                 "--diag-error=940\n--diag-error=117\n--diag-suppress=177,550\n" /* missing returns; unused names */
-                 "-I%s\n-I%s\n-I%s/cccl\n%s",
-                 architecture, include_directory, toolkit()->headers, toolkit()->headers, chosen);
+                 "--diag-error=" ALWAYS_WRONG "\n--diag-suppress=" ORDINARY "\n%s",
+                 architecture, chosen);
+    list_header_folders(options);
     if (!strstr(chosen, "--std="))
         bytes_printf(options, "--std=c++17\n");
     if (version >= 12090)
         bytes_printf(options, "--no-cache\n");
 }
 
-static bool report(nvrtcProgram program, nvrtcResult result) {
+static void add_log(nvrtcProgram program, Bytes *logs) {
     size_t size = 1;
     char *log;
 
     nvrtc.nvrtcGetProgramLogSize(program, &size);
     log = allocate_zeroed(size + 1);
     nvrtc.nvrtcGetProgramLog(program, log);
-    fail(SQLSTATE_COMPILE, "%s", nvrtc.nvrtcGetErrorString(result));
-    bytes_printf(&failure.detail, "%s", log);
+    bytes_printf(logs, "%s", log);
     free(log);
-    return false;
 }
 
 static void collect(nvrtcProgram program, const Bytes *expressions, Build *build) {
@@ -150,8 +175,10 @@ bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes
     arguments = allocate(options.size * sizeof(char *));
     for (rest = options.data; (arguments[count] = next_line(&rest));)
         count++;
+    record_headers(sources, architecture, build);
     result = nvrtc.nvrtcCompileProgram(program, count, arguments);
-    ok = result == NVRTC_SUCCESS || report(program, result);
+    ok = result == NVRTC_SUCCESS || fail(SQLSTATE_COMPILE, "%s", nvrtc.nvrtcGetErrorString(result));
+    add_log(program, ok ? &build->parts[COMPILE_LOG] : &failure.detail);
     if (ok)
         collect(program, expressions, build);
     nvrtc.nvrtcDestroyProgram(&program);

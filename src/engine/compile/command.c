@@ -1,0 +1,37 @@
+/* Runs compilers and their tools. Commands are lists of one argument a line; no shell ever parses them. */
+#include <errno.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/compile/compile.h"
+
+/* Runs a command on a file, and collects what it prints. */
+bool run_command(const char *command, int input, Bytes *output) {
+    char *lines = strdup(command);
+    char *rest = lines;
+    char **arguments = allocate_zeroed((strlen(command) + 1) * sizeof(char *));
+    int log = memory_file(NULL, 0);
+    posix_spawn_file_actions_t actions;
+    int status = -1;
+    int error;
+    pid_t pid;
+
+    for (int i = 0; (arguments[i] = next_line(&rest)); i++)
+        continue;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, log, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
+    error = posix_spawnp(&pid, lines, &actions, NULL, arguments, environ);
+    if (error)
+        fail(SQLSTATE_SYSTEM, "could not run %s: %s", lines, strerror(error));
+    while (!error && waitpid(pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    bytes_read(output, log);
+    posix_spawn_file_actions_destroy(&actions);
+    close(log);
+    free(arguments);
+    free(lines);
+    return status == 0;
+}
