@@ -13,7 +13,7 @@
 #include "pool/pool.h"
 #include "pool/run.h"
 
-#define CPU_HINT "To run kernels on the CPU, set kappa.device to cpu."
+#define CPU_HINT "To run kernels on the CPU, set %s to cpu."
 
 PG_FUNCTION_INFO_V1(kappa_devices);
 PG_FUNCTION_INFO_V1(kappa_announce_devices);
@@ -60,7 +60,7 @@ bool device_choice_parse(const char *text, DeviceChoice *choice) {
 int engines_wanted(void) {
     DeviceChoice choice;
 
-    device_choice_parse(kappa_device, &choice);
+    device_choice_parse(device_in_effect(), &choice);
     return Max(choice.listed.count, 1);
 }
 
@@ -101,7 +101,7 @@ static DeviceSet any_gpu(void) {
 static Demand devices_asked_for(void) {
     DeviceChoice choice;
 
-    device_choice_parse(kappa_device, &choice);
+    device_choice_parse(device_in_effect(), &choice);
     if (demand_devices(&choice.listed) != DEVICE_BIT(CPU_DEVICE))
         await_probe();
     if (choice.kind == CHOOSE_LISTED)
@@ -155,11 +155,12 @@ Demand devices_require(void) {
         if (gpu < pool->gpu_count)
             ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
                     errmsg("GPU %d cannot be used: %s", gpu, pool->gpus[gpu].unusable),
-                    errhint("Repair that and restart the server. " CPU_HINT));
+                    errhint("Repair that and restart the server. " CPU_HINT, device_setting_name()));
         ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR),
-                pool->gpu_count == 0 ? errmsg("kappa.device is \"%s\", but this machine has no GPU", kappa_device)
-                                     : errmsg("kappa.device names GPU %d, which this machine does not have", gpu),
-                errhint("The view kappa.devices lists the devices. " CPU_HINT));
+                pool->gpu_count == 0
+                    ? errmsg("%s is \"%s\", but this machine has no GPU", device_setting_name(), device_in_effect())
+                    : errmsg("%s names GPU %d, which this machine does not have", device_setting_name(), gpu),
+                errhint("The view kappa.devices lists the devices. " CPU_HINT, device_setting_name()));
     }
     refuse_too_many(&demand);
     return demand;
@@ -258,7 +259,8 @@ Datum kappa_announce_devices(PG_FUNCTION_ARGS) {
     if (pool->gpu_count == 0)
         ereport(NOTICE, errmsg("kappa found no GPU, so kernels will run on the CPU"));
     else
-        ereport(NOTICE, errmsg("kappa found %sand the CPU", found.data), all_usable ? 0 : errhint(CPU_HINT));
+        ereport(NOTICE, errmsg("kappa found %sand the CPU", found.data),
+                all_usable ? 0 : errhint(CPU_HINT, "kappa.device"));
     client_min_messages = script_level;
     PG_RETURN_VOID();
 }
