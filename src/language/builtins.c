@@ -10,6 +10,7 @@
 
 #include "compat.h"
 #include "language/builtins.h"
+#include "stored/device.h"
 #include "language/generate.h"
 
 /* A kernel searches a list from end to end, so past this PostgreSQL's hash table is the better way. */
@@ -42,10 +43,12 @@ static const Builtin generic_functions[] = {{"abs", "absolute"}, {"mod", "modulo
                                             {"int4", "cast"},    {"int8", "cast"},  {"float4", "cast"},
                                             {"float8", "cast"},  {"bool", "cast"},  {NULL, NULL}};
 
-static const char *const math_functions[] = {"acos",  "acosh", "asin",  "asinh", "atan",    "atan2", "atanh", "cbrt",
-                                             "ceil",  "cos",   "cosh",  "cot",   "degrees", "erf",   "erfc",  "exp",
-                                             "floor", "ln",    "log10", "power", "radians", "round", "sign",  "sin",
-                                             "sinh",  "sqrt",  "tan",   "tanh",  "trunc"};
+static const char *const exact_functions[] = {"ceil", "degrees", "floor", "radians", "round", "sign", "sqrt", "trunc"};
+
+/* Their last bits are the device's. */
+static const char *const inexact_functions[] = {"acos", "acosh", "asin",  "asinh", "atan", "atan2", "atanh",
+                                                "cbrt", "cos",   "cosh",  "cot",   "erf",  "erfc",  "exp",
+                                                "ln",   "log10", "power", "sin",   "sinh", "tan",   "tanh"};
 
 static const Builtin math_synonyms[] = {{"ceiling", "ceil"}, {"dcbrt", "cbrt"}, {"dpow", "power"}, {"dsqrt", "sqrt"},
                                         {"log", "log10"},    {"pow", "power"},  {NULL, NULL}};
@@ -123,10 +126,15 @@ static const char *find_numerical(Oid function, const char *name) {
         return NULL;
     if ((found = find_operator(operations, name)) || (found = find(generic_functions, name, "", "")))
         return psprintf("%s<%s>", found, cpp_type(type_lookup(result, -1)));
-    for (size_t i = 0; i < lengthof(math_functions); i++)
-        if (strcmp(name, math_functions[i]) == 0)
+    if ((found = find(math_synonyms, name, "", "")))
+        name = found;
+    for (size_t i = 0; i < lengthof(exact_functions); i++)
+        if (strcmp(name, exact_functions[i]) == 0)
             return name;
-    return find(math_synonyms, name, "", "");
+    for (size_t i = 0; i < lengthof(inexact_functions) && !plan_must_be_exact; i++)
+        if (strcmp(name, inexact_functions[i]) == 0)
+            return name;
+    return NULL;
 }
 
 const char *builtin_function(Oid function) {

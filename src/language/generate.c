@@ -55,7 +55,7 @@ void append_item(StringInfo list, const char *item) {
 }
 
 char *compiler_options(const char *chosen) {
-    return psprintf("%s%s", chosen, kappa_debug ? "--generate-line-info\n" : "");
+    return psprintf("%s%s", chosen, debug_in_effect() ? "--generate-line-info\n" : "");
 }
 
 void generate_environment(StringInfo out) {
