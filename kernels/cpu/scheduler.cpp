@@ -11,6 +11,7 @@
 #include <csignal>
 #include <memory>
 
+#include "in_step.h"
 #include "stacks.h"
 
 namespace kappa::cpu {
@@ -121,6 +122,7 @@ void Scheduler::run(const KappaCpuKernel &new_kernel, const KappaCpuBlock &new_b
     grid = new_grid;
     interleaving = abandoned = false;
     root = nullptr;
+    start_round();
     if (setjmp(on_abandon) == 0) {
         kernel->run_threads(block, 0);
         if (interleaving) {
@@ -224,6 +226,7 @@ void Scheduler::suspend(fcontext_t &own) {
 }
 
 void Scheduler::make_ready(unsigned warp_index, unsigned lanes) {
+    start_round();
     for_each_lane(lanes, [&](unsigned lane) { ready[ready_tail++ % max_threads] = warp_index * warp_size + lane; });
 }
 
