@@ -16,6 +16,7 @@
 
 #include "columns/sorter.h"
 #include "executor/window.h"
+#include "executor/window_frames.h"
 #include "planner/aggregate.h"
 #include "planner/expressions.h"
 #include "planner/handlers.h"
@@ -279,6 +280,7 @@ static void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *o
     for (Index i = 0; i <= functions->maxWinRef; i++)
         foreach (cell, functions->windowFuncs[i]) {
             check_window_uniforms(lfirst(cell));
+            check_window_frame(lfirst(cell), root->parse->windowClause);
             has_cuda |= uses_cuda(lfirst(cell));
         }
     if (!has_cuda && may_catch_faults((Node *)root->parse))
