@@ -122,7 +122,7 @@ def test_workers_pack_and_no_row_crosses_gather(db):
         ("PARTITION BY symbol ORDER BY at DESC NULLS LAST, id", "device"),
         ("PARTITION BY cat % 2, n > 50 ORDER BY nullif(price, 1) NULLS FIRST, id DESC", "device"),
         ("PARTITION BY id", "device"),
-        ("PARTITION BY cat ORDER BY id ROWS BETWEEN CURRENT ROW AND CURRENT ROW", "device"),
+        ("PARTITION BY cat ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING", "device"),
         ("PARTITION BY cat::numeric ORDER BY id", "PostgreSQL"),
         ("PARTITION BY cat ORDER BY md5(id::text)", "PostgreSQL"),
     ],

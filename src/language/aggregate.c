@@ -129,6 +129,8 @@ static const char *describe_users(KappaAggregate *aggregate, HeapTuple tuple) {
     aggregate->value_bytes = aggregate->type->kind == TYPE_ARRAY ? 0 : aggregate->type->width;
     if (!is_null)
         read_initial_value(aggregate, initial);
+    aggregate->combine_call = palloc(sizeof(FmgrInfo));
+    fmgr_info(aggregate->combine, aggregate->combine_call);
     if (aggregate->value_bytes == 0)
         return "no INITCOND fixes the length of its state";
     aggregate->state_bytes = (int)TYPEALIGN(8, aggregate->value_bytes + 2);
@@ -191,6 +193,26 @@ static void define_start(Fusion *fusion, const KappaAggregate *aggregate) {
     fusion_add(fusion, "}");
 }
 
+/* The numbers within a value of this type, which is `offset` bytes into a state. */
+static void visit_numbers(Fusion *fusion, const KappaType *type, int offset) {
+    if (type->kind == TYPE_SCALAR)
+        fusion_add(fusion, "visit(%s(), at + %d);", cpp_type(type), offset);
+    for (int at = 0; type->kind == TYPE_STRUCT && at < type->width; at += sizeof(int64))
+        fusion_add(fusion, "visit(%s(), at + %d);", type->base == POINTOID ? "double" : "int64_t", offset + at);
+    for (int i = 0; i < type->field_count; i++)
+        visit_numbers(fusion, type->fields[i].type, offset + type->fields[i].offset);
+}
+
+static void define_numbers(Fusion *fusion, const KappaAggregate *aggregate) {
+    const KappaType *item = aggregate->type->kind == TYPE_ARRAY ? aggregate->type->element : aggregate->type;
+
+    fusion_add(fusion, "template <class Visit> static void for_each_number(Visit visit) {");
+    fusion_add(fusion, "for (int at = 0; at < %d; at += %d) {", aggregate->value_bytes, item->width);
+    visit_numbers(fusion, item, 0);
+    fusion_add(fusion, "}");
+    fusion_add(fusion, "}");
+}
+
 static void define_call(Fusion *fusion, const char *name, Oid oid) {
     StringInfo parameters = makeStringInfo();
     StringInfo values = makeStringInfo();
@@ -215,7 +237,7 @@ static void define_call(Fusion *fusion, const char *name, Oid oid) {
     fusion_add(fusion, "}");
 }
 
-static const char *define_users(Fusion *fusion, const KappaAggregate *aggregate) {
+static const char *define_users(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order) {
     const char *name = psprintf("kappa_steps%d", fusion->variable_count++);
     bool is_strict = func_strict(aggregate->step);
     StringInfo step = fusion->step;
@@ -230,19 +252,20 @@ static const char *define_users(Fusion *fusion, const KappaAggregate *aggregate)
                is_strict && !aggregate->initial);
     fusion_add(fusion, "static constexpr bool combine_is_strict = %d;", func_strict(aggregate->combine));
     define_start(fusion, aggregate);
+    define_numbers(fusion, aggregate);
     define_call(fusion, "step", aggregate->step);
     define_call(fusion, "combine", aggregate->combine);
     fusion_add(fusion, "};");
     fusion->step = step;
-    return psprintf("user<%s>", name);
+    return psprintf("%s<%s>", !aggregate->initial ? "user" : keeps_order ? "ordered_user" : "unordered_user", name);
 }
 
-const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate) {
+const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order) {
     const char *name = psprintf("kappa_aggregate%d", fusion->variable_count++);
     const char *type;
 
     if (aggregate->kind == STATE_USER)
-        type = define_users(fusion, aggregate);
+        type = define_users(fusion, aggregate, keeps_order);
     else if (aggregate->kind >= STATE_LEAST)
         type = psprintf("extreme<%s, %d>", cpp_type(aggregate->type), aggregate->kind == STATE_GREATEST);
     else

@@ -2,6 +2,8 @@
 #ifndef KAPPA_AGGREGATE_H
 #define KAPPA_AGGREGATE_H
 
+#include "fmgr.h"
+
 #include "language/fusion.h"
 
 /* States live in each thread's registers or stack, so those of one kernel have at most this many bytes together. */
@@ -35,6 +37,7 @@ typedef struct KappaAggregate {
     /* Users' aggregates */
     Oid step;
     Oid combine;
+    FmgrInfo *combine_call;
     List *functions;      /* KappaFunction: those of the two that are written in cuda */
     const char *initial;  /* INITCOND as the state holds it, or NULL */
     int value_bytes;      /* of that */
@@ -50,8 +53,8 @@ KappaAggregate *aggregate_lookup(Oid oid, const char **refusal);
 /* Makes the checks for EXECUTE that PostgreSQL's own nodes make for the aggregate's functions. */
 void aggregate_check_permissions(const KappaAggregate *aggregate);
 
-/* Defines the aggregate's struct among the fusion's definitions, and returns its name. Needs kappa/aggregates.cuh. */
-const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate);
+/* Defines the aggregate's struct among the fusion's definitions, and returns its name. Needs kappa/initcond.cuh. */
+const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order);
 
 /* The value of a state, which is aligned and is not trusted. Allocates in the current context. */
 NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state);

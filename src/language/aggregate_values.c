@@ -14,6 +14,9 @@
 /* The words of an integer sum, or of integer moments. */
 enum { WORD_ROWS, WORD_SUM, WORD_SQUARES = WORD_SUM + 2 };
 
+/* What a user's state started from. */
+enum { FROM_NO_ROWS, FROM_INITCOND, FROM_IDENTITY };
+
 /* Digits past those that are kept, so that a square root is in effect rounded only once. */
 #define GUARD_DIGITS 40
 
@@ -90,14 +93,31 @@ static NullableDatum float_sum_value(Oid type, double sum) {
     return (NullableDatum){Float4GetDatum((float)sum)};
 }
 
+static Datum kept_value(const KappaAggregate *aggregate, const char *kept) {
+    return unpack_entry(aggregate->name, aggregate->type, &aggregate->shape, kept);
+}
+
+/* Only here is a group known to be whole, after any spills and whichever engines had its rows. */
+static NullableDatum after_initial_value(const KappaAggregate *aggregate, Datum value) {
+    LOCAL_FCINFO(call, 2);
+    Datum result;
+
+    InitFunctionCallInfoData(*call, aggregate->combine_call, 2, InvalidOid, NULL, NULL);
+    call->args[0] = (NullableDatum){kept_value(aggregate, aggregate->initial)};
+    call->args[1] = (NullableDatum){value};
+    result = FunctionCallInvoke(call);
+    return (NullableDatum){result, call->isnull};
+}
+
 static NullableDatum users_value(const KappaAggregate *aggregate, const char *state) {
     bool is_present = state[aggregate->value_bytes] != 0;
-    bool has_rows = state[aggregate->value_bytes + 1] != 0;
+    char origin = state[aggregate->value_bytes + 1];
 
-    if (has_rows ? !is_present : !aggregate->initial)
+    if (origin == FROM_NO_ROWS ? !aggregate->initial : !is_present)
         return null_value;
-    return (NullableDatum){
-        unpack_entry(aggregate->name, aggregate->type, &aggregate->shape, has_rows ? state : aggregate->initial)};
+    if (origin == FROM_IDENTITY && aggregate->initial)
+        return after_initial_value(aggregate, kept_value(aggregate, state));
+    return (NullableDatum){kept_value(aggregate, origin == FROM_NO_ROWS ? aggregate->initial : state)};
 }
 
 NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state) {

@@ -103,7 +103,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     for (int i = 0; i < list_length(request->keys); i++)
         keys = lappend(keys, nullable_value("a group", type_for_passing(exprType(list_nth(request->keys, i)))));
     for (int i = 0; i < list_length(request->aggregates); i++)
-        structs = lappend(structs, unconstify(char *, fuse_aggregate(fusion, list_nth(request->aggregates, i))));
+        structs = lappend(structs, unconstify(char *, fuse_aggregate(fusion, list_nth(request->aggregates, i), false)));
     define_key(fusion->definitions, keys, request->compared_keys);
     define_state(fusion->definitions, structs);
     set_outputs(program, keys, request->aggregates);

@@ -42,7 +42,7 @@ KappaProgram *program_for_scan(const KappaAggregate *aggregate, List *columns, b
     int argument_count = list_length(columns) - has_filter;
     KappaLeaves leaves;
     Fusion *fusion = fusion_create(&leaves, NULL, NULL);
-    const char *name = fuse_aggregate(fusion, aggregate);
+    const char *name = fuse_aggregate(fusion, aggregate, true);
     StringInfo source = fusion_start_source(fusion, program, "window_scan");
 
     appendStringInfoString(source, "extern \"C\" __global__ void kappa_main(const KappaScanPass pass) {\n");

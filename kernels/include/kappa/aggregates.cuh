@@ -165,6 +165,9 @@ struct kept_array {
     T items[Count];
 };
 
+// What a user's state started from. The last two are those of kappa/initcond.cuh.
+enum origin : uint8_t { no_rows, initcond, identity, repeated_initcond };
+
 // CREATE AGGREGATE. `Steps` is generated: its Kept, INITCOND, SFUNC and COMBINEFUNC, with STRICT applied.
 template <class Steps>
 struct user {
@@ -174,15 +177,15 @@ struct user {
     struct alignas(8) State {
         Kept kept;
         bool is_present;
-        bool has_rows;
+        origin from;
     };
 
     template <class... T>
     static void add(State &state, const optional<T> &...arguments) {
         if (Steps::is_strict && !(arguments.is_present && ...))
             return;
-        if (!state.has_rows) {
-            state.has_rows = true;
+        if (state.from == no_rows) {
+            state.from = initcond;
             state.is_present = Steps::start(state.kept);
             if constexpr (Steps::starts_with_argument)
                 return start_with(state, arguments...);
@@ -190,17 +193,20 @@ struct user {
         update(state, [&] { return Steps::step(value_of(state), arguments...); });
     }
     static void merge(State &state, const State &later) {
-        if (is_empty(state))
-            state = later.has_rows ? later : state;
-        else if (!is_empty(later))
+        if (is_empty(state)) {
+            state = later.from != no_rows ? later : state;
+        } else if (!is_empty(later)) {
             update(state, [&] { return Steps::combine(value_of(state), value_of(later)); });
+            state.from = later.from > state.from ? later.from : state.from;
+        }
+    }
+
+    // A STRICT COMBINEFUNC passes over NULL states, but the NULL from a STRICT SFUNC is final.
+    static bool is_empty(const State &state) {
+        return state.from == no_rows || (Steps::combine_is_strict && !Steps::is_strict && !state.is_present);
     }
 
   private:
-    // A STRICT COMBINEFUNC passes over NULL states, but the NULL from a STRICT SFUNC is final.
-    static bool is_empty(const State &state) {
-        return !state.has_rows || (Steps::combine_is_strict && !Steps::is_strict && !state.is_present);
-    }
     static Value value_of(const State &state) {
         Value value = state.kept.view();
 

@@ -1,7 +1,7 @@
 // The table of groups that a reduction fills: a hash of keys, and a locked cell for each group's state.
 #pragma once
 
-#include "kappa/aggregates.cuh"
+#include "kappa/initcond.cuh"
 
 namespace kappa::detail {
 

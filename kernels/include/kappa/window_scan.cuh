@@ -5,7 +5,7 @@
 // end of one segment merged with the start of the next.
 #pragma once
 
-#include "kappa/aggregates.cuh"
+#include "kappa/initcond.cuh"
 #include "protocol/window.h"
 
 namespace kappa::window_scan {
@@ -47,7 +47,7 @@ struct as_value {
 
     template <class Steps>
     static auto of(aggregates::user<Steps>, typename aggregates::user<Steps>::State state) {
-        const bool is_present = state.has_rows ? state.is_present : Steps::start(state.kept);
+        const bool is_present = state.from != aggregates::no_rows ? state.is_present : Steps::start(state.kept);
         return only_if(is_present, state.kept.view());
     }
 };
@@ -64,8 +64,7 @@ class scanner {
         const int64_t thread = (int64_t)blockIdx.x * KAPPA_SCAN_THREADS + threadIdx.x;
 
         if (pass.phase == KAPPA_SCAN_PICK && thread < pass.output->rows)
-            store(thread,
-                  Result::of(Aggregate(), frame_state(pass.collapses ? pass.partition_starts[thread] : thread)));
+            pick(thread, pass.collapses ? pass.partition_starts[thread] : thread);
         else if (pass.phase != KAPPA_SCAN_PICK && thread * KAPPA_SCAN_TILE < pass.level.count)
             scan_tile(thread);
     }
@@ -80,9 +79,23 @@ class scanner {
 
     static range range_at(const int64_t *starts, int32_t number) { return {starts[number], starts[number + 1] - 1}; }
 
+    range partition_of(int64_t row) const { return range_at(pass.partition_starts, place_of(row).partition); }
+
+    // PostgreSQL never adds a row that is in no frame, so such a row must raise no error.
+    void add_if_framed(State &state, int64_t row) const {
+        const bool has_start = pass.start.kind == KAPPA_BY_OFFSET;
+        const bool has_end = pass.end.kind == KAPPA_BY_OFFSET;
+
+        if ((has_start && pass.start.offset > 0 && row < partition_of(row).first + pass.start.offset) ||
+            (has_end && pass.end.offset < 0 && row > partition_of(row).last + pass.end.offset) ||
+            (has_start && has_end && pass.start.offset > pass.end.offset))
+            return;
+        add_row(state, row);
+    }
+
     // Whether the scan, in its direction, starts afresh at this row.
     bool is_head(int64_t row) const {
-        const range partition = range_at(pass.partition_starts, place_of(row).partition);
+        const range partition = partition_of(row);
 
         return (pass.is_backward && row == partition.last) ||
                (uint32_t)(row + pass.is_backward - partition.first) % pass.segment_rows == 0;
@@ -115,12 +128,12 @@ class scanner {
                 has_head = true;
             }
             if (is_of_rows && !pass.is_backward) {
-                add_row(state, at);
+                add_if_framed(state, at);
             } else {
                 State next = {};
 
                 if (is_of_rows)
-                    add_row(next, at);
+                    add_if_framed(next, at);
                 else
                     next = states[at];
                 extend(state, next);
@@ -134,11 +147,8 @@ class scanner {
         }
     }
 
-    State frame_state(int64_t row) const {
-        const State *prefixes = (const State *)pass.prefixes;
-        const State *suffixes = (const State *)pass.suffixes;
+    range frame_of(int64_t row, range partition) const {
         const KappaPlace place = place_of(row);
-        const range partition = range_at(pass.partition_starts, place.partition);
         range frame = partition;
 
         if (pass.start.kind == KAPPA_BY_OFFSET)
@@ -149,6 +159,13 @@ class scanner {
             frame.last = min(row + pass.end.offset, partition.last);
         else if (pass.end.kind == KAPPA_BY_PEERS)
             frame.last = range_at(pass.peer_starts, place.peers).last;
+        return frame;
+    }
+
+    State frame_state(range frame, range partition) const {
+        const State *prefixes = (const State *)pass.prefixes;
+        const State *suffixes = (const State *)pass.suffixes;
+
         if (frame.first > frame.last)
             return {};
 
@@ -159,6 +176,36 @@ class scanner {
         if (into_segment + frame.last - frame.first >= pass.segment_rows)
             Aggregate::merge(state, prefixes[frame.last]);
         return state;
+    }
+
+    void pick(int64_t place, int64_t row) const {
+        const range partition = partition_of(row);
+        const State state = frame_state(frame_of(row, partition), partition);
+
+        if constexpr (aggregates::checks_initcond<Aggregate>) {
+            // Frames that share their start are added up once, by the partition's first thread.
+            if (pass.start.kind == KAPPA_UNBOUNDED && !pass.collapses &&
+                ((const State *)pass.prefixes)[partition.last].from == aggregates::repeated_initcond) {
+                if (row == partition.first)
+                    add_in_turn(place, partition, partition);
+                return;
+            }
+            if (state.from == aggregates::repeated_initcond)
+                return add_in_turn(place, {row, row}, partition);
+        }
+        store(place, Result::of(Aggregate(), state));
+    }
+
+    // Works out the results of `rows`, whose frames have one start, with SFUNC alone.
+    void add_in_turn(int64_t place, range rows, range partition) const {
+        int64_t next = frame_of(rows.first, partition).first;
+        State state = {};
+
+        for (int64_t row = rows.first; row <= rows.last; row++) {
+            for (const int64_t last = frame_of(row, partition).last; next <= last; next++)
+                add_row(state, next);
+            store(place++, Result::of(Aggregate(), state));
+        }
     }
 
     template <class T>
