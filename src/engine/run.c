@@ -47,6 +47,14 @@ static bool load_uniforms(Run *run, Lane *lane, const KappaChunk *uniforms) {
             device->copy(lane->stream, run->device_uniforms, run->uniforms, bytes) && run_wait(run, lane));
 }
 
+static void send_compile_log(Run *run) {
+    Bytes log = {0};
+
+    instance_compile_log(run->instance, run->open.compile_cache_bytes, &log);
+    connection_send(run->owner, (KappaMessage){.type = KAPPA_COMPILE_LOG, .run = run->id}, log.data, log.size, NULL, 0);
+    bytes_free(&log);
+}
+
 /* Moves `payload` past the run's parts. */
 static bool prepare(Run *run, Lane *lane, const char **payload) {
     const char *parts[KAPPA_PART_COUNT];
@@ -70,6 +78,8 @@ static bool prepare(Run *run, Lane *lane, const char **payload) {
     }
     run->instance = instance_acquire(&sources, run->open.compile_cache_bytes, &compiled);
     run->counters.compilations = compiled;
+    if (run->instance && run->open.wants_compile_log)
+        send_compile_log(run);
     if (run->instance && run->open.shape.is_reduction)
         run->reduction = reduction_create();
     else if (run->instance && run->open.shape.is_table)

@@ -34,6 +34,7 @@ static char *build_open_payload(const KappaRun *run, const KappaRunOptions *opti
                          .is_partitioned = run->options.is_partitioned,
                          .is_timed = run->options.is_timed || trace_is_on(),
                          .is_traced = trace_is_on(),
+                         .wants_compile_log = options->compile_log != NULL,
                          .memory_limit = device_limit_bytes(),
                          .host_memory_limit = (int64)kappa_host_memory_limit * 1024,
                          .emit_limit = (int64)kappa_emit_limit * 1024,

@@ -11,6 +11,7 @@
 #include "pool/run_state.h"
 
 #define PAYLOAD_ALIGNMENT 64
+#define MAX_LOG_BYTES (1 << 20)
 
 dlist_head open_runs = DLIST_STATIC_INIT(open_runs);
 
@@ -91,6 +92,7 @@ static bool has_sound_length(const KappaMessage *message) {
     switch (message->type) {
     case KAPPA_OUTPUT:
     case KAPPA_NOTICE:
+    case KAPPA_COMPILE_LOG:
         return true;
     case KAPPA_DONE:
     case KAPPA_PROGRESS:
@@ -179,6 +181,7 @@ static bool file_reply(KappaRun *run, const KappaMessage *message, Reply *reply)
         trace_add_event((const KappaEvent *)reply->payload, lease.slots[reply->engine], run->name);
         return false;
     case KAPPA_NOTICE:
+    case KAPPA_COMPILE_LOG:
     case KAPPA_SIZES:
         break;
     default:
@@ -298,6 +301,8 @@ void replies_deliver(KappaRun *run) {
             stats_note_sizes(run, (const KappaSize *)reply->payload, reply->bytes / (int64)sizeof(KappaSize));
         if (reply->type == KAPPA_NOTICE)
             report_printed(reply->payload, reply->bytes);
+        if (reply->type == KAPPA_COMPILE_LOG && run->options.compile_log)
+            appendBinaryStringInfo(run->options.compile_log, reply->payload, (int)Min(reply->bytes, MAX_LOG_BYTES));
         pfree(reply);
     }
     if (run->error || run->is_lost)
