@@ -166,7 +166,7 @@ static KappaType *resolve_type(Parser *parser, const char *text, const char *wha
     return type;
 }
 
-/* Reads up to the comma or parenthesis that ends a column. */
+/* Reads up to the comma or parenthesis that ends a column, or to the "or" before its other type. */
 static char *read_type_name(Parser *parser) {
     const char *start;
     bool is_quoted = false;
@@ -174,6 +174,8 @@ static char *read_type_name(Parser *parser) {
 
     skip_spaces(parser);
     for (start = parser->at; *parser->at && (is_quoted || depth > 0 || !strchr(",)", *parser->at)); parser->at++) {
+        if (!is_quoted && pg_strncasecmp(parser->at, " or ", 4) == 0)
+            break;
         is_quoted ^= *parser->at == '"';
         if (!is_quoted)
             depth += (*parser->at == '(') - (*parser->at == ')');
@@ -192,6 +194,11 @@ static void read_column(Parser *parser) {
         refuse(parser, psprintf("column \"%s\" is declared twice", column->name), "Declare each column once.");
     column->type = resolve_type(parser, read_type_name(parser),
                                 psprintf("column \"%s\" of input \"%s\"", column->name, input->name));
+    if (*parser->at == ' ') {
+        parser->at += strlen(" or");
+        column->other_type = resolve_type(parser, read_type_name(parser), psprintf("column \"%s\"", column->name));
+        require_syntax(parser, *parser->at != ' ');
+    }
     input->columns = lappend(input->columns, column);
 }
 
