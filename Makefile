@@ -32,7 +32,9 @@ PG_CPPFLAGS = -I$(SOURCE)/src -MMD
 PG_CFLAGS = $(WARNINGS) -Wno-unused-parameter -Wno-missing-field-initializers -Wno-sign-compare
 override with_llvm = no
 
-CUDA_HEADERS := $(dir $(firstword $(wildcard $(CUDA_HOME)/include/nvrtc.h $(CUDA_HOME)/targets/*/include/nvrtc.h)))
+CUDA_HEADERS := $(dir $(firstword $(wildcard $(foreach at,. targets/* cu13,$(CUDA_HOME)/$(at)/include/nvrtc.h))))
+# pip's CUDA 12 has a folder for each package.
+CUDA_HEADERS := $(or $(CUDA_HEADERS),$(if $(wildcard $(CUDA_HOME)/cuda_nvrtc/include),$(wildcard $(CUDA_HOME)/*/include)))
 ifneq ($(CUDA_HEADERS),)
 LEFT_OUT := src/engine/no_cuda.c
 else
@@ -70,10 +72,20 @@ kappa-engine: $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(SHARED_OBJS)
 	$(CXX) $(COPT) -fopenmp -Wl,--export-dynamic-symbol='kappa_*' -o $@ $^ -lboost_context -ldl
 
 # Changes whenever compiled kernels would, or a backend and an engine could misunderstand each other.
-build_id.c: $(addprefix $(SOURCE)/,$(call find,src/protocol src/engine/compile kernels -name '*.[ch]' -o -name '*.cuh'))
+build_id.c: $(addprefix $(SOURCE)/,$(call find,src/protocol src/engine/compile kernels/cpu -name '*.[ch]') \
+		$(call find,kernels/include -type f))
 	@echo "const char kappa_build_id[] = \"$$(cat $^ | sha256sum | cut -c1-32)\";" >$@
 
 HEADERS_HOME = $(DESTDIR)$(pkglibdir)/kappa-include
+# Users' headers on disk include these. For the CPU device each is empty or an error, so that g++ never reads a toolkit's.
+EMPTY_ON_CPU = builtin_types.h channel_descriptor.h common_functions.h cuda.h cudaProfiler.h cuda_device_runtime_api.h \
+	cuda_profiler_api.h cuda_runtime.h cuda_runtime_api.h device_atomic_functions.h device_double_functions.h \
+	device_functions.h device_launch_parameters.h device_types.h driver_functions.h driver_types.h host_config.h \
+	host_defines.h library_types.h math_functions.h sm_20_atomic_functions.h sm_20_intrinsics.h sm_30_intrinsics.h \
+	sm_32_atomic_functions.h sm_32_intrinsics.h sm_35_atomic_functions.h sm_35_intrinsics.h sm_60_atomic_functions.h \
+	sm_61_intrinsics.h surface_types.h texture_types.h vector_functions.h vector_types.h
+REFUSED_ON_CPU = cub/cub.cuh cublas_v2.h cuda_awbarrier.h cuda_bf16.h cuda_fp16.h cuda_fp8.h cuda_pipeline.h cufft.h \
+	curand.h curand_kernel.h cusparse.h mma.h
 
 install: install-engine
 install-engine: kappa-engine installdirs
@@ -82,6 +94,8 @@ install-engine: kappa-engine installdirs
 	$(MKDIR_P) '$(HEADERS_HOME)/protocol'
 	cp -R $(SOURCE)/kernels/include/. '$(HEADERS_HOME)'
 	cp -R $(SOURCE)/kernels/cpu/include '$(HEADERS_HOME)/cpu'
+	cd '$(HEADERS_HOME)/cpu' && mkdir cub && touch $(EMPTY_ON_CPU) && \
+		for name in $(REFUSED_ON_CPU); do printf '#error "%s needs a GPU"\n' $$name >$$name; done
 	cp $(SOURCE)/src/protocol/*.h '$(HEADERS_HOME)/protocol'
 	chmod -R a+rX '$(HEADERS_HOME)'
 

@@ -13,6 +13,16 @@ struct Library {
     char path[32];
 };
 
+static void fail_undefined(const char *name) {
+    static const char *const vendor_libraries[] = {"cublas", "cusparse", "cufft"};
+
+    for (size_t i = 0; i < LENGTH(vendor_libraries); i++)
+        if (strncmp(name, vendor_libraries[i], strlen(vendor_libraries[i])) == 0)
+            fail(SQLSTATE_COMPILE, "%s is declared and used, but not defined: add #pragma kappa link(%s)", name,
+                 vendor_libraries[i]);
+    fail(SQLSTATE_COMPILE, "%s is declared and used, but not defined", name);
+}
+
 /* Each load is a file of its own, so it has its own statics. */
 Library *library_load(const Bytes *image) {
     Library *library = allocate(sizeof(Library));
@@ -26,7 +36,7 @@ Library *library_load(const Bytes *image) {
         return library;
     problem = dlerror();
     if ((name = strstr(problem, UNDEFINED)))
-        fail(SQLSTATE_COMPILE, "%s is declared and used, but not defined", name + strlen(UNDEFINED));
+        fail_undefined(name + strlen(UNDEFINED));
     else
         fail(SQLSTATE_SYSTEM, "could not load compiled code: %s", problem);
     close(library->fd);

@@ -35,7 +35,12 @@ static const struct {
     {"should return a value", RETURN},
     {"[-Werror=return-local-addr]", LOCAL_ADDRESS},
     {"returning * to local ", LOCAL_ADDRESS},
+    {"nullptr", "NULL is not a number. Write \"if (...) return NULL;\", emit(NULL) or result.set_null(i). An argument "
+                "or OUT parameter can be NULL only if \"#pragma kappa nullable\" names it."},
 
+    {"invalid redeclaration of type name \"*int64_t\"",
+     "kappa defines int64_t and its kin, so remove the typedef. CUB and <cuda/...> need CUDA 12.6 or later."},
+    {"conflicting declaration 'typedef *int64_t'", "kappa defines int64_t and its kin, so remove the typedef."},
     {"dynamic initialization is not supported",
      "A GPU cannot compute a global variable's first value. Make it and its inputs constexpr, or compute it in the "
      "body."},
@@ -57,6 +62,8 @@ static const struct {
     {"cannot open source file",
      "Write a header's whole path on the server. Device code has no C or C++ library, so " HOST_ONLY},
     {"namespace \"std\" has no member", NO_STANDARD_LIBRARY},
+    {"is not a member of 'std'", "In a host body, include the C++ library's header for it. Device code has no such "
+                                 "library, so write min, max or DBL_MAX there, without std::."},
     {"'cuda*' was not declared", RUNTIME_API},
     {"'cuda*' does not name a type", RUNTIME_API},
     {"identifier \"cuda*\" is undefined", RUNTIME_API},

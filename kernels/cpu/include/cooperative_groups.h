@@ -8,6 +8,10 @@ namespace cooperative_groups {
 class thread_group {};
 class thread_block : public thread_group {};
 class grid_group : public thread_group {};
+class coalesced_group : public thread_group {};
+class cluster_group : public thread_group {};
+template <unsigned MaxThreads = 1024>
+struct block_tile_memory {};
 template <unsigned Size, class Parent = void>
 class thread_block_tile : public thread_group {};
 } // namespace cooperative_groups
@@ -86,7 +90,7 @@ class thread_block_tile;
 template <unsigned Size>
 class thread_block_tile<Size, void> : public thread_group {
     static_assert(Size >= 1 && Size <= 32 && (Size & (Size - 1)) == 0,
-                  "on the CPU device a tile has 1, 2, 4, 8, 16 or 32 threads");
+                  "a tile has 1, 2, 4, 8, 16 or 32 threads, and a larger one needs a GPU");
 
   public:
     explicit thread_block_tile(const thread_group &parent)
@@ -141,6 +145,13 @@ class thread_block_tile : public thread_block_tile<Size, void> {
 inline thread_block this_thread_block() {
     return {};
 }
+// Only tiles of more than a warp use this memory.
+template <unsigned MaxThreads = 1024>
+struct block_tile_memory {};
+template <unsigned MaxThreads>
+inline thread_block this_thread_block(block_tile_memory<MaxThreads> &) {
+    return {};
+}
 inline grid_group this_grid() {
     return {};
 }
@@ -160,6 +171,18 @@ inline thread_group tiled_partition(const thread_group &parent, unsigned size) {
     const unsigned long long left = parent.size() - (parent.thread_rank() - rank); // the last tile may be short
     return {thread_group::Kind::tile, left < size ? left : size, rank};
 }
+
+// These are declared so that a template which names them compiles, as long as nothing instantiates it.
+class coalesced_group : public thread_block_tile<32> {};
+class cluster_group : public grid_group {
+  public:
+    template <class T>
+    T *map_shared_rank(T *address, int rank) const;
+};
+[[gnu::error("a coalesced group needs a GPU")]] coalesced_group coalesced_threads();
+[[gnu::error("labeled_partition needs a GPU")]] coalesced_group labeled_partition(const thread_group &, int label);
+[[gnu::error("binary_partition needs a GPU")]] coalesced_group binary_partition(const thread_group &, bool side);
+[[gnu::error("a cluster needs a GPU")]] cluster_group this_cluster();
 
 template <class Group>
 inline void sync(const Group &group) {

@@ -87,3 +87,5 @@ inline T atomicCAS(T *address, typename kappa::detail::atomic_word<T>::value exp
 }
 
 #endif
+
+#include "kappa/std_names.cuh"

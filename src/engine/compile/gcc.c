@@ -72,7 +72,7 @@ static bool compile_object(Bytes *command, const char *source, const char *libra
 
     bytes_printf(command, "-I%s\n", include_directory);
     headers_record(command->data, source, &build->parts[HEADER_STAMPS]);
-    bytes_printf(&link, "-fno-use-linker-plugin\n/dev/stdin\n%s", libraries);
+    bytes_printf(&link, "-fno-use-linker-plugin\n-fno-sanitize=thread\n/dev/stdin\n%s", libraries);
     ok = run_step(command, "-c\n-x\nc++\n-\n", input, object, build) &&
          run_step(command, link.data, object, linked, build);
     if (ok)
@@ -178,8 +178,14 @@ bool gcc_compile_host(const Sources *sources, bool for_gpu, Build *build, Bytes 
 static void add_options(const char *options, Bytes *command) {
     if (strstr(options, "--use_fast_math") || strstr(options, "--fmad=true"))
         bytes_printf(command, "-ffp-contract=fast\n");
+    if (strstr(options, "--generate-line-info"))
+        bytes_printf(command, "-g\n");
     if (strstr(options, "--std=c++20"))
         bytes_printf(command, "-std=c++20\n");
+    /* That header defines what the instrumented code calls, so the sanitizer's library is not linked. */
+    if (strstr(options, "-DKAPPA_WATCHES_VOLATILE"))
+        bytes_printf(command, "-fsanitize=thread\n--param=tsan-distinguish-volatile=1\n"
+                              "--param=tsan-instrument-func-entry-exit=0\n-Wno-tsan\n-include\nkappa_cpu/in_step.h\n");
 }
 
 /* Exports each expression under a plain name: the first `kernel_count` are kernels, the rest variables. */

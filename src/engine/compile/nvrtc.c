@@ -15,18 +15,33 @@ static struct { NVRTC_FUNCTIONS(DECLARE_FUNCTION) } nvrtc;
 
 static int version;
 
-/* Headers that NVRTC lacks, and whose contents it or kappa/standard.cuh supplies anyway. */
-static const char *const builtin_headers[] = {"stdint.h",       "stddef.h",
-                                              "stdio.h",        "stdlib.h",
-                                              "string.h",       "math.h",
-                                              "float.h",        "limits.h",
-                                              "assert.h",       "cstdint",
-                                              "cstddef",        "cstdio",
-                                              "cstdlib",        "cstring",
-                                              "cmath",          "cfloat",
-                                              "climits",        "cassert",
-                                              "stdbool.h",      "cuda.h",
-                                              "cuda_runtime.h", "device_launch_parameters.h"};
+/* Headers that NVRTC lacks or refuses. It or kappa/standard.cuh supplies whatever device code can use of them. */
+static const char *const builtin_headers[] = {"stdint.h",
+                                              "stddef.h",
+                                              "stdio.h",
+                                              "stdlib.h",
+                                              "string.h",
+                                              "math.h",
+                                              "float.h",
+                                              "limits.h",
+                                              "assert.h",
+                                              "cstdint",
+                                              "cstddef",
+                                              "cstdio",
+                                              "cstdlib",
+                                              "cstring",
+                                              "cmath",
+                                              "cfloat",
+                                              "climits",
+                                              "cassert",
+                                              "stdbool.h",
+                                              "cuda.h",
+                                              "cuda_runtime.h",
+                                              "device_launch_parameters.h",
+                                              "cuda_profiler_api.h",
+                                              "cudaProfiler.h",
+                                              "driver_functions.h",
+                                              "channel_descriptor.h"};
 
 bool nvrtc_load(void) {
     const char *missing = NULL;

@@ -1,0 +1,6 @@
+// Stands in front of the toolkit's header, whose uint64_t would clash with kappa's, as in cuda/std/cstdint.
+#pragma once
+
+#define uint64_t kappa_toolkit_uint64_t
+#include_next <cuda_pipeline_primitives.h>
+#undef uint64_t
