@@ -105,7 +105,8 @@ void settings_define(void) {
                             kappa_streams, 1, KAPPA_MAX_STREAMS, PGC_USERSET, 0, NULL, NULL, NULL);
     DefineCustomBoolVariable("kappa.enable_batching", "Lets plans send rows to the device in chunks.", NULL,
                              &kappa_enable_batching, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
-    DefineCustomBoolVariable("kappa.debug", "Compiles kernels with bounds checks that name the source line.", NULL,
+    DefineCustomBoolVariable("kappa.debug",
+                             "Compiles kernels with line information, for compute-sanitizer and Nsight Compute.", NULL,
                              &kappa_debug, false, PGC_USERSET, 0, NULL, NULL, NULL);
     DefineCustomIntVariable("kappa.queue_timeout", "Sets how long a statement waits for an engine.",
                             "Zero waits without limit.", &kappa_queue_timeout, kappa_queue_timeout, 0, INT_MAX,

@@ -33,11 +33,6 @@ static inline const char *device_setting_name(void) {
     return kappa_is_storing ? "kappa.stored_device" : "kappa.device";
 }
 
-/* Other code around an expression can change which of its multiplications and additions a compiler fuses. */
-static inline bool debug_in_effect(void) {
-    return kappa_debug && !kappa_is_storing;
-}
-
 static inline int64 device_limit_bytes(void) {
     return (int64)kappa_device_memory_limit * 1024;
 }

@@ -11,12 +11,14 @@
 #include "columns/unpack.h"
 #include "executor/nodes.h"
 #include "settings.h"
+#include "stored/device.h"
 
 /* Kept in fn_extra, so that a body's globals last from one row of a statement to the next. */
 typedef struct CallState {
     MemoryContext context;
     uint64 version;
     bool debug;
+    bool is_storing;
     bool is_busy; /* still set at the next call if this one failed */
     KappaChunk *uniforms;
     KappaRun *run;
@@ -67,6 +69,7 @@ static CallState *call_state_create(FunctionCallInfo fcinfo, const KappaFunction
     state->context = context;
     state->version = function->version;
     state->debug = kappa_debug;
+    state->is_storing = kappa_is_storing;
     state->uniforms = memcpy(MemoryContextAllocHuge(context, uniforms->bytes), uniforms, uniforms->bytes);
     options.uniforms = state->uniforms;
     options.is_unbatched = true;
@@ -83,7 +86,8 @@ static CallState *call_state_for(FunctionCallInfo fcinfo, const KappaFunction *f
     KappaChunk *uniforms = pack_uniforms(function, arguments);
 
     if (state && !state->is_busy && state->version == function->version && state->debug == kappa_debug &&
-        state->uniforms->bytes == uniforms->bytes && memcmp(state->uniforms, uniforms, uniforms->bytes) == 0)
+        state->is_storing == kappa_is_storing && state->uniforms->bytes == uniforms->bytes &&
+        memcmp(state->uniforms, uniforms, uniforms->bytes) == 0)
         return state;
     fcinfo->flinfo->fn_extra = NULL;
     if (state)
@@ -112,6 +116,18 @@ static NullableDatum call_plain_function(FunctionCallInfo fcinfo, const KappaFun
     output = run_rows(state);
     result = unpack_result(state->unpacker, output->chunk, 0);
     pfree(output);
+    return result;
+}
+
+static NullableDatum call_on_stored_device(FunctionCallInfo fcinfo, const KappaFunction *function) {
+    volatile NullableDatum result = {0};
+
+    kappa_is_storing = true;
+    PG_TRY();
+    { result = call_plain_function(fcinfo, function); }
+    PG_FINALLY();
+    { kappa_is_storing = false; }
+    PG_END_TRY();
     return result;
 }
 
@@ -186,7 +202,12 @@ Datum kappa_call_handler(PG_FUNCTION_ARGS) {
         ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
                 errmsg("WINDOW function %s was called without a window", function->name),
                 errhint("Call it with an OVER clause."));
-    result = function->is_window ? call_window_function(fcinfo, function) : call_plain_function(fcinfo, function);
+    if (function->is_window)
+        result = call_window_function(fcinfo, function);
+    else if (!kappa_is_storing && call_is_stored(fcinfo))
+        result = call_on_stored_device(fcinfo, function);
+    else
+        result = call_plain_function(fcinfo, function);
     fcinfo->isnull = result.isnull;
     return result.value;
 }

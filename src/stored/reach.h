@@ -1,0 +1,24 @@
+/* How much of a statement must run on kappa.stored_device, judged by the tables and functions that it names. */
+#ifndef KAPPA_STORED_REACH_H
+#define KAPPA_STORED_REACH_H
+
+#include "nodes/parsenodes.h"
+#include "nodes/plannodes.h"
+
+typedef enum Reach {
+    REACH_NOTHING,
+    REACH_WRAPPERS, /* the cuda calls that other functions make */
+    REACH_ALL       /* a statement holds one lease, so its other calls go to the same device */
+} Reach;
+
+Reach reach_of_writing(List *tables);
+/* Also gives the functions that the query may call. */
+Reach reach_of_query(Query *query, List **functions);
+
+/* A plan keeps what its query reached, since constant folding can leave no trace of a call. */
+void plan_note_reach(PlannedStmt *statement, Reach reach);
+Reach reach_of_plan(const PlannedStmt *statement);
+
+bool have_common_oid(List *some, List *others);
+
+#endif
