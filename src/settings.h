@@ -33,6 +33,11 @@ static inline const char *device_setting_name(void) {
     return kappa_is_storing ? "kappa.stored_device" : "kappa.device";
 }
 
+/* Stored values come from one compiled code, whatever the session has set. */
+static inline bool debug_in_effect(void) {
+    return kappa_debug && !kappa_is_storing;
+}
+
 static inline int64 device_limit_bytes(void) {
     return (int64)kappa_device_memory_limit * 1024;
 }
