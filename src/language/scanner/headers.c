@@ -113,6 +113,7 @@ void rewrite_header(Scan *scan, Token *directive, bool in_body) {
                   "Put it first, and start the body after it with \"#pragma kappa row\", \"team\" or \"host\".");
 
     scan->result->is_isolated = true;
+    scan->has_own_header |= !is_in(name, KNOWN);
     if (is_in(name, RUNTIME_CALLS)) {
         tokens_blank(directive, NULL, BOTH);
         token_replace(directive, BOTH,

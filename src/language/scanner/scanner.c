@@ -158,6 +158,8 @@ ScanResult *scan_source(const ScanSource *source, const ScanCallbacks *callbacks
     result->has_globals |= declares_mutable_static(statements, NULL);
     result->is_isolated |= result->has_globals;
 
+    if (is_host)
+        hide_host_declarations(&scan, first, body, declarations, statements);
     result->body_line = pragma ? pragma->match->line + 1 : 1;
     result->end_line = last->line - 1;
     result->device_declarations = tokens_render(&scan, heading, first, body, DEVICE);

@@ -44,6 +44,7 @@ typedef struct Text {
 typedef struct Scan {
     const ScanCallbacks *callbacks;
     ScanResult *result;
+    bool has_own_header; /* one on disk that the user may have written, and that the scanner does not read */
 } Scan;
 
 /* text.c */
@@ -73,6 +74,9 @@ void rewrite_expressions(Scan *scan, Token *chain);
 /* declarations.c */
 void rewrite_declarations(Scan *scan, Token *first, const Token *stop, Token *code);
 bool declares_mutable_static(const Token *first, const Token *stop);
+
+/* host_only.c */
+void hide_host_declarations(Scan *scan, Token *first, const Token *stop, Token *code, const Token *body);
 
 /* kernels.c */
 void replace_kernel_body(Scan *scan, Token *parameters, Token *body);
