@@ -197,7 +197,7 @@ def test_require(db, device, body):
         #pragma kappa {body}
         kappa::require(n > 0, "n is 100% wrong", "Give %s another.");
         kappa::require(n > 1, "n is too small");
-        {"return 0;" if body == "row" else ""}"""
+        {"return 0;" if body == "row" else "result.fill(0);"}"""
     define(db, "f(n int4) RETURNS int4", source)
     assert value(db, "SELECT f(2)") == 0
     for n, expected in enumerate([("n is 100% wrong", "Give %s another."), ("n is too small", None)]):

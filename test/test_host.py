@@ -58,7 +58,7 @@ def test_emit_from_openmp_threads(db):
         assert rows(db, f"SELECT sum(i), min(word) FROM f({POINTS})") == [(4 * 5_000_050_000, "text")]
 
 
-def test_view_keeps_its_edits_until_the_device_may_have_written(db):
+def test_view_keeps_its_edits(db):
     source = """
         #pragma kappa input t(id int4)
         __global__ void nothing() {}
@@ -71,7 +71,7 @@ def test_view_keeps_its_edits_until_the_device_may_have_written(db):
         emit(before, a.host()[0], large.get(99999));
     """
     define(db, "f(t kappa.input) RETURNS TABLE (before int4, after int4, filled int4)", source)
-    assert rows(db, "SELECT * FROM f(kappa.table('points'))") == [(5, 0, 3)]
+    assert rows(db, "SELECT * FROM f(kappa.table('points'))") == [(5, 5, 3)]
 
 
 def test_private_copy_lasts_for_the_flow(db):

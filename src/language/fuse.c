@@ -172,7 +172,7 @@ void fuse_call(Fusion *fusion, KappaFunction *function, List *operands, List *na
     } else {
         fusion_add(fusion, "%s = %s(%s);", target, body, arguments->data);
     }
-    fusion_add(fusion, "}");
+    fusion_add(fusion, "}%s", keep_infinite(function, result, target, names));
 }
 
 const char *fuse(Fusion *fusion, Expr *expression) {

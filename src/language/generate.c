@@ -1,6 +1,8 @@
 /* The pieces of C++ that every kind of program needs. */
 #include "postgres.h"
 
+#include <ctype.h>
+
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
@@ -157,6 +159,48 @@ void generate_constant(StringInfo out, const KappaValue *argument, NullableDatum
     else
         literal = psprintf("(%s)(%s)", cpp_type(argument->type), scalar_literal(argument->type, value.value));
     appendStringInfo(out, "    constexpr %s %s = %s;\n", cpp_value_type(argument), argument->identifier, literal);
+}
+
+static bool has_infinity(const KappaType *type) {
+    return type->base == DATEOID || type->base == TIMESTAMPOID || type->base == TIMESTAMPTZOID;
+}
+
+static bool counts_like(const KappaType *type, const KappaType *other) {
+    return has_infinity(type) && has_infinity(other) && type->width == other->width;
+}
+
+const char *keep_infinite(const KappaFunction *function, const KappaValue *result, const char *target, List *names) {
+    StringInfo moments = makeStringInfo();
+
+    for (int i = 0; i < list_length(names); i++)
+        if (list_nth(names, i) && counts_like(((KappaValue *)list_nth(function->arguments, i))->type, result->type))
+            append_item(moments, list_nth(names, i));
+    return moments->len > 0 ? psprintf(" kappa::detail::keep_infinite(%s, %s);", target, moments->data) : "";
+}
+
+static bool is_word_character(char c) {
+    return c == '_' || isalnum((unsigned char)c);
+}
+
+static bool has_word(const char *text, const char *word) {
+    for (const char *found = text; (found = strstr(found, word)); found++)
+        if ((found == text || !is_word_character(found[-1])) && !is_word_character(found[strlen(word)]))
+            return true;
+    return false;
+}
+
+const char *refuse_unwritten_results(const KappaFunction *function) {
+    ListCell *cell;
+
+    foreach (cell, function->is_table ? NIL : function->results) {
+        const KappaValue *result = lfirst(cell);
+
+        if (!has_word(function->body_text, result->identifier) &&
+            !(function->macros && has_word(function->device_declarations, result->identifier)))
+            return psprintf(" kappa::detail::fail(\"2F005\", %s, \"%s\", 0);",
+                            cpp_string(psprintf("the body never sets \"%s\"", result->identifier)), function->label);
+    }
+    return "";
 }
 
 void program_set_outputs(KappaProgram *program, List *outputs) {

@@ -28,6 +28,14 @@ void generate_composites(StringInfo out, List *functions);
 /* Declares a `constant` argument as a constexpr variable with exactly this value. */
 void generate_constant(StringInfo out, const KappaValue *argument, NullableDatum value);
 
+/*
+ * These two give a statement to follow a call of the body, or "". The first keeps a date or timestamp in `target`
+ * infinite if it was computed from an infinite argument; `names` has the value of each argument, or NULL. The second
+ * fails if a host or WINDOW body does not even mention a result column, which would otherwise be all zeros.
+ */
+const char *keep_infinite(const KappaFunction *function, const KappaValue *result, const char *target, List *names);
+const char *refuse_unwritten_results(const KappaFunction *function);
+
 /* Sets outputs, output_columns and shape.output_count. Set shape.is_sparse first: it adds the origin. */
 void program_set_outputs(KappaProgram *program, List *outputs);
 

@@ -124,7 +124,7 @@ static const char *input_column(const KappaValue *value, const char *chunk, int 
     return psprintf("kappa::detail::input<%s>(frame.%s, %d)", cpp_type(value->type), chunk, index);
 }
 
-static const char *read_row(const KappaValue *value, const char *column, const char *row) {
+static char *read_row(const KappaValue *value, const char *column, const char *row) {
     return psprintf(value->is_nullable ? "%s.value_or_null(%s)" : "%s[%s]", column, row);
 }
 
@@ -136,31 +136,36 @@ typedef struct Kernel {
     int uniform_count;
 } Kernel;
 
-static void pass_uniform(Kernel *kernel, const KappaValue *argument) {
+/* Returns the variable that holds it, or NULL for a constant. */
+static char *pass_uniform(Kernel *kernel, const KappaValue *argument) {
     int index = kernel->uniform_count++;
+    char *name = psprintf("uniform%d", index);
 
     if (argument->is_constant)
-        return;
-    appendStringInfo(kernel->setup, "    const auto uniform%d = %s;\n", index,
+        return NULL;
+    appendStringInfo(kernel->setup, "    const auto %s = %s;\n", name,
                      read_row(argument, input_column(argument, "uniforms", index), "0"));
-    append_item(kernel->arguments, psprintf("uniform%d", index));
+    append_item(kernel->arguments, name);
+    return name;
 }
 
 static void call_plain_body(Kernel *kernel, const KappaFunction *function) {
     StringInfo stores = makeStringInfo();
     int column_count = 0;
+    List *names = NIL;
     ListCell *cell;
 
     foreach (cell, function->arguments) {
         const KappaValue *argument = lfirst(cell);
 
         if (argument->is_uniform) {
-            pass_uniform(kernel, argument);
+            names = lappend(names, pass_uniform(kernel, argument));
             continue;
         }
         appendStringInfo(kernel->setup, "    const auto column%d = %s;\n", column_count,
                          input_column(argument, "inputs[0]", column_count));
-        append_item(kernel->arguments, read_row(argument, psprintf("column%d", column_count++), "row"));
+        names = lappend(names, read_row(argument, psprintf("column%d", column_count++), "row"));
+        append_item(kernel->arguments, llast(names));
     }
     foreach (cell, function->results) {
         const KappaValue *result = lfirst(cell);
@@ -168,7 +173,8 @@ static void call_plain_body(Kernel *kernel, const KappaFunction *function) {
 
         appendStringInfo(kernel->setup, "    const kappa::detail::output<%s> output%d(frame.output, %d);\n",
                          cpp_type(result->type), index, index);
-        appendStringInfo(stores, "        output%d.store(place, result%d);\n", index, index);
+        appendStringInfo(stores, "       %s output%d.store(place, result%d);\n",
+                         keep_infinite(function, result, psprintf("result%d", index), names), index, index);
         if (function->has_out_variables) {
             appendStringInfo(kernel->step, "        %s result%d = %s();\n", cpp_value_type(result), index,
                              cpp_type(result->type));
@@ -176,7 +182,7 @@ static void call_plain_body(Kernel *kernel, const KappaFunction *function) {
         }
     }
     appendStringInfo(kernel->step, "        %skappa_body(%s);\n",
-                     function->has_out_variables ? "" : "const auto result0 = ", kernel->arguments->data);
+                     function->has_out_variables ? "" : "auto result0 = ", kernel->arguments->data);
     if (function->body == KAPPA_TEAM)
         appendStringInfoString(kernel->step, "        if (threadIdx.x != 0)\n            return;\n");
     appendStringInfoString(kernel->step, stores->data);
@@ -276,7 +282,8 @@ static char *call_window_body(Kernel *kernel, const KappaFunction *function) {
                         psprintf("kappa::detail::slice<%s>(frame.inputs[0], %d, start, rows)", type, column_count++));
         }
     }
-    appendStringInfo(kernel->step, "        kappa_body(%s);\n", kernel->arguments->data);
+    appendStringInfo(kernel->step, "        kappa_body(%s);%s\n", kernel->arguments->data,
+                     refuse_unwritten_results(function));
     return psprintf("void kappa_body(%s)", parameters->data);
 }
 

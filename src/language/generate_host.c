@@ -91,12 +91,12 @@ static void generate_entry_points(StringInfo out, const KappaFunction *function,
     appendStringInfo(out,
                      "static void kappa_body(const kappa::detail::body_call &kappa_this);\n"
                      "extern \"C\" __attribute__((visibility(\"default\"))) void kappa_call(KappaHostCall *call) {\n"
-                     "    kappa::detail::run_body(*call, kappa_body, %d, %s);\n"
+                     "    kappa::detail::run_body(*call, [](const auto &body) { kappa_body(body);%s }, %d, %s);\n"
                      "}\n"
                      "extern \"C\" __attribute__((visibility(\"default\"))) void kappa_end_flow(void *flow) {\n"
                      "    kappa::detail::end_flow(flow);\n"
                      "}\n",
-                     list_length(outputs), function->is_table ? "true" : "false");
+                     refuse_unwritten_results(function), list_length(outputs), function->is_table ? "true" : "false");
 }
 
 char *generate_host_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,

@@ -72,6 +72,8 @@ static const char *hint_for(int sqlstate) {
         return "Check the driver, the CUDA toolkit and g++ on the server. The view kappa.devices lists the devices.";
     case ERRCODE_NULL_VALUE_NOT_ALLOWED:
         return "Test for NULL before using the value.";
+    case ERRCODE_S_R_E_FUNCTION_EXECUTED_NO_RETURN_STATEMENT:
+        return "Assign it, or pass it to a kernel that does.";
     case ERRCODE_ARRAY_SUBSCRIPT_ERROR:
         return "Give every row's array the same length.";
     default:
@@ -119,17 +121,17 @@ void report_failure(const char *name, const KappaStatus *status, const char *det
         if (failure.sqlstate == ERRCODE_SYNTAX_ERROR)
             read_log(&failure, valid_text(detail, Min(detail_bytes, MAX_NOTICE_BYTES)));
     }
+    /* kappa::require and the checks of results put their hint on the message's last line. */
+    if (failure.function && ERRCODE_TO_CATEGORY(failure.sqlstate) == ERRCODE_DATA_EXCEPTION &&
+        (hint = strrchr(failure.message, '\n')))
+        ereport(ERROR, errcode(failure.sqlstate),
+                errmsg_internal("%s", pnstrdup(failure.message, hint - failure.message)),
+                errdetail("Raised by %s.", describe_place(&failure)), hint[1] ? errhint("%s", hint + 1) : 0);
     if (failure.function && is_from_fused_sql(failure.sqlstate))
         ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", failure.message));
     if (failure.function && failure.sqlstate == ERRCODE_RAISE_EXCEPTION)
         ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", failure.message),
                 errdetail("Raised by %s.", describe_place(&failure)));
-    /* kappa::require puts its hint on the message's last line. */
-    if (failure.function && failure.sqlstate == ERRCODE_INVALID_PARAMETER_VALUE &&
-        (hint = strrchr(failure.message, '\n')))
-        ereport(ERROR, errcode(failure.sqlstate),
-                errmsg_internal("%s", pnstrdup(failure.message, hint - failure.message)),
-                errdetail("Raised by %s.", describe_place(&failure)), hint[1] ? errhint("%s", hint + 1) : 0);
     hint = failure.hint ? failure.hint : hint_for(failure.sqlstate);
     ereport(ERROR, errcode(failure.sqlstate),
             failure.function ? errmsg("%s in %s: %s", failure.detail ? "compile error" : "error",

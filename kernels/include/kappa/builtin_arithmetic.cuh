@@ -179,14 +179,6 @@ inline bool equal(A a, B b) {
     return a == b || (is_nan(a) && is_nan(b));
 }
 
-// Text in a deterministic collation.
-inline bool equal(bytes a, bytes b) {
-    bool is_same = a.count == b.count;
-    for (int64_t i = 0; is_same && i < a.count; i++)
-        is_same = a.items[i] == b.items[i];
-    return is_same;
-}
-
 template <class A, class B>
 inline bool less(A a, B b) {
     return a < b || (!is_nan(a) && is_nan(b));

@@ -8,6 +8,7 @@ namespace kappa {
 template <class T>
 struct column : detail::column_data<T> {
     using storage = detail::storage<T>;
+    using writable = T; // see assignments.cuh
 
     int64_t size() const { return this->count; }
     const typename storage::entry *data() const { return this->values; }
@@ -32,9 +33,9 @@ struct column : detail::column_data<T> {
         return value;
     }
 
-    void set_null(detail::subscript i, const char *function = __builtin_FILE(), int line = __builtin_LINE()) {
+    void set_null(detail::subscript i) {
         if (!this->nulls)
-            detail::fail("38000", "set_null was called on a column that cannot hold nulls", function, line);
+            detail::fail("38000", "set_null was called on a column that cannot hold nulls", i.function, i.line);
         this->nulls[detail::checked(i, size())] = 1;
     }
 };

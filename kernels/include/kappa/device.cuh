@@ -4,6 +4,7 @@
 #include "kappa/standard.cuh"
 #include "kappa/values.cuh"
 #include "kappa/errors.cuh"
+#include "kappa/assignments.cuh"
 #include "kappa/column.cuh"
 #include "kappa/rng.cuh"
 #include "kappa/team.cuh"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kappa/device.cuh"
+#include "kappa/infinity.cuh"
 
 namespace kappa {
 

@@ -2,21 +2,16 @@
 // Include <stdint.h> or kappa/standard.cuh first.
 #pragma once
 
+#include "kappa/narrow.cuh"
 #include "protocol/chunk.h"
 
 namespace kappa {
 
 namespace detail {
 
-// Fails the statement. Device code gets it from errors.cuh, and a host body from host.cuh.
-[[noreturn]] inline void fail(const char *sqlstate, const char *message, const char *function, int line);
+// Like fail, these come from errors.cuh or host.cuh.
 [[noreturn]] inline void fail_input(const char *message, const char *hint, const char *function, int line);
 [[noreturn]] inline void fail_bounds(int64_t index, int64_t size, const char *function, int line);
-
-template <class A, class B>
-constexpr bool is_same = false;
-template <class A>
-constexpr bool is_same<A, A> = true;
 
 // operator[] can have no default argument, but the conversion of its index can.
 struct subscript {
@@ -76,17 +71,26 @@ struct optional {
     constexpr optional(const T &value) : stored(value), is_present(true) {}
     optional(const volatile T &value) : stored(value), is_present(true) {}
 
+    // The user's NULL arrives as nullptr. As a template, this does not take a 0.
+    template <class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+    constexpr optional(Null) : optional() {}
+
+    template <class U, detail::only_if<detail::is_number<T> && detail::is_number<U>> = 0>
+    constexpr optional(U value, const char *function = __builtin_FILE(), int line = __builtin_LINE())
+        : stored(detail::narrow<T>(value, function, line)), is_present(true) {}
+
     // For `return {a, b};` where the result is a composite.
     template <class First, class Second, class... Rest>
     constexpr optional(const First &first, const Second &second, const Rest &...rest)
-        : stored{first, second, rest...}, is_present(true) {}
+        : stored{detail::as_field(first), detail::as_field(second), detail::as_field(rest)...}, is_present(true) {}
 
-    // For a string literal where the result is text.
+    // For a string where the result is text, as in `return x < 0 ? NULL : "up";`.
     template <class Char, class U = T, class = decltype(U::from_string(detail::declared<const Char *>()))>
-    optional(const Char *text) : optional(U::from_string(text)) {}
+    optional(const Char *text) : stored(text ? U::from_string(text) : U()), is_present(text != nullptr) {}
 
     template <class U, class = decltype(detail::declared<T &>() = detail::declared<const U &>())>
-    constexpr optional(const optional<U> &other) : stored(other.stored), is_present(other.is_present) {}
+    constexpr optional(const optional<U> &other)
+        : stored(other.is_present ? detail::narrow<T>(other.stored, "", 0) : T()), is_present(other.is_present) {}
 
     constexpr bool has_value() const { return is_present; }
     constexpr T value_or(const T &otherwise) const { return is_present ? stored : otherwise; }
@@ -104,6 +108,56 @@ struct optional {
             detail::fail("22004", "a kappa::optional that is null was read with * or ->", "", 0);
     }
 };
+
+namespace detail {
+
+template <class T>
+constexpr bool is_null(const optional<T> &value, int) {
+    return !value.is_present;
+}
+
+template <class T>
+constexpr auto is_null(const T &pointer, long) -> decltype(pointer == nullptr) {
+    return pointer == nullptr;
+}
+
+template <class T>
+constexpr bool is_null(const T &, ...) {
+    return false;
+}
+
+} // namespace detail
+
+// `x == NULL` is SQL's `x IS NULL`.
+template <class T>
+constexpr bool operator==(const T &value, null_t) {
+    return detail::is_null(value, 0);
+}
+
+template <class T>
+constexpr bool operator==(null_t, const T &value) {
+    return detail::is_null(value, 0);
+}
+
+template <class T>
+constexpr bool operator!=(const T &value, null_t) {
+    return !detail::is_null(value, 0);
+}
+
+template <class T>
+constexpr bool operator!=(null_t, const T &value) {
+    return !detail::is_null(value, 0);
+}
+
+template <class T, class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+constexpr bool operator==(const optional<T> &value, Null) {
+    return !value.is_present;
+}
+
+template <class T, class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+constexpr bool operator!=(const optional<T> &value, Null) {
+    return value.is_present;
+}
 
 // bytes and array are views, with no constructor so that they can be __shared__.
 struct bytes {
@@ -128,6 +182,36 @@ struct bytes {
     int64_t count;
 };
 
+namespace detail {
+
+inline bytes as_bytes(bytes text) {
+    return text;
+}
+
+inline bytes as_bytes(const char *text) {
+    return bytes::from_string(text);
+}
+
+template <class T>
+constexpr bool is_text = is_one_of<T, bytes, const char *, char *>;
+
+} // namespace detail
+
+// Byte for byte, with bytes or a string. As templates, these give way to a source's own.
+template <class A, class B, detail::only_if<detail::is_text<A> && detail::is_text<B>> = 0>
+inline bool operator==(A left, B right) {
+    const bytes a = detail::as_bytes(left), b = detail::as_bytes(right);
+    bool is_equal = a.count == b.count;
+    for (int64_t i = 0; is_equal && i < a.count; i++)
+        is_equal = a.items[i] == b.items[i];
+    return is_equal;
+}
+
+template <class A, class B, detail::only_if<detail::is_text<A> && detail::is_text<B>> = 0>
+inline bool operator!=(A left, B right) {
+    return !(left == right);
+}
+
 #ifdef KAPPA_CHARACTER_SIZES
 // The number of bytes in the character that starts with this one, in the database's encoding.
 inline int character_size(uint8_t first) {
@@ -138,6 +222,7 @@ inline int character_size(uint8_t first) {
 template <class T>
 struct array {
     using element = T;
+    using writable = T; // see assignments.cuh
 
     int64_t size() const { return count; }
     int32_t dim(int k) const { return k >= 0 && k < KAPPA_MAX_DIMS ? dims[k] : 0; }

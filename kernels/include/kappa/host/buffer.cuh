@@ -10,14 +10,24 @@ namespace kappa {
 // What host() gives: valid as long as the buffer or column is.
 template <class T>
 struct view {
+    using writable = T; // see assignments.cuh
+
     int64_t size() const { return count; }
-    T *data() const { return items; }
-    T *begin() const { return items; }
-    T *end() const { return items + count; }
-    T &operator[](detail::subscript i) const { return items[detail::checked(i, count)]; }
+    T *data() const { return touch(); }
+    T *begin() const { return touch(); }
+    T *end() const { return touch() + count; }
+    T &operator[](detail::subscript i) const { return touch()[detail::checked(i, count)]; }
+
+    // Tests first, so that OpenMP's threads do not fight over the flag's cache line.
+    T *touch() const {
+        if (is_touched && !__atomic_load_n(is_touched, __ATOMIC_RELAXED))
+            __atomic_store_n(is_touched, true, __ATOMIC_RELAXED);
+        return items;
+    }
 
     T *items;
     int64_t count;
+    bool *is_touched = nullptr; // its mirror's
 };
 
 template <class T>
@@ -38,6 +48,7 @@ struct elements {
         return (const T *)room.data;
     }
 
+    int64_t size() const { return count; }
     elements slice(int64_t first, int64_t length) const { return {items + first, length, is_on_device}; }
 
     const T *items;
@@ -108,6 +119,12 @@ struct operations : device_memory {
 
     void fill(const T &value, site at = {}) const { detail::fill(first(), byte_count(), &value, sizeof(T), at); }
 
+    template <class U, only_if<is_number<T> && is_number<U>> = 0>
+    void fill(U value, site at = {}) const {
+        const T narrowed = narrow<T>(value, at.function, at.line);
+        fill(narrowed, at);
+    }
+
     // From device memory or a host container. A shorter source leaves the rest as it was.
     template <class Source>
     void copy_from(const Source &source, site at = {}) const {
@@ -119,7 +136,8 @@ struct operations : device_memory {
     }
 
     view<T> host(site at = {}) const {
-        return {(T *)current_flow(at).view(first(), byte_count(), at).contents.data, size()};
+        mirror &found = current_flow(at).view(first(), byte_count(), sizeof(T), at);
+        return {(T *)found.contents.data, size(), &found.is_touched};
     }
     void upload(site at = {}) const { current_flow(at).upload(first(), byte_count(), at); }
 

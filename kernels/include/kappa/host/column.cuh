@@ -9,16 +9,16 @@ template <class T>
 struct column_view : view<T> {
     bool is_null(detail::subscript i) const {
         int64_t row = detail::checked(i, this->count);
-        return nulls && nulls[row];
+        return nulls.items && nulls.items[row];
     }
 
-    void set_null(detail::subscript i, detail::site at = {}) const {
-        if (!nulls)
-            detail::fail_at(at, "38000", "%s", "only a result can be set to NULL");
-        nulls[detail::checked(i, this->count)] = 1;
+    void set_null(detail::subscript i) const {
+        if (!nulls.items)
+            detail::fail("38000", "only a result can be set to NULL", i.function, i.line);
+        nulls[i] = 1;
     }
 
-    uint8_t *nulls;
+    view<uint8_t> nulls;
 };
 
 // The host view of a text or array column.
@@ -75,7 +75,7 @@ __attribute__((noinline)) int64_t common_width(const Entry *device, int64_t rows
         return rows == 0 ? 0 : known->width;
     buffer<int64_t> difference(1, at);
     compare_sizes(device, rows, difference.data());
-    mirror &first = owner.view(device, sizeof(Entry), at);
+    mirror &first = owner.view(device, sizeof(Entry), sizeof(Entry), at);
     int64_t width = ((const Entry *)first.contents.data)->span.size;
     if (int64_t excess = difference.get(0, at))
         fail_at(at, "2202E", "the arrays must have one length, but some have %ld and %ld elements", width,
@@ -96,24 +96,19 @@ struct column : detail::column_data<T>, detail::operations<column<T>, T> {
     }
 
     auto host(detail::site at = {}) const {
-        uint8_t *nulls = this->nulls ? null_plane().host(at).data() : nullptr;
+        view<uint8_t> nulls = this->nulls ? null_plane().host(at) : view<uint8_t>{};
         if constexpr (detail::storage<T>::is_variable) {
             auto entries = span(this->values, this->count).host(at);
             int64_t heap_bytes = 0;
             if (this->count > 0) {
-                const KappaSpan &last = detail::span_of(entries[this->count - 1]);
+                const KappaSpan &last = detail::span_of(entries.items[this->count - 1]);
                 heap_bytes = last.start + last.size * sizeof(typename T::element);
             }
-            return variable_view<T>{{entries.data(), nulls, span(this->heap, heap_bytes).host(at).data(), this->count}};
+            return variable_view<T>{
+                {entries.items, nulls.items, span(this->heap, heap_bytes).host(at).items, this->count}};
         } else {
             return column_view<T>{operations::host(at), nulls};
         }
-    }
-
-    void upload(detail::site at = {}) const {
-        operations::upload(at);
-        if (this->nulls)
-            null_plane().upload(at);
     }
 
     T get(int64_t i, detail::site at = {}) const {

@@ -3,7 +3,7 @@
 
 #include "kappa/host/vocabulary.cuh"
 
-#include "kappa/values.cuh"
+#include "kappa/assignments.cuh"
 #include "protocol/host.h"
 
 namespace kappa {

@@ -54,8 +54,10 @@ struct mirror {
 
     mirror *next;
     const void *device;
+    size_t element_bytes;
     scratch contents;
-    scratch pristine; // the device's contents when last seen, kept only once work has become invisible
+    scratch pristine;        // the device's contents when last seen, which tell what the body has changed
+    bool is_touched = false; // the body may have changed the contents
     bool is_stale = true;
     int64_t width = -1; // of the arrays whose entries these are, once checked
 };
@@ -97,21 +99,15 @@ class flow {
         forget(nullptr, SIZE_MAX);
     }
 
-    __attribute__((noinline)) mirror &view(const void *device, size_t bytes, site at) {
+    __attribute__((noinline)) mirror &view(const void *device, size_t bytes, size_t element_bytes, site at) {
         mirror *found = find_mirror(device, bytes);
         if (!found) {
-            found = mirrors = new mirror{mirrors, device, {}, {}};
+            found = mirrors = new mirror{mirrors, device, element_bytes, {}, {}};
             found->contents.extend(bytes);
         }
-        if (!found->is_stale && work_is_invisible) {
-            scratch now;
-            require(kappa_host_download(now.extend(bytes), readable(device), bytes), at);
-            if (memcmp(now.data, found->pristine.data, bytes) != 0) {
-                memcpy(found->contents.data, now.data, bytes);
-                remember(*found);
-            }
-        } else if (found->is_stale) {
-            require(kappa_host_download(found->contents.data, readable(device), bytes), at);
+        if (found->is_stale || work_is_invisible) {
+            const void *source = readable(device);
+            require(kappa_host_download(found->contents.data, source, bytes), at);
             remember(*found);
         }
         return *found;
@@ -128,8 +124,21 @@ class flow {
         mirror *found = find_mirror(device, bytes);
         if (!found)
             fail_at(at, "38000", "%s", "upload() has nothing to write back before a call of host()");
+        found->is_touched = false;
         require(kappa_host_upload(for_writing(device, bytes, at), found->contents.data, bytes), at);
         remember(*found);
+    }
+
+    // Before work that may read anywhere.
+    void write_back_views() {
+        for (mirror *each = mirrors; each; each = each->next)
+            write_back(*each);
+    }
+
+    // A pointer from data() can be written through long after it was taken.
+    void touch_views() {
+        for (mirror *each = mirrors; each; each = each->next)
+            each->is_touched = each->pristine.data != nullptr;
     }
 
     // After work that may have written anywhere.
@@ -148,13 +157,16 @@ class flow {
 
     // Whoever has the raw stream can queue work that kappa never hears of.
     void expose_stream() {
-        if (!work_is_invisible)
-            outdate_views();
+        write_back_views();
         work_is_invisible = true;
     }
 
-    // Where this flow finds what was at `address`: in its private copy, if it has made one.
-    void *readable(const void *address) const {
+    // Where this flow finds what was at `address`: in its private copy, if it has made one. Every use of device memory
+    // starts here, so this is where the changes to its view arrive.
+    void *readable(const void *address) {
+        for (mirror *each = mirrors; each; each = each->next)
+            if (each->is_touched && lies_in(address, each->device, each->contents.size))
+                write_back(*each);
         for (private_copy *copy = copies; copy; copy = copy->next)
             if (lies_in(address, copy->original, copy->bytes))
                 return copy->copy + ((const char *)address - copy->original);
@@ -180,8 +192,9 @@ class flow {
 
     // For a write that kappa makes itself, which leaves views of other memory valid.
     void *for_writing(const void *address, size_t bytes, site at) {
+        void *place = writable(address, at);
         outdate(address, bytes);
-        return writable(address, at);
+        return place;
     }
 
     KappaHostCall *call = nullptr; // null between calls
@@ -195,11 +208,27 @@ class flow {
             each->is_stale |= each->overlaps(start, bytes);
     }
 
-    void remember(mirror &view) const {
+    static void remember(mirror &view) {
         view.is_stale = false;
         view.pristine.size = 0;
-        if (work_is_invisible)
-            memcpy(view.pristine.extend(view.contents.size), view.contents.data, view.contents.size);
+        memcpy(view.pristine.extend(view.contents.size), view.contents.data, view.contents.size);
+    }
+
+    // Uploads the elements that the body has changed. The others keep what kernels may have written since.
+    __attribute__((noinline)) void write_back(mirror &view) {
+        const size_t bytes = view.contents.size, step = view.element_bytes;
+        const bool is_changed = view.is_touched && memcmp(view.contents.data, view.pristine.data, bytes) != 0;
+        view.is_touched = false;
+        if (!is_changed)
+            return;
+        if (view.is_stale || work_is_invisible) {
+            scratch now;
+            require(kappa_host_download(now.extend(bytes), readable(view.device), bytes), {"", 0});
+            for (size_t at = 0; at < bytes; at += step)
+                if (memcmp(view.contents.data + at, view.pristine.data + at, step) == 0)
+                    memcpy(view.contents.data + at, now.data + at, step);
+        }
+        upload((void *)view.device, bytes, {"", 0});
     }
 
     __attribute__((noinline)) void copy_if_inside(const void *address, const char *plane, size_t bytes, site at) {

@@ -83,6 +83,7 @@ inline void launch(site at, dim3 grid, dim3 block, size_t shared_bytes, bool is_
     if (!kernel)
         fail_at(at, "38000", "%s", "only a __global__ function can be launched");
     recorded.kernel = nullptr;
+    owner.write_back_views();
     owner.outdate_views();
     require(kappa_host_launch(kernel, &launch), at);
 }

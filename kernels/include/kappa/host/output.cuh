@@ -79,7 +79,7 @@ void append_elements(scratch &out, elements<From> from, site at) {
     scratch room;
     const From *items = from.on_host(room, at);
     for (int64_t i = 0; i < from.count; i++)
-        to[i] = items[i];
+        to[i] = narrow<To>(items[i], at.function, at.line);
 }
 
 template <class Value>
@@ -101,6 +101,8 @@ template <class Element, class Value>
 void append_array(output_column &out, const Value &value, site at) {
     KappaArraySpan entry = {{(int64_t)out.heap.size, 0}, {}};
     if constexpr (is_matrix<Value>) {
+        if (value.width > 0 && value.all.count % value.width != 0)
+            fail_at(at, "2202E", "%ld elements do not make a kappa::matrix %ld wide", value.all.count, value.width);
         entry.span.size = value.width > 0 ? value.size() * value.width : 0;
         entry.dims[0] = (int32_t)value.size();
         entry.dims[1] = (int32_t)value.width;
@@ -119,7 +121,7 @@ void append_array(output_column &out, const Value &value, site at) {
 // Adds one row to a column of T.
 template <class T, class Value>
 void append_value(output_column &out, const Value &value, site at) {
-    if constexpr (std::is_same_v<Value, null_t>) {
+    if constexpr (is_null_type<Value>) {
         out.add_blanks(1, sizeof(typename storage<T>::entry), true);
     } else if constexpr (is_optional<Value>) {
         value.has_value() ? append_value<T>(out, *value, at) : append_value<T>(out, null, at);
@@ -129,7 +131,7 @@ void append_value(output_column &out, const Value &value, site at) {
         append_array<typename T::element>(out, value, at);
     } else {
         static_assert(!is_device_memory<Value>, "a buffer or a column is not one value: use get(i) or emit_columns");
-        out.add_entry<T>(value);
+        out.add_entry(narrow<T>(value, at.function, at.line));
     }
 }
 
@@ -144,7 +146,7 @@ void append_matrix(output_column &out, const matrix_rows<From> &matrix, int64_t 
 
 template <class Rows>
 void require_rows(const Rows &source, int64_t rows, site at) {
-    if constexpr (!std::is_same_v<Rows, null_t>) {
+    if constexpr (!is_null_type<Rows>) {
         if (rows < 0 || (int64_t)source.size() < rows)
             fail_at(at, "38000", "%ld rows are wanted of a column that has %ld", rows, (int64_t)source.size());
     }
@@ -153,7 +155,7 @@ void require_rows(const Rows &source, int64_t rows, site at) {
 // Adds rows [first, first + rows) of a buffer, column, matrix or container to a column of T.
 template <class T, class Rows>
 void append_rows(output_column &out, const Rows &source, int64_t first, int64_t rows, site at) {
-    if constexpr (std::is_same_v<Rows, null_t>) {
+    if constexpr (is_null_type<Rows>) {
         out.add_blanks(rows, sizeof(typename storage<T>::entry), true);
     } else if constexpr (is_matrix<Rows>) {
         static_assert(is_array<T>, "kappa::matrix makes a column of arrays");

@@ -24,6 +24,7 @@ class output {
 
     // Sends a plain function's results.
     void finish_results(int64_t result_rows, site at) {
+        current_flow(at).touch_views();
         for (result_column *column = columns; column < columns + count; column++) {
             if (!column->device_values.values)
                 continue;
@@ -86,6 +87,14 @@ class output {
     bool is_locked = false;
 };
 
+inline const uint8_t *null_flags(const uint8_t *flags) {
+    return flags;
+}
+
+inline const uint8_t *null_flags(view<uint8_t> flags) {
+    return flags.items;
+}
+
 template <class T, bool is_variable = storage<T>::is_variable>
 struct result : column<T> {
     result(output::result_column &out, int64_t rows, site at) {
@@ -102,13 +111,14 @@ struct result : column<T> {
     void copy_from(const Source &source, site at = {}) const {
         column<T>::copy_from(source, at);
         if constexpr (has_nulls<Source>) {
-            if (source.nulls)
-                copy(this->nulls, source.nulls, source.size(), is_device_memory<Source>, at);
+            if (null_flags(source.nulls))
+                copy(this->nulls, null_flags(source.nulls), source.size(), is_device_memory<Source>, at);
         }
     }
 
     template <class Source>
     result &operator=(const Source &source) {
+        require_rows(elements_of(source), this->count, {"", 0});
         copy_from(source, {"", 0});
         return *this;
     }
