@@ -12,6 +12,7 @@
 
 #include "language/generate.h"
 #include "language/generate_host.h"
+#include "pool/compile_log.h"
 #include "pool/run.h"
 
 /* The DEFAULT expressions, which belong to the last arguments. */
@@ -99,11 +100,13 @@ static KappaProgram *program_without_call(const KappaFunction *function) {
 
 void program_check(KappaFunction *function) {
     static const KappaChunk no_uniforms = {.bytes = sizeof(KappaChunk)};
-    KappaRunOptions options = {.program = program_without_call(function), .uniforms = &no_uniforms};
+    KappaRunOptions options = {
+        .program = program_without_call(function), .uniforms = &no_uniforms, .compile_log = makeStringInfo()};
     KappaRun *run = run_create(&options);
 
     run_open(run);
     run_destroy(run);
+    report_compile_warnings(function, options.compile_log->data);
 }
 
 PG_FUNCTION_INFO_V1(kappa_source);

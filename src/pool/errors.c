@@ -52,6 +52,7 @@ static void read_log(Failure *failure, const char *log) {
     failure->module = error.label;
     failure->line = error.line;
     failure->hint = error.hint;
+    failure->detail = valid_text(log_without_warnings(log), MAX_DETAIL_BYTES);
     if (error.message)
         failure->message = error.message;
 }

@@ -6,6 +6,7 @@
 #include "kappa/errors.cuh"
 #include "kappa/assignments.cuh"
 #include "kappa/column.cuh"
+#include "kappa/division.cuh"
 #include "kappa/rng.cuh"
 #include "kappa/team.cuh"
 #include "kappa/width.cuh"

@@ -4,4 +4,5 @@
 #include "kappa/host/call.cuh"
 #include "kappa/host/launch.cuh"
 #include "kappa/host/state.cuh"
+#include "kappa/division.cuh"
 #include "kappa/rng.cuh"
