@@ -30,7 +30,7 @@ struct condition<true> {
 };
 
 template <bool Condition>
-using only_if = typename condition<Condition>::holds;
+using provided = typename condition<Condition>::holds;
 
 template <class To, class From>
 constexpr bool fits_integer(From value) {
@@ -69,7 +69,7 @@ constexpr To narrow(const From &value, const char *function, int line) {
 // Stands for a number among the values that initialise a struct, whose field decides the type.
 template <class From>
 struct field_value {
-    template <class To, only_if<is_number<To>> = 0>
+    template <class To, provided<is_number<To>> = 0>
     constexpr operator To() const {
         return narrow<To>(value, "", 0);
     }

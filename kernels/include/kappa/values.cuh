@@ -72,10 +72,10 @@ struct optional {
     optional(const volatile T &value) : stored(value), is_present(true) {}
 
     // The user's NULL arrives as nullptr. As a template, this does not take a 0.
-    template <class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+    template <class Null, detail::provided<detail::is_same<Null, decltype(nullptr)>> = 0>
     constexpr optional(Null) : optional() {}
 
-    template <class U, detail::only_if<detail::is_number<T> && detail::is_number<U>> = 0>
+    template <class U, detail::provided<detail::is_number<T> && detail::is_number<U>> = 0>
     constexpr optional(U value, const char *function = __builtin_FILE(), int line = __builtin_LINE())
         : stored(detail::narrow<T>(value, function, line)), is_present(true) {}
 
@@ -149,12 +149,12 @@ constexpr bool operator!=(null_t, const T &value) {
     return !detail::is_null(value, 0);
 }
 
-template <class T, class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+template <class T, class Null, detail::provided<detail::is_same<Null, decltype(nullptr)>> = 0>
 constexpr bool operator==(const optional<T> &value, Null) {
     return !value.is_present;
 }
 
-template <class T, class Null, detail::only_if<detail::is_same<Null, decltype(nullptr)>> = 0>
+template <class T, class Null, detail::provided<detail::is_same<Null, decltype(nullptr)>> = 0>
 constexpr bool operator!=(const optional<T> &value, Null) {
     return value.is_present;
 }
@@ -198,7 +198,7 @@ constexpr bool is_text = is_one_of<T, bytes, const char *, char *>;
 } // namespace detail
 
 // Byte for byte, with bytes or a string. As templates, these give way to a source's own.
-template <class A, class B, detail::only_if<detail::is_text<A> && detail::is_text<B>> = 0>
+template <class A, class B, detail::provided<detail::is_text<A> && detail::is_text<B>> = 0>
 inline bool operator==(A left, B right) {
     const bytes a = detail::as_bytes(left), b = detail::as_bytes(right);
     bool is_equal = a.count == b.count;
@@ -207,7 +207,7 @@ inline bool operator==(A left, B right) {
     return is_equal;
 }
 
-template <class A, class B, detail::only_if<detail::is_text<A> && detail::is_text<B>> = 0>
+template <class A, class B, detail::provided<detail::is_text<A> && detail::is_text<B>> = 0>
 inline bool operator!=(A left, B right) {
     return !(left == right);
 }

@@ -119,7 +119,7 @@ struct operations : device_memory {
 
     void fill(const T &value, site at = {}) const { detail::fill(first(), byte_count(), &value, sizeof(T), at); }
 
-    template <class U, only_if<is_number<T> && is_number<U>> = 0>
+    template <class U, provided<is_number<T> && is_number<U>> = 0>
     void fill(U value, site at = {}) const {
         const T narrowed = narrow<T>(value, at.function, at.line);
         fill(narrowed, at);
