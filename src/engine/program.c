@@ -188,7 +188,7 @@ void instance_release(Instance *instance, bool keep_module) {
     if (instance->host)
         library_unload(instance->host);
     instance->host = NULL;
-    if (keep_module) {
+    if (keep_module && program->build.parts[DEVICE_VARIABLES].size == 0) {
         pthread_mutex_lock(&idle_lock);
         instance->next = program->idle;
         program->idle = instance;

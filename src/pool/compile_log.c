@@ -10,7 +10,7 @@
 static bool take_place(Diagnostic *diagnostic, const char *label, size_t size, const char *number) {
     char *name = pnstrdup(label, size);
 
-    if (size == 0 || !isdigit((unsigned char)*number) || strpbrk(name, "./< "))
+    if (size == 0 || !isdigit((unsigned char)*number) || strpbrk(name, "./< ") || strcmp(name, "__nv_name_map") == 0)
         return false;
     diagnostic->label = name;
     diagnostic->line = (int)strtol(number, NULL, 10);
@@ -143,26 +143,26 @@ Diagnostic log_first_error(const char *log) {
 List *log_warnings(const char *log) {
     List *warnings = NIL;
     char *rest = pstrdup(log);
-    const char *awaiting_declaration = NULL;
+    Diagnostic *warning = NULL;
+    ListCell *cell;
 
     for (char *line; (line = strsep(&rest, "\n"));) {
-        Diagnostic warning = {.sqlstate = ERRCODE_WARNING};
         const char *words;
         LineKind kind = classify(line, &words);
 
-        if (kind == LINE_WARNING && strstr(words, "uninitialized [-W")) {
-            awaiting_declaration = words;
-        } else if (kind == LINE_WARNING) {
-            warning.message = words;
-            awaiting_declaration = NULL;
-        } else if (kind == LINE_NOTE && strstr(words, "declared here") && !strstr(words, "by argument ")) {
-            warning.message = awaiting_declaration;
-            awaiting_declaration = NULL;
-        }
-        if (warning.message && read_place(&warning, line)) {
-            warning.hint = hint_for_diagnostic(warning.message);
-            warnings = lappend(warnings, memcpy(palloc(sizeof(warning)), &warning, sizeof(warning)));
+        if (kind == LINE_WARNING) {
+            warning = palloc(sizeof(Diagnostic));
+            *warning = (Diagnostic){.message = words, .sqlstate = ERRCODE_WARNING};
+            warnings = lappend(warnings, warning);
+            read_place(warning, line);
+        } else if (kind == LINE_NOTE && warning && strstr(warning->message, "uninitialized [-W") &&
+                   strstr(words, "declared here") && !strstr(words, "by argument ")) {
+            warning->label = NULL;
+            read_place(warning, line);
         }
     }
+    foreach (cell, warnings)
+        if (!((const Diagnostic *)lfirst(cell))->label)
+            warnings = foreach_delete_current(warnings, cell);
     return warnings;
 }

@@ -109,12 +109,13 @@ void report_compile_warnings(const KappaFunction *function, const char *log) {
     list_sort(chosen, by_line);
     foreach (cell, chosen) {
         const Diagnostic *warning = lfirst(cell);
+        const char *hint = hint_for_diagnostic(warning->message);
         bool is_in_module = strcmp(warning->label, function->label) != 0;
 
         ereport(WARNING, errcode(warning->sqlstate),
                 errmsg("compile warning in function %s at line %d%s%s: %s", function->name, warning->line,
                        is_in_module ? " of " : "", is_in_module ? plain_words(warning->label) : "",
                        plain_words(warning->message)),
-                warning->hint ? errhint("%s", warning->hint) : 0);
+                hint ? errhint("%s", hint) : 0);
     }
 }

@@ -39,6 +39,7 @@ static bool compile(const Sources *sources, const char *architecture, Build *bui
 
     ok = ok && (architecture ? nvrtc_compile(sources, architecture, &expressions, build)
                              : gcc_compile_device(sources, &expressions, kernel_count, build));
+    ok = ok && (!headers_include_own(&build->parts[HEADER_STAMPS]) || variables_list(build));
     free(symbols);
     bytes_free(&expressions);
     return ok;

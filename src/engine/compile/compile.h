@@ -13,10 +13,11 @@ typedef struct Sources {
 typedef enum {
     DEVICE_IMAGE,
     HOST_IMAGE,
-    KERNEL_SLOTS,  /* where in the host image each kernel's handle goes: one hexadecimal offset a line */
-    DEVICE_NAMES,  /* one a line: the kernels (kappa_main alone without a host body), the status, the symbols */
-    COMPILE_LOG,   /* the compilers' warnings */
-    HEADER_STAMPS, /* which version of each header on disk was compiled; see headers.c */
+    KERNEL_SLOTS,     /* where in the host image each kernel's handle goes: one hexadecimal offset a line */
+    DEVICE_NAMES,     /* one a line: the kernels (kappa_main alone without a host body), the status, the symbols */
+    COMPILE_LOG,      /* the compilers' warnings */
+    HEADER_STAMPS,    /* which version of each header on disk was compiled; see headers.c */
+    DEVICE_VARIABLES, /* listed only if the user's own headers may have brought some in */
     BUILD_PART_COUNT
 } BuildPart;
 
@@ -43,6 +44,10 @@ bool run_command(const char *command, int input, Bytes *output);
 typedef enum { ALL_HEADERS, OWN_HEADERS } HeaderScope;
 void headers_record(const char *compiler, const char *source, Bytes *stamps);
 bool headers_are_unchanged(const Bytes *stamps, HeaderScope scope);
+bool headers_include_own(const Bytes *stamps);
+
+/* variables.c */
+bool variables_list(Build *build);
 
 /* gcc.c */
 bool gcc_identify(Bytes *identity);
@@ -55,6 +60,10 @@ bool nvrtc_load(void);
 bool nvrtc_targets(int major, int minor);
 bool nvrtc_identify(Bytes *identity);
 bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes *expressions, Build *build);
+
+static inline bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
 /* For tables of dlopened functions. Two levels, because CUDA's headers rename functions with macros. */
 #define QUOTE(name) #name

@@ -2,6 +2,7 @@
  * The headers on disk that a build has read. Each gets a stamp, and a build is out of date once a stamp differs.
  * kappa's own headers need none, as the build id stands for them.
  */
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -29,8 +30,49 @@ static FileVersion version_of(const char *path) {
     return (FileVersion){(int64_t)file.st_ino, file.st_size, file.st_ctim.tv_sec, file.st_ctim.tv_nsec};
 }
 
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
+static void add_stamp(Bytes *stamps, const char *path, bool is_own) {
+    bytes_add(stamps, &(Stamp){version_of(path), is_own}, sizeof(Stamp));
+    bytes_add(stamps, path, strlen(path) + 1);
+}
+
+/* Reads the stamp at `*at` and moves past it. Returns its path, or NULL after the last. */
+static const char *next_stamp(const Bytes *stamps, size_t *at, Stamp *stamp) {
+    const char *path;
+
+    if (*at >= stamps->size)
+        return NULL;
+    path = stamps->data + *at + sizeof(Stamp);
+    memcpy(stamp, stamps->data + *at, sizeof(Stamp));
+    *at += sizeof(Stamp) + strlen(path) + 1;
+    return path;
+}
+
+/* g++ does not list a header that __has_include found missing, but the build changes when that header appears. */
+static void stamp_optional_headers(const char *text, const char *folder, int folder_length, Bytes *stamps) {
+    while ((text = strstr(text, "__has_include"))) {
+        Bytes path = {0};
+
+        text += strlen("__has_include");
+        text += strspn(text, " \t(<\"");
+        bytes_printf(&path, "%.*s%.*s", *text == '/' ? 0 : folder_length, folder, (int)strcspn(text, ">\")\n"), text);
+        if (path.data[0] == '/' && access(path.data, F_OK) != 0)
+            add_stamp(stamps, path.data, true);
+        bytes_free(&path);
+    }
+}
+
+static void stamp_own_header(const char *path, Bytes *stamps) {
+    const char *slash = strrchr(path, '/');
+    Bytes text = {0};
+    int fd;
+
+    add_stamp(stamps, path, true);
+    if ((fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
+        return;
+    bytes_read(&text, fd);
+    stamp_optional_headers(bytes_text(&text), path, slash ? (int)(slash + 1 - path) : 0, stamps);
+    close(fd);
+    bytes_free(&text);
 }
 
 /* Most sources include only what the generator puts there, and are spared the preprocessor's run. */
@@ -66,10 +108,10 @@ static void stamp_listing(char *listing, Bytes *stamps) {
         is_kappas = starts_with(path, include_directory);
         if (library_depth == 0 || depth <= library_depth)
             library_depth = is_kappas || comes_with_compiler(path) ? depth : 0;
-        if (is_kappas)
-            continue;
-        bytes_add(stamps, &(Stamp){version_of(path), library_depth == 0}, sizeof(Stamp));
-        bytes_add(stamps, path, strlen(path) + 1);
+        if (library_depth == 0)
+            stamp_own_header(path, stamps);
+        else if (!is_kappas)
+            add_stamp(stamps, path, false);
     }
 }
 
@@ -88,18 +130,17 @@ void headers_record(const char *compiler, const char *source, Bytes *stamps) {
     bytes_printf(&command, "%s-w\n-H\n-M\n-MG\n-o\n/dev/null\n-x\nc++\n-\n", compiler);
     run_command(command.data, input, &listing);
     stamp_listing(listing.data, stamps);
+    stamp_optional_headers(source, "", 0, stamps);
     close(input);
     bytes_free(&command);
     bytes_free(&listing);
 }
 
 bool headers_are_unchanged(const Bytes *stamps, HeaderScope scope) {
-    for (size_t at = 0; at < stamps->size;) {
-        const char *path = stamps->data + at + sizeof(Stamp);
-        Stamp stamp;
+    Stamp stamp;
+    size_t at = 0;
 
-        memcpy(&stamp, stamps->data + at, sizeof(stamp));
-        at += sizeof(stamp) + strlen(path) + 1;
+    for (const char *path; (path = next_stamp(stamps, &at, &stamp));) {
         if (scope == ALL_HEADERS || stamp.is_own) {
             FileVersion now = version_of(path);
 
@@ -108,4 +149,15 @@ bool headers_are_unchanged(const Bytes *stamps, HeaderScope scope) {
         }
     }
     return true;
+}
+
+/* The toolkit's do not count here: cuRAND's have large tables, which nothing changes. */
+bool headers_include_own(const Bytes *stamps) {
+    Stamp stamp;
+    size_t at = 0;
+
+    for (const char *path; (path = next_stamp(stamps, &at, &stamp));)
+        if (stamp.is_own && !starts_with(path, toolkit()->home))
+            return true;
+    return false;
 }

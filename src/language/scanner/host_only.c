@@ -23,7 +23,6 @@ typedef struct Definition {
 typedef struct Name {
     const Token *word;
     Definition *definition;
-    bool is_called; /* a function's */
     struct Name *next;
 } Name;
 
@@ -57,7 +56,7 @@ static void add_name(Index *index, const Token *word, Definition *definition) {
     Name **bucket = bucket_for(index, word);
     Name *name = index->scan->callbacks->allocate(sizeof(Name));
 
-    *name = (Name){word, definition, token_is(word->next, "("), *bucket};
+    *name = (Name){word, definition, *bucket};
     *bucket = name;
 }
 
@@ -77,9 +76,9 @@ static void need(Index *index, Definition *definition) {
 }
 
 /* Names that are settled leave the index, so that each is looked at once. */
-static void need_named(Index *index, const Token *word, bool only_functions) {
+static void need_named(Index *index, const Token *word) {
     for (Name **link = bucket_for(index, word), *name; (name = *link);) {
-        if (is_named(name, word) && (!only_functions || (name->is_called && !name->definition->is_macro))) {
+        if (is_named(name, word)) {
             need(index, name->definition);
             *link = name->next;
         } else {
@@ -141,15 +140,12 @@ static Token *read_declaration(Index *index, Token *first) {
     return NULL;
 }
 
-/* What the host's code hands to the device by name: kappa::symbol(v), and f in a launch of k<f>. */
-static void need_what_host_names(Index *index, const Token *code) {
-    for (const Token *token = code; token; token = token->next) {
-        if (token_is(token, "symbol") && token_is(token->next, "("))
+/* The host's code reaches a variable on the device through kappa::symbol(v). */
+static void need_symbols(Index *index, const Token *code) {
+    for (const Token *token = code; token; token = token->next)
+        if (token_is(token, "symbol") && token_is(token->next, "(") && token->next->match)
             for (const Token *inner = token->next; inner && inner != token->next->match; inner = inner->next)
-                need_named(index, inner, false);
-        if (token_in(token->previous, "< , &") && token_in(token->next, "> ,"))
-            need_named(index, token, true);
-    }
+                need_named(index, inner);
 }
 
 static const Token *after(const Definition *definition) {
@@ -180,13 +176,13 @@ void hide_host_declarations(Scan *scan, Token *first, const Token *stop, Token *
             if (token_in(start, DEVICE_WORDS))
                 need(index, index->definitions);
     }
-    need_what_host_names(index, code);
-    need_what_host_names(index, body);
+    need_symbols(index, code);
+    need_symbols(index, body);
     for (Definition *definition; (definition = index->unread);) {
         index->unread = definition->next_unread;
         for (const Token *token = definition->first; token != after(definition); token = token->next)
             if (token_is_word(token))
-                need_named(index, token, false);
+                need_named(index, token);
     }
     for (Definition *definition = index->definitions; definition; definition = definition->next)
         if (!definition->is_needed && !definition->is_macro)
