@@ -86,6 +86,7 @@ TableChoice *choice_for_child(Relation parent, const TableChoice *choice, Oid ch
     TableChoice *mapped = palloc0(sizeof(TableChoice));
 
     mapped->devices = choice->devices;
+    mapped->is_split = choice->is_split;
     mapped->has_all_columns = choice->has_all_columns;
     for (int i = 0; i < RelationGetNumberOfAttributes(parent); i++) {
         const char *name = NameStr(TupleDescAttr(RelationGetDescr(parent), i)->attname);

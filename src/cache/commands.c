@@ -20,6 +20,7 @@
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
 
+#include "cache/access.h"
 #include "cache/coverage.h"
 #include "cache/load.h"
 #include "compat.h"
@@ -124,6 +125,7 @@ Datum kappa_cache(PG_FUNCTION_ARGS) {
     }
     if (!choice.has_all_columns)
         choose_columns(&choice, root, PG_GETARG_ARRAYTYPE_P(1));
+    choice.is_split = has_column_grants(root);
     demand = devices_require();
     choice.devices = demand_devices(&demand);
     foreach (cell, tables) {

@@ -56,6 +56,17 @@ static const char *match_columns(const CachedRange *range, List *columns, int16 
     return NULL;
 }
 
+/* No role may read such a column, and it lies among the others. */
+static bool has_dropped_column(const CachedRange *range, Relation relation) {
+    const RangeContents *contents = range_contents(range);
+
+    for (int i = 0; !range_is_split(range) && i < contents->column_count; i++)
+        if (contents->columns[i].attribute > RelationGetNumberOfAttributes(relation) ||
+            TupleDescAttr(RelationGetDescr(relation), contents->columns[i].attribute - 1)->attisdropped)
+            return true;
+    return false;
+}
+
 static void add_pages(Coverage *coverage, Extent pages) {
     Extent *last = coverage->extents ? llast(coverage->extents) : NULL;
 
@@ -101,7 +112,7 @@ static void add_range(Coverage *coverage, const CachedRange *range, const MapPag
 }
 
 /* The pins come first: a range that was loaded after the map was read could hold rows that the map knew nothing of. */
-Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices) {
+Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, bool needs_split) {
     Coverage *coverage = palloc0(sizeof(Coverage));
     Pins *pins = ranges_pin(RelationGetRelid(relation));
     MapPage *map = map_page_create();
@@ -111,10 +122,14 @@ Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices) {
         int16 *numbers = palloc(list_length(columns) * sizeof(int16));
         const char *refusal;
 
-        if (!range_is_current(range, relation, map))
+        if (!range_is_current(range, relation, map) || has_dropped_column(range, relation))
             continue;
         refusal = devices & ~range->is.devices ? "the table is cached on another device"
                                                : match_columns(range, columns, numbers);
+        if (!refusal && needs_split && !range_is_split(range)) {
+            refusal = "the role may not read all the cached columns";
+            coverage->lacks_split = true;
+        }
         if (refusal)
             coverage->refusal = refusal;
         else
@@ -127,7 +142,7 @@ Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices) {
 BlockNumber coverage_pages(Relation relation, List *columns, DeviceSet devices) {
     MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "kappa coverage", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
-    BlockNumber pages = coverage_create(relation, columns, devices)->pages;
+    BlockNumber pages = coverage_create(relation, columns, devices, false)->pages;
 
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(context);

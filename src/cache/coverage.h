@@ -21,13 +21,15 @@ typedef struct Coverage {
     List *ranges;  /* that have an extent */
     BlockNumber pages;
     const char *refusal; /* why a range that is not stale was left out */
+    bool lacks_split;    /* one was left out only for not being split */
 } Coverage;
 
 /*
  * For any snapshot taken before the call, these pages have exactly the cached rows. The ranges are pinned in the
  * current context. `columns` are CacheColumns; one that is not nullable rules out the ranges where it has a NULL.
+ * `needs_split` rules out those whose memory also has other columns.
  */
-Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices);
+Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, bool needs_split);
 /* The same, keeping only the number of pages. */
 BlockNumber coverage_pages(Relation relation, List *columns, DeviceSet devices);
 

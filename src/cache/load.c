@@ -33,7 +33,8 @@ typedef struct Loader {
     MapPage *map;
     Deformer *deformer;
     Batch batch;
-    ChunkBuilder *builder;
+    bool is_split;
+    List *builders; /* one for each part of a range */
     MemoryContext page_context;
 } Loader;
 
@@ -91,7 +92,7 @@ List *renew_ranges(Relation relation, bool counts_as_use) {
         CachedRange *range = pins->ranges[i];
 
         if (range_is_current(range, relation, map) && range->is.devices == choice.devices &&
-            has_columns(range, columns)) {
+            has_columns(range, columns) && (range_is_split(range) || !choice.is_split)) {
             if (map->lsn == range->is.map_lsn)
                 range_confirm(range, map->before);
             gaps = add_gaps(gaps, relation, map, next, range->is.first);
@@ -109,6 +110,13 @@ List *renew_ranges(Relation relation, bool counts_as_use) {
     return gaps;
 }
 
+static void add_builder(Loader *loader, List *values, List *sources) {
+    ChunkBuilder *builder = builder_create("kappa.cache", values, sources);
+
+    builder->full_bytes = PG_INT64_MAX;
+    loader->builders = lappend(loader->builders, builder);
+}
+
 static void start_loader(Loader *loader) {
     List *expressions = NIL;
     List *values = NIL;
@@ -124,8 +132,10 @@ static void start_loader(Loader *loader) {
     loader->deformer = deformer_create(loader->relation, expressions);
     loader->batch.column_count = list_length(values);
     loader->batch.columns = palloc0(list_length(values) * sizeof(BatchColumn));
-    loader->builder = builder_create("kappa.cache", values, NIL);
-    loader->builder->full_bytes = PG_INT64_MAX;
+    for (int i = 0; loader->is_split && i < list_length(values); i++)
+        add_builder(loader, list_make1(list_nth(values, i)), list_make1_int(i));
+    if (!loader->is_split)
+        add_builder(loader, values, NIL);
     loader->page_context = AllocSetContextCreate(CurrentMemoryContext, "kappa page", ALLOCSET_DEFAULT_SIZES);
 }
 
@@ -168,10 +178,18 @@ static bool add_page(Loader *loader, BlockNumber block, RangeColumn *columns) {
     can_pack = measure_page(loader, columns);
     for (int i = 0; can_pack && i < batch->column_count; i++)
         can_pack = prepare_values(list_nth(loader->columns, i), &batch->columns[i], batch->rows);
-    if (can_pack && batch->rows > 0)
-        builder_append(loader->builder, batch, 0, batch->rows);
+    for (int i = 0; can_pack && batch->rows > 0 && i < list_length(loader->builders); i++)
+        builder_append(list_nth(loader->builders, i), batch, 0, batch->rows);
     MemoryContextSwitchTo(outer);
     return can_pack;
+}
+
+static int64 packed_bytes(const Loader *loader) {
+    int64 bytes = 0;
+
+    for (int i = 0; i < list_length(loader->builders); i++)
+        bytes += ((ChunkBuilder *)list_nth(loader->builders, i))->bytes;
+    return bytes;
 }
 
 /* Packs pages until the range is full, which may move its end forward. */
@@ -179,25 +197,31 @@ static RangeContents *fill_range(Loader *loader, RangeIdentity *range) {
     int64 most_bytes = Min(range_bytes() * 15 / 16, engine_bytes());
     RangeContents *contents = palloc0(range_contents_bytes(list_length(loader->columns), range->end - range->first));
     BlockNumber word_start = range->first - range->first % PAGES_PER_MAP_WORD;
-    ChunkBuilder *builder = loader->builder;
+    const ChunkBuilder *first = linitial(loader->builders);
     BlockNumber block = range->first;
 
     contents->column_count = list_length(loader->columns);
-    for (; block < range->end && builder->bytes < most_bytes; block++) {
+    for (; block < range->end && packed_bytes(loader) < most_bytes; block++) {
         if (map_is_set(loader->map->bits, block - loader->map->first) && add_page(loader, block, contents->columns))
             contents->loaded[(block - word_start) / PAGES_PER_MAP_BYTE] |= map_bit(block);
-        RANGE_PAGE_STARTS(contents)[block + 1 - range->first] = (uint32)builder->rows;
+        RANGE_PAGE_STARTS(contents)[block + 1 - range->first] = (uint32)first->rows;
     }
     range->end = block;
-    range->bytes = builder_lay_out(builder);
-    if (range->devices != DEVICE_BIT(CPU_DEVICE))
-        range->bytes = (int64)TYPEALIGN64(GPU_UNIT_BYTES, range->bytes);
+    for (int i = 0; i < list_length(loader->builders); i++) {
+        int64 bytes = builder_lay_out(list_nth(loader->builders, i));
+
+        range->bytes += range->devices == DEVICE_BIT(CPU_DEVICE) ? bytes : (int64)TYPEALIGN64(GPU_UNIT_BYTES, bytes);
+    }
     for (int i = 0; i < contents->column_count; i++) {
         const CacheColumn *column = list_nth(loader->columns, i);
-        const KappaColumn *packed = &KAPPA_COLUMNS(builder->header)[i];
+        const ChunkBuilder *builder = list_nth(loader->builders, loader->is_split ? i : 0);
+        const KappaColumn *packed = &KAPPA_COLUMNS(builder->header)[loader->is_split ? 0 : i];
 
-        contents->columns[i] = (RangeColumn){column->attribute, packed->has_nulls != 0, column->signature,
-                                             packed->heap_bytes, contents->columns[i].largest_bytes};
+        contents->columns[i] = (RangeColumn){.attribute = column->attribute,
+                                             .has_nulls = packed->has_nulls != 0,
+                                             .signature = column->signature,
+                                             .heap_bytes = packed->heap_bytes,
+                                             .largest_bytes = contents->columns[i].largest_bytes};
     }
     return contents;
 }
@@ -212,6 +236,7 @@ static void send_to_devices(ChunkBuilder *builder, const CachedRange *range) {
     KappaValue id = {.name = "range", .type = type_lookup(INT8OID, -1)};
     KappaRunOptions options = {
         .program = &program,
+        .loads_cache = true,
         .uniforms = chunk_of_row(program.name, list_make1(&id), &(NullableDatum){UInt64GetDatum(range->id)})};
     int64 bytes = builder->header->bytes;
     KappaChunk *copy = NULL;
@@ -245,13 +270,14 @@ static bool load_range(Loader *loader, Gap *gap) {
                               .end = gap->end,
                               .map_lsn = loader->map->lsn,
                               .devices = loader->devices};
-    const RangeContents *contents = fill_range(loader, &identity);
-    CachedRange *range = range_reserve(gap->relation, &identity, contents, loader->cutoff);
+    RangeContents *contents = fill_range(loader, &identity);
+    CachedRange *range = range_reserve(gap->relation, &identity, contents, loader->is_split, loader->cutoff);
+    int number = 0;
 
-    if (range) {
-        send_to_devices(loader->builder, range);
+    for (const CachedRange *part = range; part; part = part->next_part)
+        send_to_devices(list_nth(loader->builders, number++), part);
+    if (range)
         range_publish(gap->relation, range, loader->map->before);
-    }
     gap->first = identity.end;
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(context);
@@ -270,6 +296,7 @@ bool load_gap(const Gap *gap, TimestampTz cutoff) {
     if (table_choice(gap->relation, &choice) && (loader.devices = choice.devices) &&
         (fits = ranges_may_fit(gap->relation, choice.devices, cutoff))) {
         loader.columns = chosen_columns(loader.relation, &choice);
+        loader.is_split = list_length(loader.columns) == 1 || (choice.is_split && loader.columns);
         start_loader(&loader);
         map_page_read(loader.map, loader.relation, gap->first);
         while (fits && left.first < left.end)

@@ -38,6 +38,8 @@ bool load_gaps(List *gaps, TimestampTz cutoff) {
 
     if (!gaps)
         return true;
+    /* The workers need the loader's engine, and there may be no slot for it beside the role's. */
+    scope_shed_engines();
     EnterParallelMode();
     context = CreateParallelContext("kappa", "kappa_load_main", workers);
     shm_toc_estimate_chunk(&context->estimator, bytes);

@@ -4,7 +4,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "cache/registry.h"
+#include "cache/access.h"
 
 static dsa_area *area;
 
@@ -42,11 +42,14 @@ static void free_if_unused(CachedRange *range) {
     if (range->is_listed || range->pins > 0)
         return;
     count_bytes(range->is.devices, -range->is.bytes);
-    range->id = 0;
     registry->freed_ranges++;
     if (DsaPointerIsValid(range->contents))
         dsa_free(area, range->contents);
-    LWLockAcquire(pool->lock, LW_SHARED);
+    LWLockAcquire(pool->lock, LW_EXCLUSIVE);
+    for (CachedRange *part = range; part; part = part->next_part) {
+        mappings_forget(part->id);
+        part->id = 0;
+    }
     pool_wake_supervisor();
     LWLockRelease(pool->lock);
 }
@@ -205,8 +208,40 @@ static CachedRange *find_free_slot(TimestampTz cutoff) {
     return NULL;
 }
 
+static CachedRange *take_slot(Oid relation, const RangeIdentity *identity, AttrNumber attribute, TimestampTz cutoff) {
+    CachedRange *range = find_free_slot(cutoff);
+
+    if (range)
+        *range = (CachedRange){.id = ++registry->last_serial * KAPPA_MAX_RANGES + (range - registry->ranges),
+                               .relation = relation,
+                               .attribute = attribute,
+                               .is = *identity};
+    return range;
+}
+
+/* Notes each column's part in `contents`. */
+static CachedRange *take_slots(Oid relation, const RangeIdentity *identity, RangeContents *contents, bool is_split,
+                               TimestampTz cutoff) {
+    CachedRange *range = take_slot(relation, identity, is_split ? contents->columns[0].attribute : ALL_COLUMNS, cutoff);
+    CachedRange *part = range;
+
+    if (!range)
+        return NULL;
+    count_bytes(identity->devices, identity->bytes);
+    for (int i = 0; i < contents->column_count; i++) {
+        if (is_split && i > 0)
+            part = part->next_part = take_slot(relation, identity, contents->columns[i].attribute, cutoff);
+        if (!part) {
+            free_if_unused(range);
+            return NULL;
+        }
+        contents->columns[i].part = part->id;
+    }
+    return range;
+}
+
 /* The range is pinned in the current context, and not yet listed. NULL if there is no room. */
-CachedRange *range_reserve(Oid relation, const RangeIdentity *identity, const RangeContents *contents,
+CachedRange *range_reserve(Oid relation, const RangeIdentity *identity, RangeContents *contents, bool is_split,
                            TimestampTz cutoff) {
     Size bytes = range_contents_bytes(contents->column_count, identity->end - identity->first);
     Pins *pins = create_pins(1);
@@ -215,12 +250,9 @@ CachedRange *range_reserve(Oid relation, const RangeIdentity *identity, const Ra
 
     LWLockAcquire(registry->lock, LW_EXCLUSIVE);
     table = table_find(relation);
-    if (table && make_room(identity->devices, identity->bytes, cutoff) && (range = find_free_slot(cutoff))) {
-        *range = (CachedRange){.id = ++registry->last_serial * KAPPA_MAX_RANGES + (range - registry->ranges),
-                               .is = *identity};
-        count_bytes(identity->devices, identity->bytes);
+    if (table && make_room(identity->devices, identity->bytes, cutoff) &&
+        (range = take_slots(relation, identity, contents, is_split, cutoff)))
         pin(pins, range);
-    }
     if (table)
         table->refused_bytes = range ? 0 : identity->bytes;
     LWLockRelease(registry->lock);

@@ -21,6 +21,7 @@ typedef struct TableKey {
 /* What kappa.cache asked for. Without devices, it keeps a partition from following its parent. */
 typedef struct TableChoice {
     DeviceSet devices;
+    bool is_split; /* some role may read only part of it, so each column gets memory of its own */
     bool has_all_columns;
     bool columns[MaxHeapAttributeNumber];
 } TableChoice;
@@ -28,6 +29,7 @@ typedef struct TableChoice {
 typedef struct CachedTable {
     TableKey key;
     DeviceSet devices;
+    bool is_split;
     bool has_all_columns;
     uint8 columns[MaxHeapAttributeNumber / 8];
     dlist_head ranges; /* in the order of their pages, which never overlap */
@@ -42,6 +44,7 @@ typedef struct RangeColumn {
     AttrNumber attribute;
     bool has_nulls;
     uint64 signature;
+    uint64 part; /* the id of the memory that has it */
     int64 heap_bytes;
     int64 largest_bytes; /* no value has more of them */
 } RangeColumn;
@@ -65,8 +68,12 @@ typedef struct RangeIdentity {
     int64 bytes; /* on each device */
 } RangeIdentity;
 
+/* Each column of a split range but the first takes another slot, which is never listed and goes with the range. */
 typedef struct CachedRange {
     uint64 id; /* 0 if the slot is free */
+    Oid relation;
+    AttrNumber attribute; /* the only column in this slot's memory; 0 if that has several */
+    struct CachedRange *next_part;
     RangeIdentity is;
     VacuumCount vacuums; /* from before the map was last seen with that LSN */
     dsa_pointer contents;
@@ -105,6 +112,7 @@ extern HTAB *cached_tables;
 CachedTable *table_find(Oid relation);
 bool table_choice(Oid relation, TableChoice *choice);
 void table_choose(Oid relation, const TableChoice *choice);
+void table_split(Oid relation);
 void table_forget(TableKey key);
 List *table_list(void);
 
@@ -114,7 +122,7 @@ const RangeContents *range_contents(const CachedRange *range);
 void ranges_note_use(Oid relation, List *ranges, bool is_hit);
 /* Room is made from ranges that were last used before `cutoff`. */
 bool ranges_may_fit(Oid relation, DeviceSet devices, TimestampTz cutoff);
-CachedRange *range_reserve(Oid relation, const RangeIdentity *identity, const RangeContents *contents,
+CachedRange *range_reserve(Oid relation, const RangeIdentity *identity, RangeContents *contents, bool is_split,
                            TimestampTz cutoff);
 void range_publish(Oid relation, CachedRange *range, VacuumCount vacuums);
 void range_confirm(CachedRange *range, VacuumCount vacuums);
@@ -125,6 +133,10 @@ void ranges_lose_all(void);
 void ranges_prepare(void);
 /* Needs the lock, and ranges_prepare before that. */
 void range_unlist(CachedRange *range);
+
+static inline bool range_is_split(const CachedRange *range) {
+    return range->attribute != 0;
+}
 
 static inline Size range_contents_bytes(int column_count, BlockNumber pages) {
     return offsetof(RangeContents, columns) + column_count * sizeof(RangeColumn) + (pages + 1) * sizeof(uint32);

@@ -9,6 +9,7 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
+#include "cache/access.h"
 #include "cache/coverage.h"
 #include "cache/scan.h"
 #include "compat.h"
@@ -20,7 +21,8 @@ struct CacheScan {
     ScanState *node;
     CacheUse *use;
     List *columns;        /* CacheColumn, for each of the consumer's */
-    KappaOrigin *origins; /* the same, with just their casts */
+    KappaSource *sources; /* the same, without their ranges */
+    bool needs_split;
     Coverage *coverage;
     bool has_started;
     BlockNumber next; /* of the pages that this process has taken */
@@ -89,6 +91,21 @@ static const char *add_column(CacheScan *scan, Expr *expression, const KappaValu
     return NULL;
 }
 
+/* A column that the role cannot select by itself has been reached through a view, or under a policy. */
+static const char *check_access(CacheScan *scan) {
+    Oid relation = RelationGetRelid(scan->node->ss_currentRelation);
+    Oid role = owner_reader(owner_now());
+    bool borrows = false;
+
+    scan->needs_split = !role_may_read(role, relation, ALL_COLUMNS);
+    for (int i = 0; scan->needs_split && i < list_length(scan->columns); i++) {
+        const CacheColumn *column = list_nth(scan->columns, i);
+
+        borrows |= scan->sources[i].is_borrowed = !role_may_read(role, relation, column->attribute);
+    }
+    return borrows && has_row_security(relation) ? "row security applies" : NULL;
+}
+
 /* Returns why the scan cannot use the cache, or NULL. */
 static const char *match_targets(CacheScan *scan, const CacheUse *use) {
     const Plan *plan = scan->node->ps.plan;
@@ -100,11 +117,11 @@ static const char *match_targets(CacheScan *scan, const CacheUse *use) {
         return "PostgreSQL evaluates a condition";
     if (snapshots_may_expire())
         return "old_snapshot_threshold is set";
-    scan->origins = palloc0(list_length(use->values) * sizeof(KappaOrigin));
+    scan->sources = palloc0(list_length(use->values) * sizeof(KappaSource));
     for (int i = 0; !refusal && i < list_length(use->values); i++)
         refusal = add_column(scan, list_nth_node(TargetEntry, plan->targetlist, list_nth_int(use->sources, i))->expr,
-                             list_nth(use->values, i), &scan->origins[i]);
-    return refusal;
+                             list_nth(use->values, i), &scan->sources[i].origin);
+    return refusal ? refusal : check_access(scan);
 }
 
 CacheScan *cache_scan_create(ScanState *node, CacheUse *use) {
@@ -119,8 +136,10 @@ CacheScan *cache_scan_create(ScanState *node, CacheUse *use) {
     scan->node = node;
     scan->use = use;
     if (!(refusal = match_targets(scan, use))) {
-        scan->coverage = coverage_create(relation, scan->columns, devices_usable());
+        scan->coverage = coverage_create(relation, scan->columns, devices_usable(), scan->needs_split);
         refusal = scan->coverage->refusal;
+        if (scan->coverage->lacks_split)
+            table_split(RelationGetRelid(relation));
         if (scan->coverage->pages > 0 || !refusal)
             ranges_note_use(RelationGetRelid(relation), scan->coverage->ranges,
                             scan->coverage->pages > 0 && !IsParallelWorker());
@@ -243,25 +262,27 @@ CacheStep cache_scan_next(CacheScan *scan) {
 
 void slice_describe(const CachedSlice *slice, List *sources, KappaSlice *description) {
     const CacheUse *use = slice->scan->use;
+    const CachedRange *range = slice->extent->range;
 
-    *description = (KappaSlice){slice->extent->range->id, slice->first, slice->rows,
-                                slice->first + slice->rows == range_rows(slice->extent)};
+    *description = (KappaSlice){slice->first, slice->rows, slice->first + slice->rows == range_rows(slice->extent)};
     for (int i = 0; i < list_length(sources); i++) {
+        KappaSource *source = &KAPPA_SOURCES(description)[i];
         int index = 0;
 
         while (index < list_length(use->sources) && list_nth_int(use->sources, index) != list_nth_int(sources, i))
             index++;
         if (index == list_length(use->sources))
             elog(ERROR, "column %d was not looked for in the cache", list_nth_int(sources, i));
-        KAPPA_ORIGINS(description)[i] = slice->scan->origins[index];
-        KAPPA_ORIGINS(description)[i].column = slice->extent->columns[index];
+        *source = slice->scan->sources[index];
+        source->range = range_contents(range)->columns[slice->extent->columns[index]].part;
+        source->origin.column = (int16)(range_is_split(range) ? 0 : slice->extent->columns[index]);
     }
     slice->scan->use->stats.cache_rows += slice->rows;
 }
 
 bool slice_has_casts(const CachedSlice *slice) {
     for (int i = 0; i < list_length(slice->scan->columns); i++)
-        if (slice->scan->origins[i].from != slice->scan->origins[i].to)
+        if (slice->scan->sources[i].origin.from != slice->scan->sources[i].origin.to)
             return true;
     return false;
 }

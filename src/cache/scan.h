@@ -47,7 +47,7 @@ void cache_scan_restart(CacheScan *scan);
 CacheStep cache_scan_next(CacheScan *scan);
 void cache_scan_count_pages(ScanState *node, const CacheUse *use, double *cached, double *uncached);
 
-/* Fills in a slice for the engine, with an origin for each of the batch columns in `sources`. */
+/* Fills in a slice for the engine, with a source for each of the batch columns in `sources`. */
 void slice_describe(const CachedSlice *slice, List *sources, KappaSlice *description);
 bool slice_has_casts(const CachedSlice *slice);
 /* Roughly, for a copy of the columns that go to the device. */

@@ -69,6 +69,7 @@ bool table_choice(Oid relation, TableChoice *choice) {
     table = table_find(relation);
     if (table && choice) {
         choice->devices = table->devices;
+        choice->is_split = table->is_split;
         choice->has_all_columns = table->has_all_columns;
         for (int i = 0; i < MaxHeapAttributeNumber; i++)
             choice->columns[i] = table->columns[i / 8] >> (i % 8) & 1;
@@ -96,12 +97,25 @@ void table_choose(Oid relation, const TableChoice *choice) {
         registry->table_count++;
     }
     table->devices |= choice->devices;
+    table->is_split |= choice->is_split;
     table->has_all_columns = choice->has_all_columns;
     memset(table->columns, 0, sizeof(table->columns));
     for (int i = 0; i < MaxHeapAttributeNumber; i++)
         table->columns[i / 8] |= choice->columns[i] << (i % 8);
     table->refused_bytes = 0;
     table->last_used = GetCurrentTimestamp();
+    LWLockRelease(registry->lock);
+}
+
+/* Has the background worker reload the table, a column at a time. */
+void table_split(Oid relation) {
+    CachedTable *table;
+
+    LWLockAcquire(registry->lock, LW_EXCLUSIVE);
+    if ((table = table_find(relation))) {
+        table->is_split = true;
+        table->checked_lsn = InvalidXLogRecPtr;
+    }
     LWLockRelease(registry->lock);
 }
 

@@ -86,7 +86,7 @@ static bool read_header(Range *range, Lane *lane) {
     return download(lane, range->header, range->memory, chunk_header_bytes(start.column_count));
 }
 
-static Range *map_range(uint64_t id, Lane *lane) {
+Range *range_map(uint64_t id, Lane *lane) {
     KappaStoreRequest request = {.action = KAPPA_STORE_GET, .range = id};
     int fd;
     int connection = ask_store(request, -1, &request, sizeof(request), &fd);
@@ -117,7 +117,7 @@ Range *range_hold(uint64_t id, Lane *lane) {
     pthread_mutex_lock(&lock);
     if (!*place || (*place)->id != id) {
         range_release(*place);
-        *place = map_range(id, lane);
+        *place = range_map(id, lane);
     }
     if ((range = *place))
         ADD(range->references, 1);

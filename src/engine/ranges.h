@@ -5,7 +5,7 @@
 #include "engine/run.h"
 #include "protocol/cache.h"
 
-/* A cached chunk, mapped read-only. It stays mapped between statements, until the supervisor drops it. */
+/* A cached chunk, mapped read-only until its last reference goes. */
 typedef struct Range {
     uint64_t id;
     char *memory;
@@ -15,6 +15,8 @@ typedef struct Range {
 } Range;
 
 /* ranges.c */
+Range *range_map(uint64_t id, Lane *lane);
+/* The same, but it stays mapped between statements, until the supervisor drops it. */
 Range *range_hold(uint64_t id, Lane *lane);
 void range_release(Range *range);
 /* Takes over the block and the ticket. */

@@ -20,24 +20,28 @@ typedef struct Views {
     int64_t used_bytes;
 } Views;
 
-static const KappaSlice *slice_at(const KappaChunk *request, int index) {
-    return (KappaSlice *)KAPPA_PLANE(request, chunk_header_bytes(request->column_count) +
-                                                  (size_t)index * KAPPA_SLICE_BYTES(request->column_count));
+/* Looks among the last `depth` ranges that the run has used. Needs its memory lock. */
+static Range *find_used(const Run *run, uint64_t id, size_t depth) {
+    Range **used = (Range **)run->ranges.data;
+
+    for (size_t left = run->ranges.size / sizeof(Range *); left > 0 && depth > 0; left--, depth--)
+        if (used[left - 1]->id == id)
+            return used[left - 1];
+    return NULL;
 }
 
-/* Keeps the range mapped until the run ends. */
-static const Range *use_range(Run *run, Lane *lane, uint64_t id) {
-    Range *range = range_hold(id, lane);
-    size_t count;
+/* Keeps the range mapped until the run ends. A borrowed one is known to nothing but the run. */
+static const Range *use_range(const Views *views, const KappaSource *source) {
+    Run *run = views->run;
+    Range *range;
 
-    if (!range)
-        return NULL;
     pthread_mutex_lock(&run->memory_lock);
-    count = run->ranges.size / sizeof(Range *);
-    if (count > 0 && ((Range **)run->ranges.data)[count - 1] == range)
-        range_release(range);
-    else
-        bytes_add(&run->ranges, &range, sizeof(Range *));
+    range = find_used(run, source->range, source->is_borrowed ? SIZE_MAX : (size_t)views->request->column_count);
+    pthread_mutex_unlock(&run->memory_lock);
+    if (range || !(range = (source->is_borrowed ? range_map : range_hold)(source->range, views->lane)))
+        return range;
+    pthread_mutex_lock(&run->memory_lock);
+    bytes_add(&run->ranges, &range, sizeof(Range *));
     pthread_mutex_unlock(&run->memory_lock);
     return range;
 }
@@ -61,7 +65,7 @@ static bool allocate_views(Views *views) {
         const KappaSlice *slice = slice_at(request, i);
 
         for (int column = 0; column < request->column_count; column++) {
-            if (KAPPA_ORIGINS(slice)[column].from != KAPPA_ORIGINS(slice)[column].to) {
+            if (KAPPA_SOURCES(slice)[column].origin.from != KAPPA_SOURCES(slice)[column].origin.to) {
                 steps += (slice->rows + WIDENED_ROWS - 1) / WIDENED_ROWS;
                 widened_bytes += kappa_align(slice->rows * KAPPA_COLUMNS(request)[column].width);
             }
@@ -86,7 +90,7 @@ static char *widen(Views *views, const char *from, int from_width, int to_width,
 }
 
 /* The header keeps the size that a copy would have. A column of variable length has the whole range's heap. */
-static Block *create_view(Views *views, int index, const Range *range) {
+static Block *create_view(Views *views, int index, const Range **ranges) {
     const KappaSlice *slice = slice_at(views->request, index);
     size_t header_bytes = chunk_header_bytes(views->request->column_count);
     Block block = {.header = duplicate(views->request, header_bytes),
@@ -94,14 +98,15 @@ static Block *create_view(Views *views, int index, const Range *range) {
                    .references = 1};
 
     for (int i = 0; i < block.header->column_count; i++) {
-        const KappaColumn *from = &KAPPA_COLUMNS(range->header)[KAPPA_ORIGINS(slice)[i].column];
+        const KappaColumn *from = &KAPPA_COLUMNS(ranges[i]->header)[KAPPA_SOURCES(slice)[i].origin.column];
 
         KAPPA_COLUMNS(block.header)[i].has_nulls = from->has_nulls;
         KAPPA_COLUMNS(block.header)[i].heap_bytes = from->heap_bytes;
     }
     chunk_lay_out(block.header, slice->rows);
     for (int i = 0; i < block.header->column_count; i++) {
-        KappaOrigin origin = KAPPA_ORIGINS(slice)[i];
+        const Range *range = ranges[i];
+        KappaOrigin origin = KAPPA_SOURCES(slice)[i].origin;
         const KappaColumn *from = &KAPPA_COLUMNS(range->header)[origin.column];
         KappaColumn *to = &KAPPA_COLUMNS(block.header)[i];
         const char *values = range->memory + from->values + slice->first * from->width;
@@ -128,17 +133,18 @@ static bool launch_widening(const Views *views) {
 
 /* The allocation goes with the first block, so none may be released while another is in use. */
 static bool create_views(Views *views) {
-    const Range *range = NULL;
+    const Range **ranges = allocate((size_t)views->request->column_count * sizeof(Range *));
+    bool ok = allocate_views(views);
 
-    if (!allocate_views(views))
-        return false;
-    for (int i = 0; i < views->count; i++) {
-        uint64_t id = slice_at(views->request, i)->range;
-
-        if ((!range || range->id != id) && !(range = use_range(views->run, views->lane, id)))
-            return false;
-        views->blocks[i] = create_view(views, i, range);
+    for (int i = 0; ok && i < views->count; i++) {
+        for (int column = 0; ok && column < views->request->column_count; column++)
+            ok = (ranges[column] = use_range(views, &KAPPA_SOURCES(slice_at(views->request, i))[column])) != NULL;
+        if (ok)
+            views->blocks[i] = create_view(views, i, ranges);
     }
+    free(ranges);
+    if (!ok)
+        return false;
     if (device->copy(views->lane->stream, views->memory, views->staged,
                      (size_t)((char *)(steps_in(views, views->staged) + views->step_count) - views->staged)) &&
         views->step_count > 0)

@@ -24,6 +24,7 @@ typedef struct Wait {
 typedef struct Graph {
     List *waits;
     int *holders; /* of each slot */
+    Owner *owners;
 } Graph;
 
 static Wait *add_wait(Graph *graph, const PGPROC *process) {
@@ -47,8 +48,10 @@ static void read_queue(Graph *graph) {
     dlist_iter iter;
 
     LWLockAcquire(pool->lock, LW_SHARED);
-    for (int i = 0; i < SLOT_COUNT; i++)
+    for (int i = 0; i < SLOT_COUNT; i++) {
         graph->holders[i] = pool->slots[i].holder;
+        graph->owners[i] = pool->slots[i].owner;
+    }
     dlist_foreach (iter, &pool->queue) {
         const Tenant *tenant = dlist_container(Tenant, node, iter.cur);
         Wait *wait = add_wait(graph, &ProcGlobal->allProcs[tenant - pool->tenants]);
@@ -85,7 +88,8 @@ static bool is_blocked(const Graph *graph, const Wait *wait) {
 
         for (int i = 0; i < SLOT_COUNT; i++)
             within_reach += slot_is_on(i, wait->demand.entries[entry]) &&
-                            (graph->holders[i] == wait->group || !find_endless_wait(graph, graph->holders[i]));
+                            ((graph->holders[i] == wait->group && owner_equals(graph->owners[i], wait->demand.owner)) ||
+                             !find_endless_wait(graph, graph->holders[i]));
         if (within_reach < demand_repeats(&wait->demand, entry))
             return true;
     }
@@ -123,7 +127,7 @@ static bool leads_to(const Graph *graph, int from, const Wait *target) {
 int deadlock_find_slot(const Demand *demand) {
     MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "kappa deadlock", ALLOCSET_SMALL_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
-    Graph graph = {.holders = palloc(SLOT_COUNT * sizeof(int))};
+    Graph graph = {.holders = palloc(SLOT_COUNT * sizeof(int)), .owners = palloc(SLOT_COUNT * sizeof(Owner))};
     const Wait *own;
     int slot = NO_SLOT;
 

@@ -1,6 +1,7 @@
 /*
  * Leases: a lock group has some engines' slots to itself, and other groups queue in order of arrival. A lease takes
- * all its slots at once, so two connections never hold one each and wait for the other's.
+ * all that one demand needs at once, so two connections do not hold one each and wait for the other's. It grows when a
+ * statement needs engines for another owner or device too.
  */
 #include "postgres.h"
 
@@ -8,13 +9,14 @@
 #include "storage/lock.h"
 #include "utils/timestamp.h"
 
+#include "cache/cache.h"
 #include "pool/pool.h"
 
 #define LOCK_SPACE 0x6b617070 /* "kapp" */
 
 Lease lease;
 
-static Lease previous; /* to whose engines this process is likely still connected */
+static int section_sizes[MAX_LEASED]; /* at the first engine of each */
 static int locks_held;
 static Tenant *place; /* in the queue */
 
@@ -26,101 +28,37 @@ static LOCKTAG lock_of(int slot) {
                      .locktag_lockmethodid = DEFAULT_LOCKMETHOD};
 }
 
-static bool has_slot(const Lease *slots, int slot) {
-    for (int i = 0; i < slots->count; i++)
-        if (slots->slots[i] == slot)
-            return true;
-    return false;
+/* Needs the pool's lock. */
+static Section add_section(const Lease *chosen, Owner owner) {
+    Section section = {lease.count, chosen->count};
+
+    slots_take(chosen, owner);
+    memcpy(&lease.slots[section.first], chosen->slots, section.count * sizeof(int));
+    section_sizes[section.first] = section.count;
+    lease.count += section.count;
+    tenant_of(MyProc)->lease = lease;
+    return section;
 }
 
-/* The devices that older waiters have no claim on. This and the next three need the pool's lock. */
-static DeviceSet unclaimed(DeviceSet devices) {
-    dlist_iter iter;
-
-    dlist_foreach (iter, &pool->queue) {
-        const Tenant *waiter = dlist_container(Tenant, node, iter.cur);
-
-        if (waiter == place)
-            break;
-        if (!waiter->may_be_passed)
-            devices &= ~waiter->candidates;
-    }
-    return devices;
-}
-
-/* The group's own slot; or else a free one, on the least loaded device, and with a running engine if one has. */
-static int choose_slot(DeviceSet candidates, const Lease *chosen) {
-    DeviceSet open = unclaimed(candidates);
-    int group = leader_of(MyProc);
-    int best = NO_SLOT;
-    int best_cost = INT_MAX;
-
-    for (int device = 0; device < DEVICE_COUNT; device++) {
-        int load = 0;
-
-        if (!(candidates & DEVICE_BIT(device)))
-            continue;
-        for (int i = first_slot(device); i < first_slot(device + 1); i++) {
-            if (pool->slots[i].holder == group && !has_slot(chosen, i))
-                return i;
-            load += pool->slots[i].holder != 0;
-        }
-        for (int i = first_slot(device); i < first_slot(device + 1) && slot_is_on(i, open); i++) {
-            int cost = 4 * load + 2 * !slot_is_ready(&pool->slots[i]) + !has_slot(&previous, i);
-
-            if (pool->slots[i].holder == 0 && cost < best_cost && !has_slot(chosen, i)) {
-                best = i;
-                best_cost = cost;
-            }
-        }
-    }
-    return best;
-}
-
-/* A device's slots go in rising order, so that a leader and its workers number their engines alike. */
-static bool choose_slots(const Demand *demand, Lease *chosen) {
-    for (int i = 0; i < demand->count; i++) {
-        int slot = choose_slot(demand->entries[i], chosen);
-
-        if (slot == NO_SLOT)
-            return false;
-        for (int j = 0; j < i; j++) {
-            int other = chosen->slots[j];
-
-            if (slot_device(other) == slot_device(slot) && other > slot) {
-                chosen->slots[j] = slot;
-                slot = other;
-            }
-        }
-        chosen->slots[chosen->count++] = slot;
-    }
-    return true;
-}
-
-static void take_slots(const Lease *chosen) {
-    for (int i = 0; i < chosen->count; i++) {
-        pool->slots[chosen->slots[i]].holder = leader_of(MyProc);
-        pool->slots[chosen->slots[i]].references++;
-    }
-    tenant_of(MyProc)->lease = lease = previous = *chosen;
-}
-
-/* Takes the slots, or else a place in the queue. */
-static bool try_to_lease(const Demand *demand) {
+/* Takes the slots, or else perhaps a place in the queue. */
+static Section try_to_lease(const Demand *demand, bool may_queue) {
+    Section section = {0};
     Lease chosen = {0};
 
+    cache_review_mappings(demand->owner);
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
-    if (choose_slots(demand, &chosen)) {
-        take_slots(&chosen);
-    } else if (!place) {
+    if (slots_choose(demand, &chosen)) {
+        section = add_section(&chosen, demand->owner);
+    } else if (may_queue && !place) {
         place = tenant_of(MyProc);
         place->candidates = demand_devices(demand);
         place->demand = *demand;
+        place->is_queued = true;
         place->may_be_passed = false;
         dlist_push_tail(&pool->queue, &place->node);
     }
     LWLockRelease(pool->lock);
-    return lease.count > 0;
+    return section;
 }
 
 static void leave_queue(void) {
@@ -128,21 +66,27 @@ static void leave_queue(void) {
         return;
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     dlist_delete(&place->node);
+    place->is_queued = false;
     place = NULL;
     LWLockRelease(pool->lock);
     ConditionVariableBroadcast(&pool->changed);
 }
 
 /* Only a hint, so it reads other processes' state without their locks. */
-static bool group_waits_for_lock(int leader) {
+static bool group_waits(int leader) {
     for (int i = 0; i < MaxBackends; i++)
-        if (ProcGlobal->allProcs[i].waitLock && leader_of(&ProcGlobal->allProcs[i]) == leader)
+        if ((ProcGlobal->allProcs[i].waitLock || pool->tenants[i].is_queued) &&
+            leader_of(&ProcGlobal->allProcs[i]) == leader)
             return true;
     return false;
 }
 
-/* Whether the demand cannot be met without a slot whose group waits for a lock. */
-static bool is_stalled(const Demand *demand) {
+static bool is_own_group(int leader) {
+    return leader == leader_of(MyProc);
+}
+
+/* Whether the demand cannot be met without a slot that such a group holds for itself. */
+static bool needs_slot_of(const Demand *demand, bool (*is_such)(int leader)) {
     for (int entry = 0; entry < demand->count; entry++) {
         int within_reach = 0;
 
@@ -150,12 +94,21 @@ static bool is_stalled(const Demand *demand) {
             int holder = pool->slots[i].holder;
 
             within_reach += slot_is_on(i, demand->entries[entry]) &&
-                            (holder == 0 || holder == leader_of(MyProc) || !group_waits_for_lock(holder));
+                            (holder == 0 || slot_is_shared_with(&pool->slots[i], leader_of(MyProc), demand->owner) ||
+                             !is_such(holder));
         }
         if (within_reach < demand_repeats(demand, entry))
             return true;
     }
     return false;
+}
+
+static void refuse_more_engines(void) {
+    ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+            errmsg("the statement needs more kappa engines at once than it can have"),
+            errdetail("Each role needs engines of its own, as does the owner of a SECURITY DEFINER function. An "
+                      "aggregate, a window, a table function or a parallel query keeps its engines until it ends."),
+            errhint("Raise kappa.max_engines, or compute the other role's part in a statement of its own."));
 }
 
 static void let_others_pass(bool may_be_passed) {
@@ -189,15 +142,19 @@ static void wait_on_lock(int slot, int timeout_ms) {
     PG_END_TRY();
 }
 
-static void wait_in_queue(const Demand *demand) {
+static Section wait_in_queue(const Demand *demand) {
     TimestampTz since = GetCurrentTimestamp();
+    Section section;
 
-    while (!try_to_lease(demand)) {
+    while ((section = try_to_lease(demand, true)).count == 0) {
         long waited_ms = TimestampDifferenceMilliseconds(since, GetCurrentTimestamp());
         long left_ms = kappa_queue_timeout > 0 ? kappa_queue_timeout - waited_ms : INT_MAX;
-        bool may_be_stuck = waited_ms >= DeadlockTimeout && is_stalled(demand);
+        bool may_be_stuck = waited_ms >= DeadlockTimeout && needs_slot_of(demand, group_waits);
         int deadlocked = may_be_stuck ? deadlock_find_slot(demand) : NO_SLOT;
 
+        /* Another process of the group may be about to give its slots up, but this one cannot. */
+        if ((may_be_stuck || lease.count > 0) && needs_slot_of(demand, is_own_group))
+            refuse_more_engines();
         if (left_ms <= 0)
             ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
                     errmsg("no kappa engine became free within kappa.queue_timeout"),
@@ -211,6 +168,7 @@ static void wait_in_queue(const Demand *demand) {
         else
             ConditionVariableTimedSleep(&pool->changed, Min(left_ms, DeadlockTimeout), activity_wait_event());
     }
+    return section;
 }
 
 /* At session level, since a lease follows statements and not transactions. */
@@ -222,64 +180,92 @@ static void take_locks(void) {
     }
 }
 
-/* After an error here, the abort calls lease_release, which also gives up the place in the queue. */
-void lease_acquire(const Demand *demand) {
-    if (!try_to_lease(demand)) {
+static bool has_room(int count) {
+    return lease.count + count <= MAX_LEASED;
+}
+
+/* Among what this process holds already. */
+Section lease_find(const Demand *demand) {
+    for (int first = 0; first < lease.count; first += section_sizes[first]) {
+        bool is_met =
+            section_sizes[first] == demand->count && owner_equals(pool->slots[lease.slots[first]].owner, demand->owner);
+
+        for (int i = 0; is_met && i < demand->count; i++)
+            is_met = slot_is_on(lease.slots[first + i], demand->entries[i]);
+        if (is_met)
+            return (Section){first, demand->count};
+    }
+    return (Section){0};
+}
+
+/* Does not wait. */
+Section lease_try(const Demand *demand) {
+    Section section = has_room(demand->count) ? try_to_lease(demand, false) : (Section){0};
+
+    take_locks();
+    return section;
+}
+
+/* After an error here, the abort calls lease_shrink, which also gives up the place in the queue. */
+Section lease_acquire(const Demand *demand) {
+    Section section;
+
+    if (!has_room(demand->count))
+        refuse_more_engines();
+    if ((section = try_to_lease(demand, true)).count == 0) {
         activity_enter(PHASE_QUEUED, NULL);
-        wait_in_queue(demand);
+        section = wait_in_queue(demand);
         activity_enter(PHASE_STARTING, NULL);
         ConditionVariableCancelSleep();
         leave_queue();
     }
     take_locks();
+    return section;
 }
 
-/* Shares the lease that this process's leader holds. */
-void lease_join(void) {
+/* Shares slots that this process's leader holds. */
+Section lease_join(const Lease *slots, Owner owner) {
+    Section section = {0};
+    bool are_held = true;
+
+    for (int first = 0; first < lease.count; first += section_sizes[first])
+        if (section_sizes[first] == slots->count &&
+            memcmp(&lease.slots[first], slots->slots, slots->count * sizeof(int)) == 0)
+            return (Section){first, slots->count};
+    if (!has_room(slots->count))
+        refuse_more_engines();
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
-    take_slots(&tenant_of(group_leader())->lease);
+    for (int i = 0; i < slots->count; i++)
+        are_held &= slot_is_shared_with(&pool->slots[slots->slots[i]], leader_of(MyProc), owner);
+    if (are_held)
+        section = add_section(slots, owner);
     LWLockRelease(pool->lock);
-    if (lease.count == 0)
+    if (!are_held)
         ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED), errmsg("the statement that this worker serves has ended"));
     take_locks();
+    return section;
 }
 
-bool lease_meets(const Demand *demand) {
-    for (int i = 0; i < lease.count; i++)
-        if (!(demand->entries[i] & DEVICE_BIT(slot_device(lease.slots[i]))))
-            return false;
-    return lease.count == demand->count;
-}
-
-bool lease_is_leaders(void) {
-    bool is_same;
-
-    LWLockAcquire(pool->lock, LW_SHARED);
-    is_same = memcmp(&lease, &tenant_of(group_leader())->lease, sizeof(lease)) == 0;
-    LWLockRelease(pool->lock);
-    return is_same;
-}
-
-/* Never throws. */
-void lease_release(void) {
+/* Keeps the first `count` engines, which must be whole sections. Never throws. */
+void lease_shrink(int count) {
     leave_queue();
-    if (lease.count == 0)
+    if (lease.count == count)
         return;
-    while (locks_held > 0) {
+    while (locks_held > count) {
         LOCKTAG lock = lock_of(lease.slots[--locks_held]);
 
         LockRelease(&lock, ShareLock, true);
     }
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
-    for (int i = 0; i < lease.count; i++) {
-        EngineSlot *slot = &pool->slots[lease.slots[i]];
+    while (lease.count > count) {
+        EngineSlot *slot = &pool->slots[lease.slots[--lease.count]];
 
         if (--slot->references == 0) {
             slot->holder = 0;
             slot->idle_since = GetCurrentTimestamp();
         }
     }
-    tenant_of(MyProc)->lease = lease = (Lease){0};
+    tenant_of(MyProc)->lease = lease;
     LWLockRelease(pool->lock);
     ConditionVariableBroadcast(&pool->changed);
 }

@@ -41,7 +41,6 @@ typedef struct Link {
 } Link;
 
 static Link links[MAX_LEASED];
-static int link_count; /* the others have no socket */
 static int64 spin_until;
 
 int64 clock_ns(void) {
@@ -79,7 +78,7 @@ void link_retire(int engine) {
 
 /* Retires the engines that can no longer be trusted, before they are used again or handed back. */
 void links_check(void) {
-    for (int engine = 0; engine < link_count; engine++)
+    for (int engine = 0; engine < lease.count; engine++)
         if (is_up(engine) && (links[engine].is_sending || arena_control(engine)->is_broken))
             link_retire(engine);
 }
@@ -222,17 +221,16 @@ static void connect_link(int engine) {
             errhint("Look in the server's log for the reason."));
 }
 
-/* Makes sure that each link leads to its leased slot's present engine. */
-void links_connect(void) {
-    for (int engine = 0; engine < link_count; engine++)
-        if (engine >= lease.count || links[engine].slot != lease.slots[engine])
+/* Makes sure that these links lead to their leased slots' present engines. */
+void links_connect(int first, int count) {
+    for (int engine = first; engine < MAX_LEASED; engine++)
+        if (links[engine].generation != 0 && (engine >= lease.count || links[engine].slot != lease.slots[engine]))
             disconnect(engine);
-    link_count = lease.count;
     links_check();
     /* The others start while the first is awaited. */
-    for (int engine = 1; engine < link_count; engine++)
+    for (int engine = first + 1; engine < first + count; engine++)
         engine_await(lease.slots[engine]);
-    for (int engine = 0; engine < link_count; engine++)
+    for (int engine = first; engine < first + count; engine++)
         connect_link(engine);
 }
 
@@ -294,7 +292,7 @@ static bool receive_from_all(void) {
     bool has_changed = false;
     bool has_engine = false;
 
-    for (int engine = 0; engine < link_count; engine++) {
+    for (int engine = 0; engine < lease.count; engine++) {
         has_changed |= is_up(engine) && receive(engine);
         has_engine |= is_up(engine);
     }
@@ -328,13 +326,13 @@ void links_wait(int64 deadline) {
     if (clock_ns() < spin_until)
         sched_yield();
     else
-        sleep_on_sockets(0, link_count, false, deadline, -1);
+        sleep_on_sockets(0, lease.count, false, deadline, -1);
 }
 
 /* The same for a loop that waits for something that no message announces. */
 void links_nap(void) {
     if (!receive_from_all())
-        sleep_on_sockets(0, link_count, false, INTERRUPTIBLY, 1);
+        sleep_on_sockets(0, lease.count, false, INTERRUPTIBLY, 1);
 }
 
 /* Brackets several messages that make no sense without each other. */

@@ -106,15 +106,15 @@ void run_open_branches(KappaRun *run, bool is_awaited) {
     run->depth = run->is_table ? Min(run->depth, scope_depth) : scope_depth;
     activity_begin(run->name);
     scope_lease(run);
-    links_connect();
+    links_connect(run->section.first, run->section.count);
     if (!run->is_open && !run->is_joined)
         run->id = new_id();
-    run->engine_count = run->spread == SPREAD_NOTHING ? 1 : lease.count;
+    run->engine_count = run->spread == SPREAD_NOTHING ? 1 : run->section.count;
     run->may_be_working = run->is_table;
     if (run->engine_count > 1 && run->spread == SPREAD_CATEGORIES && !run->is_joined && !is_placement_in_use())
         placement_reset(&tenant_of(MyProc)->placement);
     stats_note_engines(run);
-    for (int engine = 0; engine < run->engine_count; engine++)
+    FOR_EACH_ENGINE (engine, run)
         if (!run->branches[engine].is_open)
             open_branch(run, engine, is_awaited);
 }

@@ -10,6 +10,7 @@
 #include "storage/proc.h"
 
 #include "pool/run.h"
+#include "protocol/cache.h"
 #include "settings.h"
 
 /* GPUs have their own numbers, and the CPU comes after them. */
@@ -28,24 +29,32 @@ typedef struct EngineSlot {
     uint64 generation; /* names the engine that runs here; 0 if none does */
     bool is_wanted;    /* a backend waits for an engine to start */
     bool must_retire;
+    bool is_spare;   /* it retires through no fault of its own */
     bool has_served; /* it has greeted a backend, so a successor is likely to start too */
     int start_errno; /* of the last try */
     int holder;      /* the process id of the lock group's leader; 0 if the slot is free */
     int references;  /* how many of that group hold it */
     TimestampTz idle_since;
+    bool has_owner; /* false until the engine is first leased */
+    Owner owner;    /* does not change while the slot is held */
+
+    /* The cached ranges that the engine may have mapped, a bit for each of their slots; see cache/access.c. */
+    uint64 mapped_ranges[KAPPA_MAX_RANGES / 64];
+    bool maps_too_much; /* its owner may no longer read one of them */
 } EngineSlot;
 
 /* The engines that a statement needs. Each entry has the devices that would do. */
 typedef struct Demand {
     int count;
     DeviceSet entries[MAX_LEASED];
+    Owner owner;
 } Demand;
 
-/* A slot for each entry. Elsewhere in the pool, `engine` is an index into this. */
-typedef struct Lease {
-    int count;
-    int slots[MAX_LEASED];
-} Lease;
+/* The part of a process's lease that meets one demand. A statement that changes its role or device has several. */
+typedef struct Section {
+    int first;
+    int count; /* 0 for none */
+} Section;
 
 /* Which engine has which categories. They are placed a bucket of hashes at a time, to keep this small. */
 #define PLACEMENT_BUCKETS 1024
@@ -61,6 +70,7 @@ typedef struct Tenant {
     dlist_node node; /* in the queue */
     DeviceSet candidates;
     Demand demand;
+    bool is_queued;
     bool may_be_passed; /* it cannot use a slot that becomes free */
     Lease lease;
     Placement placement;
@@ -75,6 +85,7 @@ typedef struct Pool {
     KappaGpuReport gpus[KAPPA_MAX_GPUS];
     int64 restarts[DEVICE_COUNT];
     uint64 last_generation;
+    uint64 mappings;  /* counts the bits that have been set in mapped_ranges */
     dlist_head queue; /* oldest first */
     Tenant *tenants;  /* one for each backend */
     EngineSlot slots[FLEXIBLE_ARRAY_MEMBER];
@@ -103,6 +114,11 @@ static inline bool slot_is_on(int slot, DeviceSet devices) {
 
 static inline bool slot_is_ready(const EngineSlot *slot) {
     return slot->generation != 0 && !slot->must_retire;
+}
+
+/* Whether a lock group holds the slot for this owner, so that any of its processes may use it too. */
+static inline bool slot_is_shared_with(const EngineSlot *slot, int group, Owner owner) {
+    return slot->holder == group && owner_equals(slot->owner, owner);
 }
 
 static inline DeviceSet demand_devices(const Demand *demand) {
@@ -149,14 +165,18 @@ Demand devices_require(void);
 char *device_label(int device);
 void devices_note_message_level(void);
 
-/* lease.c: a process holds at most one lease. Its count is 0 without one. */
+/* slots.c */
+bool slots_choose(const Demand *demand, Lease *chosen);
+void slots_take(const Lease *chosen, Owner owner);
+
+/* lease.c: all that this process holds. Elsewhere in the pool, `engine` is an index into this. */
 extern Lease lease;
 
-void lease_acquire(const Demand *demand);
-void lease_join(void);
-bool lease_meets(const Demand *demand);
-bool lease_is_leaders(void);
-void lease_release(void);
+Section lease_find(const Demand *demand);
+Section lease_try(const Demand *demand);
+Section lease_acquire(const Demand *demand);
+Section lease_join(const Lease *slots, Owner owner);
+void lease_shrink(int count);
 uint64 engine_await(int slot);
 void engine_note_greeting(int slot, uint64 generation);
 void engine_retire(int slot, uint64 generation);
@@ -179,5 +199,6 @@ bool listen_privately(int fd, const struct sockaddr_un *address);
 extern int scope_depth;
 
 void scope_init(void);
+void scope_shed_engines(void);
 
 #endif

@@ -69,6 +69,8 @@ KappaRun *run_join(const KappaInvitation *invitation, const char *name, KappaSta
     run->options.stats = stats;
     run->is_table = run->is_joined = true;
     run->id = invitation->id;
+    run->owner = invitation->owner;
+    run->invited_to = invitation->slots;
     run->spread = invitation->spread;
     run->options.sort = invitation->sort;
     run->account = invitation->account;
@@ -80,14 +82,23 @@ static void add_wait(KappaRun *run, int64 since) {
         run->options.stats->wait_ns += clock_ns() - since;
 }
 
+Owner run_owner_now(const KappaRun *run) {
+    return run->options.loads_cache ? CACHE_LOADER : owner_now();
+}
+
 static bool is_wholly_open(const KappaRun *run) {
-    for (int engine = 0; engine < run->engine_count; engine++)
+    FOR_EACH_ENGINE (engine, run)
         if (!run->branches[engine].is_open)
             return false;
     return run->is_open;
 }
 
+/* A plain function's run can outlast a change of role, as in PL/pgSQL, and then moves to the new owner's engines. */
 static void begin_use(KappaRun *run) {
+    if (!run->is_table && run->is_open && !owner_equals(run->owner, run_owner_now(run))) {
+        run_drain(run);
+        run_close(run);
+    }
     if (!run->is_table)
         run->subtransaction = GetCurrentSubTransactionId();
     scope_drain_outer_runs(run);
@@ -166,7 +177,9 @@ void run_open(KappaRun *run) {
 
 void run_invite(KappaRun *run, KappaInvitation *invitation) {
     run_open(run);
-    *invitation = (KappaInvitation){run->id, run->spread, run->options.sort, run->account};
+    *invitation =
+        (KappaInvitation){run->id, {run->section.count}, run->owner, run->spread, run->options.sort, run->account};
+    memcpy(invitation->slots.slots, &lease.slots[run->section.first], run->section.count * sizeof(int));
 }
 
 KappaOutput *run_take_output(KappaRun *run, int64 job) {
@@ -202,7 +215,9 @@ void run_poll(KappaRun *run) {
 static int count_fed_engines(KappaRun *run) {
     int count = 0;
 
-    for (Branch *branch = run->branches; branch < run->branches + run->engine_count; branch++) {
+    FOR_EACH_ENGINE (engine, run) {
+        Branch *branch = &run->branches[engine];
+
         count += branch->reported.bytes_in > branch->finished_bytes;
         branch->finished_bytes = branch->reported.bytes_in;
     }
@@ -210,12 +225,12 @@ static int count_fed_engines(KappaRun *run) {
 }
 
 static int send_finish(KappaRun *run, int flags) {
-    for (int engine = 0; engine < run->engine_count && !run->is_lost; engine++) {
-        KappaMessage message = {.type = KAPPA_FINISH,
-                                .flags = flags,
-                                .run = run->id,
-                                .job = job_create(run, engine, KAPPA_FINISH, false)->number};
+    FOR_EACH_ENGINE (engine, run) {
+        KappaMessage message = {.type = KAPPA_FINISH, .flags = flags, .run = run->id};
 
+        if (run->is_lost)
+            break;
+        message.job = job_create(run, engine, KAPPA_FINISH, false)->number;
         link_send(engine, &message, NULL, INTERRUPTIBLY);
     }
     links_expect_reply();
@@ -243,7 +258,7 @@ bool run_finish(KappaRun *run) {
 static void await_closing(KappaRun *run, int64 deadline) {
     activity_enter(PHASE_COMPUTING, run->name);
     links_expect_reply();
-    for (int engine = 0; engine < run->engine_count; engine++) {
+    FOR_EACH_ENGINE (engine, run) {
         while (run->branches[engine].is_open && !run->branches[engine].is_closed_there) {
             if (deadline == INTERRUPTIBLY || clock_ns() < deadline)
                 links_wait(deadline);
@@ -260,12 +275,12 @@ static void close_on_engines(KappaRun *run, int64 deadline) {
     run_drop_reservation(run);
     if (!run->is_open)
         return;
-    for (int engine = 0; engine < run->engine_count && !run->is_joined; engine++)
-        if (run->branches[engine].is_open)
+    FOR_EACH_ENGINE (engine, run)
+        if (run->branches[engine].is_open && !run->is_joined)
             link_send(engine, &(KappaMessage){.type = KAPPA_CLOSE, .run = run->id}, NULL, deadline);
     if (must_wait && !run->is_joined)
         await_closing(run, deadline);
-    for (int engine = 0; engine < run->engine_count; engine++)
+    FOR_EACH_ENGINE (engine, run)
         replies_detach(run, engine);
     run_resume_caller(run);
     if (run->is_table && !run->is_joined) {

@@ -4,9 +4,16 @@
 
 #include "language/program.h"
 #include "monitor/monitor.h"
+#include "pool/owner.h"
 
-/* The most entries in kappa.device. */
+/* The most engines that a process uses at once, and so the most entries in kappa.device. */
 #define MAX_LEASED 16
+
+/* Some of the pool's slots. */
+typedef struct Lease {
+    int count;
+    int slots[MAX_LEASED];
+} Lease;
 
 typedef struct KappaCacheStats {
     bool has_table; /* some table that was scanned is cached */
@@ -54,6 +61,7 @@ typedef struct KappaRunOptions {
     bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
     bool is_timed;
     bool is_unbatched;      /* each chunk is one call by PostgreSQL */
+    bool loads_cache;       /* on an engine that runs no user's code */
     KappaStats *stats;      /* added to as replies arrive; may be NULL */
     StringInfo compile_log; /* gets the compilers' warnings as the run opens; may be NULL */
     /* Table functions: takes each output. Called only from this run's own calls below, never for another run's. */
@@ -74,6 +82,8 @@ typedef enum Spread {
 /* What a parallel worker needs to feed its leader's run. Plain data, and only the pool looks inside. */
 typedef struct KappaInvitation {
     uint64 id;
+    Lease slots;
+    Owner owner;
     Spread spread;
     KappaSort sort;
     Account account;

@@ -5,7 +5,7 @@
 #include "lib/ilist.h"
 
 #include "pool/link.h"
-#include "pool/run.h"
+#include "pool/pool.h"
 
 /* A message from the engine, in one allocation with its payload. */
 typedef struct Reply {
@@ -59,8 +59,11 @@ struct KappaRun {
     uint64 id;
     int depth;
     SubTransactionId subtransaction;
-    int engine_count;
-    int next_engine; /* which wins a tie in load */
+    Owner owner;
+    Lease invited_to; /* a joined run's slots */
+    Section section;
+    int engine_count; /* how many of those it uses */
+    int next_engine;  /* which of them wins a tie in load */
 
     dlist_head jobs;
     int unanswered;
@@ -84,6 +87,9 @@ struct KappaRun {
 
     Branch branches[MAX_LEASED];
 };
+
+#define FOR_EACH_ENGINE(engine, run)                                                                                   \
+    for (int engine = (run)->section.first; (engine) < (run)->section.first + (run)->engine_count; (engine)++)
 
 /* replies.c */
 extern dlist_head open_runs;
@@ -115,6 +121,7 @@ void run_open_branches(KappaRun *run, bool is_awaited);
 void run_drop_reservation(KappaRun *run);
 
 /* run.c */
+Owner run_owner_now(const KappaRun *run);
 void run_prepare(KappaRun *run);
 void run_nap(KappaRun *run, Phase phase);
 void run_resume_caller(const KappaRun *run);
@@ -123,7 +130,7 @@ void run_close(KappaRun *run);
 void run_abandon(KappaRun *run);
 
 /* scope.c */
-void scope_lease(const KappaRun *run);
+void scope_lease(KappaRun *run);
 void scope_drain_outer_runs(const KappaRun *run);
 void scope_release_if_idle(void);
 

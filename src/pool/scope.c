@@ -17,6 +17,7 @@ int scope_depth;
 
 static int lease_depth; /* of the outermost scope that has used the lease */
 
+static ExecutorStart_hook_type next_executor_start;
 static ExecutorRun_hook_type next_executor_run;
 static ExecutorFinish_hook_type next_executor_finish;
 static ProcessUtility_hook_type next_process_utility;
@@ -67,10 +68,18 @@ static void close_runs(bool (*matches)(const KappaRun *run, uint32 argument), ui
     }
 }
 
-static void release_lease(void) {
-    if (lease.count > 0)
-        links_check();
-    lease_release();
+/* Gives up the engines past the last that an open run has; all of them, if none is open. */
+static void release_unused(void) {
+    int count = 0;
+    dlist_iter iter;
+
+    dlist_foreach (iter, &open_runs) {
+        Section section = dlist_container(KappaRun, node, iter.cur)->section;
+
+        count = Max(count, section.first + section.count);
+    }
+    links_check();
+    lease_shrink(count);
 }
 
 static void end_activity_if_idle(void) {
@@ -82,10 +91,7 @@ static void end_activity_if_idle(void) {
 static void abandon_runs(SubTransactionId subtransaction) {
     for (KappaRun *run; (run = find_run(is_aborted, subtransaction));)
         run_abandon(run);
-    if (dlist_is_empty(&open_runs))
-        release_lease();
-    else
-        links_check();
+    release_unused();
     activity_note_abort();
     end_activity_if_idle();
 }
@@ -95,27 +101,37 @@ static void abandon_at_exit(int code, Datum argument) {
     abandon_runs(InvalidSubTransactionId);
 }
 
-/* Sees to a lease for a run that is about to open: the leader's for a joined one, and else that of kappa.device. */
-void scope_lease(const KappaRun *run) {
+/* Keeps only the engines that hold a table function's state. Plain runs reopen when they are next used. */
+void scope_shed_engines(void) {
+    close_runs(is_plain, 0);
+    release_unused();
+}
+
+/* A process that waits holds as little as it can, or two could each wait for what the other has. */
+static Section lease_for(Owner owner) {
+    Demand demand = devices_require();
+    Section section;
+
+    demand.owner = owner;
+    section = lease_find(&demand);
+    if (section.count == 0 && lease.count > 0 && (section = lease_try(&demand)).count == 0)
+        scope_shed_engines();
+    return section.count > 0 ? section : lease_acquire(&demand);
+}
+
+/* Sees to engines for a run that is about to open: the leader's for a joined one, and else those of kappa.device. */
+void scope_lease(KappaRun *run) {
     static bool has_exit_callback;
-    Demand demand = run->is_joined ? (Demand){0} : devices_require();
 
     if (!has_exit_callback)
         on_shmem_exit(abandon_at_exit, 0);
     has_exit_callback = true;
-    if (lease.count > 0 && !(run->is_joined ? lease_is_leaders() : lease_meets(&demand))) {
-        close_runs(is_plain, 0);
-        if (!dlist_is_empty(&open_runs))
-            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                    errmsg("function %s cannot use another device while a table function is running", run->name),
-                    errhint("Give kappa.device one value for the whole statement."));
-        release_lease();
-    }
     lease_depth = lease.count == 0 ? run->depth : Min(lease_depth, run->depth);
-    if (lease.count == 0 && run->is_joined)
-        lease_join();
-    else if (lease.count == 0)
-        lease_acquire(&demand);
+    if (run->is_open)
+        return;
+    if (!run->is_joined)
+        run->owner = run_owner_now(run);
+    run->section = run->is_joined ? lease_join(&run->invited_to, run->owner) : lease_for(run->owner);
 }
 
 /* An inner error may be caught, and yet cost the engine. The outer runs then must have nothing left on it. */
@@ -131,7 +147,7 @@ void scope_release_if_idle(void) {
     if (scope_depth == 0)
         close_runs(is_idle, 0);
     if (dlist_is_empty(&open_runs))
-        release_lease();
+        release_unused();
     end_activity_if_idle();
 }
 
@@ -140,12 +156,15 @@ static void end_scope(void) {
         return;
     close_runs(is_within, scope_depth);
     if (dlist_is_empty(&open_runs) && (lease_depth >= scope_depth || lease_depth == 0))
-        release_lease();
+        release_unused();
 }
 
-/* After an error only the depth is put back; the abort that follows does the rest. */
-#define IN_SCOPE(call)                                                                                                 \
+/* After an error only the depth and the role are put back; the abort that follows does the rest. */
+#define IN_SCOPE(role, call)                                                                                           \
     do {                                                                                                               \
+        Oid outer_role = executor_role;                                                                                \
+                                                                                                                       \
+        executor_role = (role);                                                                                        \
         scope_depth++;                                                                                                 \
         PG_TRY();                                                                                                      \
         {                                                                                                              \
@@ -153,17 +172,25 @@ static void end_scope(void) {
             end_scope();                                                                                               \
         }                                                                                                              \
         PG_FINALLY();                                                                                                  \
-        { scope_depth--; }                                                                                             \
+        {                                                                                                              \
+            scope_depth--;                                                                                             \
+            executor_role = outer_role;                                                                                \
+        }                                                                                                              \
         PG_END_TRY();                                                                                                  \
         end_activity_if_idle();                                                                                        \
     } while (0)
 
+static void executor_start(QueryDesc *query, int flags) {
+    next_executor_start(query, flags);
+    owner_note_executor(query);
+}
+
 static void executor_run(EXECUTOR_RUN_PARAMETERS) {
-    IN_SCOPE(next_executor_run(EXECUTOR_RUN_ARGUMENTS));
+    IN_SCOPE(owner_of_executor(query), next_executor_run(EXECUTOR_RUN_ARGUMENTS));
 }
 
 static void executor_finish(QueryDesc *query) {
-    IN_SCOPE(next_executor_finish(query));
+    IN_SCOPE(owner_of_executor(query), next_executor_finish(query));
 }
 
 static void process_utility(PlannedStmt *statement, const char *text, bool is_read_only, ProcessUtilityContext context,
@@ -171,8 +198,8 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
                             QueryCompletion *completion) {
     if (IsA(statement->utilityStmt, CreateExtensionStmt))
         devices_note_message_level();
-    IN_SCOPE(
-        next_process_utility(statement, text, is_read_only, context, parameters, environment, destination, completion));
+    IN_SCOPE(executor_role, next_process_utility(statement, text, is_read_only, context, parameters, environment,
+                                                 destination, completion));
 }
 
 static void end_transaction(XactEvent event, void *argument) {
@@ -192,6 +219,8 @@ static void end_subtransaction(SubXactEvent event, SubTransactionId own, SubTran
 }
 
 void scope_init(void) {
+    next_executor_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
+    ExecutorStart_hook = executor_start;
     next_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
     ExecutorRun_hook = executor_run;
     next_executor_finish = ExecutorFinish_hook ? ExecutorFinish_hook : standard_ExecutorFinish;

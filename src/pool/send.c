@@ -3,6 +3,7 @@
 
 #include "utils/memutils.h"
 
+#include "cache/access.h"
 #include "pool/run_state.h"
 #include "pool/split.h"
 #include "protocol/cache.h"
@@ -43,10 +44,10 @@ static KappaChunk *reserve_on(KappaRun *run, int engine, int64 bytes) {
 }
 
 static int least_loaded(const KappaRun *run) {
-    int best = run->next_engine % run->engine_count;
+    int best = run->section.first + run->next_engine % run->engine_count;
 
     for (int i = 1; i < run->engine_count; i++) {
-        int engine = (run->next_engine + i) % run->engine_count;
+        int engine = run->section.first + (run->next_engine + i) % run->engine_count;
 
         if (run->branches[engine].chunks_in_flight < run->branches[best].chunks_in_flight)
             best = engine;
@@ -86,14 +87,23 @@ static void send_in_parts(KappaRun *run, KappaMessage message, const KappaChunk 
 }
 
 static int64 count_rows(const KappaChunk *chunk, int flags) {
-    const char *slices = KAPPA_PLANE(chunk, chunk_header_bytes(chunk->column_count));
     int64 rows = 0;
 
     if (!(flags & KAPPA_CACHED))
         return chunk->rows;
     for (int64 i = 0; i < chunk->rows; i++)
-        rows += ((const KappaSlice *)(slices + i * KAPPA_SLICE_BYTES(chunk->column_count)))->rows;
+        rows += slice_at(chunk, i)->rows;
     return rows;
+}
+
+static void note_mappings(const KappaRun *run, const KappaChunk *request) {
+    for (int64 i = 0; i < request->rows; i++) {
+        const KappaSource *sources = KAPPA_SOURCES(slice_at(request, i));
+
+        for (int column = 0; column < request->column_count; column++)
+            if (!sources[column].is_borrowed)
+                mappings_note(lease.slots[run->engine], sources[column].range);
+    }
 }
 
 static int64 send_reserved(KappaRun *run, int input, const KappaChunk *segments, int flags) {
@@ -107,8 +117,10 @@ static int64 send_reserved(KappaRun *run, int input, const KappaChunk *segments,
                             .buffer = run->buffer};
 
     /* Every engine gets a side table, and a reduction's states are no rows of the user's. */
-    if (input == 0 || (run->engine == 0 && run->spread != SPREAD_REDUCTION))
+    if (input == 0 || (run->engine == run->section.first && run->spread != SPREAD_REDUCTION))
         job->rows = count_rows(reserved_chunk(run), flags);
+    if ((flags & KAPPA_CACHED) && run->branches[run->engine].is_open)
+        note_mappings(run, reserved_chunk(run));
     run->branches[run->engine].has_rows |= input == 0;
     run->may_be_working = run->is_table;
     if (!run->branches[run->engine].is_open) {
@@ -143,7 +155,7 @@ static int64 send_copies(KappaRun *run, int engine_count, int input, const Kappa
     KappaChunk *chunk = take_reserved(run);
     int64 job = 0;
 
-    for (int engine = 0; engine < engine_count; engine++) {
+    for (int engine = run->section.first; engine < run->section.first + engine_count; engine++) {
         memcpy(reserve_on(run, engine, chunk->bytes), chunk, chunk->bytes);
         job = send_reserved(run, input, segments, flags);
     }
@@ -161,8 +173,8 @@ static int64 send_shares(KappaRun *run, const KappaChunk *segments) {
     int64 job = 0;
 
     split_place(split, placement, run->engine_count);
-    for (int engine = 0; engine < run->engine_count; engine++) {
-        const KappaChunk *header = split_select(split, engine);
+    FOR_EACH_ENGINE (engine, run) {
+        const KappaChunk *header = split_select(split, engine - run->section.first);
 
         if (header->rows > 0 || !run->branches[engine].has_rows) {
             KappaChunk *share = reserve_on(run, engine, header->bytes);
@@ -190,7 +202,7 @@ int64 run_send(KappaRun *run, int input, const KappaChunk *segments, int flags) 
     if (flags & KAPPA_ALONE)
         links_expect_reply();
     else
-        run->next_engine = run->engine + 1;
+        run->next_engine = run->engine - run->section.first + 1;
     run_resume_caller(run);
     return job;
 }

@@ -131,6 +131,9 @@ void split_place(Split *split, Placement *placement, int engine_count) {
     }
     memcpy(split->engines, placement->engines, sizeof(split->engines));
     LWLockRelease(pool->lock);
+    /* A nested run shares its outer run's placement, and may have fewer engines. */
+    for (int bucket = 0; bucket < PLACEMENT_BUCKETS; bucket++)
+        split->engines[bucket] = (int8)(split->engines[bucket] % engine_count);
 }
 
 static void select_rows(Selection *selection, int64 start, int64 end) {

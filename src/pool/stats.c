@@ -51,7 +51,7 @@ void stats_note_engines(KappaRun *run) {
     KappaStats *stats = run->options.stats;
 
     for (int i = 0; stats && i < run->engine_count; i++) {
-        stats->devices[i] = slot_device(lease.slots[i]);
+        stats->devices[i] = slot_device(lease.slots[run->section.first + i]);
         stats->engine_count = Max(stats->engine_count, i + 1);
     }
 }
@@ -83,7 +83,7 @@ void stats_note_call(KappaRun *run) {
 
 /* An engine does not know when a row body's category is done, but all are once the last pass is. */
 void stats_note_all_done(KappaRun *run) {
-    for (int engine = 0; engine < run->engine_count; engine++) {
+    FOR_EACH_ENGINE (engine, run) {
         KappaCounters totals = run->branches[engine].reported;
 
         totals.categories_done = totals.categories;
@@ -146,7 +146,7 @@ void stats_update(KappaRun *run) {
     int64 categories = 0;
 
     for (int i = 0; stats && i < run->engine_count; i++) {
-        Branch *branch = &run->branches[i];
+        Branch *branch = &run->branches[run->section.first + i];
 
         stats->engine_chunks[i] += branch->uncounted.chunks;
         add_growth(&stats->engine, &branch->uncounted, &(KappaCounters){0});

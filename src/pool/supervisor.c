@@ -24,7 +24,6 @@
 typedef struct Child {
     pid_t pid; /* 0 if there is none */
     int fd;    /* an engine's arena, or the probe's output */
-    bool is_spare;
     bool is_killed;
 } Child;
 
@@ -123,7 +122,8 @@ static void start_engine(int index) {
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     slot->generation = error ? 0 : generation;
     slot->start_errno = error;
-    slot->is_wanted = slot->must_retire = slot->has_served = false;
+    slot->is_wanted = slot->must_retire = slot->is_spare = slot->has_served = false;
+    slot->has_owner &= slot->holder != 0;
     slot->idle_since = GetCurrentTimestamp();
     LWLockRelease(pool->lock);
     ConditionVariableBroadcast(&pool->changed);
@@ -139,9 +139,9 @@ static void bury_engine(int index) {
     child->pid = 0;
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     slot->generation = 0;
-    slot->is_wanted |= slot->has_served && !child->is_spare;
+    slot->is_wanted |= slot->has_served && !slot->is_spare;
     may_warm_up |= slot->has_served;
-    pool->restarts[slot_device(index)] += !child->is_spare;
+    pool->restarts[slot_device(index)] += !slot->is_spare;
     LWLockRelease(pool->lock);
     spawn_clean_up(generation, child->fd);
 }
@@ -158,11 +158,16 @@ static void reap_children(void) {
     }
 }
 
+static bool loads_cache(const EngineSlot *slot) {
+    return slot->has_owner && owner_equals(slot->owner, CACHE_LOADER);
+}
+
+/* Those that a role's statement could find ready. */
 static int count_engines(int device) {
     int count = 0;
 
     for (int i = first_slot(device); i < first_slot(device + 1); i++)
-        count += engines[i].pid != 0 && !engines[i].is_killed;
+        count += engines[i].pid != 0 && !engines[i].is_killed && !loads_cache(&pool->slots[i]);
     return count;
 }
 
@@ -181,8 +186,8 @@ static void tend_slot(int index, int warm_device, TimestampTz now) {
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     if (slot_is_ready(slot) && slot->holder == 0 &&
         TimestampDifferenceExceeds(slot->idle_since, now, kappa_engine_idle_timeout) &&
-        (device != warm_device || count_engines(device) > 1))
-        slot->must_retire = child->is_spare = true;
+        (device != warm_device || loads_cache(slot) || count_engines(device) > 1))
+        slot->must_retire = slot->is_spare = true;
     must_retire = slot->must_retire;
     must_start = slot->is_wanted && child->pid == 0;
     LWLockRelease(pool->lock);

@@ -20,20 +20,30 @@
 #define KAPPA_WIDEN_SOURCE "#include <kappa/widen.cuh>\n"
 
 /*
- * Consecutive rows of a range. A chunk with the flag KAPPA_CACHED has no planes: its header describes the columns,
- * and is followed by `rows` of these, each followed by a KappaOrigin for each column.
+ * Consecutive cached rows. A chunk with the flag KAPPA_CACHED has no planes: its header describes the columns, and is
+ * followed by `rows` of these, each followed by a KappaSource for each column.
  */
 typedef struct KappaSlice {
-    uint64_t range;
     int64_t first;
     int64_t rows;
-    bool is_last; /* it ends where the range does */
+    bool is_last; /* it ends where its ranges do */
 } KappaSlice;
 
+/* A slice's columns are all in one range, or each in its own. */
+typedef struct KappaSource {
+    uint64_t range;
+    KappaOrigin origin;
+    bool is_borrowed; /* the role reads it only through a view, so it is unmapped when the run ends */
+} KappaSource;
+
 #define KAPPA_MAX_SLICES 2048
-#define KAPPA_ORIGINS(slice) ((KappaOrigin *)((const KappaSlice *)(slice) + 1))
-#define KAPPA_SLICE_BYTES(column_count)                                                                                \
-    (sizeof(KappaSlice) + ((size_t)(column_count) + 1) / 2 * 2 * sizeof(KappaOrigin))
+#define KAPPA_SOURCES(slice) ((KappaSource *)((const KappaSlice *)(slice) + 1))
+#define KAPPA_SLICE_BYTES(column_count) (sizeof(KappaSlice) + (size_t)(column_count) * sizeof(KappaSource))
+
+static inline const KappaSlice *slice_at(const KappaChunk *request, int64_t index) {
+    return (KappaSlice *)KAPPA_PLANE(request, chunk_header_bytes(request->column_count) +
+                                                  (size_t)index * KAPPA_SLICE_BYTES(request->column_count));
+}
 
 /* Each connection to the store carries one request and its answer. */
 #define KAPPA_STORE_SOCKET KAPPA_SOCKET_PREFIX "store"

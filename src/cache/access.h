@@ -1,0 +1,21 @@
+/* What of the cache a role's engine may map. A raw pointer reaches all that is mapped, whatever the query names. */
+#ifndef KAPPA_CACHE_ACCESS_H
+#define KAPPA_CACHE_ACCESS_H
+
+#include "cache/registry.h"
+
+#define ALL_COLUMNS InvalidAttrNumber
+
+/* Whether the role can select every row of the column, from the table itself or from a parent. A view does not count.
+ */
+bool role_may_read(Oid role, Oid relation, AttrNumber attribute);
+/* Of the table or a parent. */
+bool has_row_security(Oid relation);
+bool has_column_grants(Relation relation);
+
+/* Before a leased slot's engine is told of a range, which it then keeps mapped. */
+void mappings_note(int slot, uint64 range);
+/* Needs the pool's lock. */
+void mappings_forget(uint64 range);
+
+#endif
