@@ -120,6 +120,9 @@ static void handle_signal(int number, siginfo_t *info, void *context) {
         end_with_console("the engine aborted");
     if (number == SIGSEGV && is_stack_overflow(info, context))
         engine_end(SQLSTATE_FAULT, "a thread overflowed its stack");
+    /* In a header's code, where the scanner has put no check. The trap is the same for the lowest integer over -1. */
+    if (number == SIGFPE && info->si_code == FPE_INTDIV)
+        engine_end("22012", "division by zero\nTest the divisor first.");
     engine_end(SQLSTATE_FAULT, "the engine crashed with signal %d (%s)", number, sigdescr_np(number));
 }
 

@@ -14,6 +14,7 @@
 #include "language/modules.h"
 #include "language/names.h"
 #include "language/pragmas.h"
+#include "language/slips.h"
 #include "protocol/chunk.h"
 
 typedef struct CacheEntry {
@@ -101,14 +102,14 @@ static void read_signature(KappaFunction *function, HeapTuple procedure) {
     }
     function->returns_record = list_length(function->results) > 1;
     function->has_out_variables = !function->is_table && function->results != NIL;
-    require_distinct_identifiers(function->has_out_variables ? list_concat_copy(function->arguments, function->results)
-                                                             : function->arguments);
+    require_distinct_identifiers(variables_of(function));
 
     if (function->results == NIL && !function->is_table) {
         KappaValue *result = make_value("result", "result");
 
         result->type = type_require(((Form_pg_proc)GETSTRUCT(procedure))->prorettype, -1, "the result");
         function->results = list_make1(result);
+        require_distinct_identifiers(function->results);
     }
 }
 
@@ -160,10 +161,11 @@ static void read_source(KappaFunction *function, HeapTuple procedure) {
     scanned = scan_procedure(procedure);
     MemoryContextSwitchTo(function->context);
 
+    refuse_certain_slips(scanned);
     pragmas_apply(function, (Form_pg_proc)GETSTRUCT(procedure), scanned->pragmas);
     function->device_declarations = pstrdup(scanned->device_declarations);
     function->host_declarations = function->body == KAPPA_HOST ? pstrdup(scanned->host_declarations) : "";
-    function->body_text = pstrdup(scanned->body);
+    function->body_text = with_sql_names(function, scanned);
     function->body_line = scanned->body_line;
     function->body_end_line = scanned->end_line;
     function->symbols = join_lines(unique_texts(scanned->symbols));
@@ -172,6 +174,9 @@ static void read_source(KappaFunction *function, HeapTuple procedure) {
     function->prints = scanned->prints;
     function->allocates = scanned->allocates;
     function->is_isolated = scanned->is_isolated;
+    /* The CPU device runs a row body in one thread of a block, so that has no warp to watch. */
+    if (scanned->has_volatile && function->body != KAPPA_ROW)
+        function->options = psprintf("%s-DKAPPA_WATCHES_VOLATILE\n", function->options);
     MemoryContextDelete(scratch);
 }
 

@@ -74,20 +74,25 @@ static void *allocate(size_t size) {
     return palloc0(size);
 }
 
-static void report(const ScanError *error) {
+void report_in_source(int level, const ScanError *error) {
     static const int codes[] = {
         [SCAN_SYNTAX] = ERRCODE_SYNTAX_ERROR,
         [SCAN_MISPLACED] = ERRCODE_INVALID_FUNCTION_DEFINITION,
         [SCAN_UNKNOWN_MODULE] = ERRCODE_UNDEFINED_OBJECT,
         [SCAN_CYCLE] = ERRCODE_INVALID_RECURSION,
+        [SCAN_SLIP] = ERRCODE_INVALID_FUNCTION_DEFINITION,
         [SCAN_LIMIT] = ERRCODE_PROGRAM_LIMIT_EXCEEDED,
     };
     const char *line = error->line ? psprintf(", line %d", error->line) : "";
 
-    ereport(ERROR, errcode(codes[error->problem]),
+    ereport(level, errcode(codes[error->problem]),
             errmsg("%s \"%s\"%s: %s", error->source->is_module ? "module" : "function",
                    get_func_name(error->source->id), line, error->message),
             errhint("%s", error->hint));
+}
+
+static void report(const ScanError *error) {
+    report_in_source(ERROR, error);
 }
 
 static const ScanCallbacks callbacks = {allocate, find_module, report};

@@ -17,6 +17,9 @@ bool is_module(HeapTuple procedure);
 ScanResult *scan_procedure(HeapTuple procedure);
 void record_module_dependencies(HeapTuple procedure);
 
+/* Reports a line of a function or module, at one of ereport's levels. */
+void report_in_source(int level, const ScanError *error);
+
 /* Makes every connection plan again the queries that call a function which includes this module. */
 void invalidate_module_users(Oid module);
 

@@ -8,7 +8,9 @@
 #include "utils/syscache.h"
 
 #include "language/modules.h"
+#include "language/names.h"
 #include "language/program.h"
+#include "language/slips.h"
 #include "pool/run.h"
 
 /* A module is compiled only as part of the functions that include it. */
@@ -20,16 +22,22 @@ static void validate_module(HeapTuple procedure) {
                 errmsg("module \"%s\" must be a plain function without arguments", NameStr(form->proname)),
                 errhint("Write CREATE FUNCTION name() RETURNS kappa.module."));
     if (check_function_bodies)
-        scan_procedure(procedure);
+        report_slips(form->oid, scan_procedure(procedure));
     invalidate_module_users(form->oid);
 }
 
-static void validate_function(Form_pg_proc form) {
+static void validate_function(HeapTuple procedure) {
+    Form_pg_proc form = (Form_pg_proc)GETSTRUCT(procedure);
     KappaFunction *function;
+    const ScanResult *scanned;
 
     pool_require();
     function = function_lookup(form->oid);
+    scanned = scan_procedure(procedure);
+    report_slips(form->oid, scanned);
+    report_misread_names(function, scanned);
     program_check(function);
+    report_unreachable_nulls(function);
     if (!function->is_table && form->proparallel != PROPARALLEL_SAFE)
         ereport(NOTICE,
                 errmsg("function \"%s\" is not PARALLEL SAFE, so parallel workers cannot feed it", function->name),
@@ -53,6 +61,6 @@ Datum kappa_validator(PG_FUNCTION_ARGS) {
     if (is_module(procedure))
         validate_module(procedure);
     else if (check_function_bodies)
-        validate_function((Form_pg_proc)GETSTRUCT(procedure));
+        validate_function(procedure);
     PG_RETURN_VOID();
 }

@@ -58,6 +58,10 @@ static void check(const ScanResult *result) {
 
     for (size_t i = 0; i < sizeof(texts) / sizeof(texts[0]); i++)
         require(strncmp(texts[i], "#line ", 6) == 0 && texts[i][strlen(texts[i]) - 1] == '\n');
+    for (const ScanSlip *slip = result->slips; slip; slip = slip->next)
+        require(slip->error.source && slip->error.line > 0 && *slip->error.message && *slip->error.hint);
+    for (const ScanItem *name = result->names; name; name = name->next)
+        require(*name->text);
     /* No edit may lose a line. */
     require(count_newlines(result->body) > result->end_line - result->body_line + 1);
     require(count_newlines(result->device_declarations) >= result->body_line);

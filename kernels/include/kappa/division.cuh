@@ -142,15 +142,17 @@ struct kappa_divisor {
     int line;
 };
 
-// For `s.bits /= b`, as no operator can take a bit-field by reference.
-struct kappa_bit_field_divisor : kappa_divisor {
-    constexpr kappa_bit_field_divisor(const char *function = __builtin_FILE(), int line = __builtin_LINE())
+// For `s.bits /= b`, as no operator can take a bit-field or a packed field by reference.
+struct kappa_field_divisor : kappa_divisor {
+    constexpr kappa_field_divisor(const char *function = __builtin_FILE(), int line = __builtin_LINE())
         : kappa_divisor(function, line) {}
 
     template <class B>
     constexpr B operator=(B b) const {
-        if (kappa::detail::is_integral<B> && b == 0)
-            kappa::detail::fail_division(function, line);
+        if constexpr (kappa::detail::is_integral<B>) {
+            if (+b == 0)
+                kappa::detail::fail_division(function, line);
+        }
         return b;
     }
 };

@@ -254,6 +254,7 @@ static void read_declarations(Reader *reader, Token *chain) {
     for (Token *token = chain; token; token = token->next) {
         bool in_signature = !declaration.has_value && !declaration.has_arrow && !declaration.initializers;
         bool is_over = false;
+        Token *start = token;
 
         if (token_is_word(token)) {
             token = read_word(reader, &declaration, token);
@@ -280,6 +281,8 @@ static void read_declarations(Reader *reader, Token *chain) {
             declaration.has_arrow |= token_is(token, "->");
             token = group_end(token);
         }
+        if (!reader->in_macro && !declaration.has_value && !declaration.initializers && !token_is(start, "{"))
+            uncheck_divisions(reader->scan, start, token);
         if (is_over)
             declaration = (Declaration){.first = token->next};
     }

@@ -30,14 +30,14 @@ static bool has_body_pragma(const Token *token) {
     return token != NULL;
 }
 
-static void read_pragma(Expansion *expansion, Token *directive, bool is_conditional) {
+static void read_pragma(Expansion *expansion, Token *directive) {
     Scan *scan = expansion->scan;
     const char *text = tokens_flatten(scan, directive->next->next->next, NULL);
 
     if (directive->source->is_module)
         scan_fail(scan, directive, SCAN_MISPLACED, "#pragma kappa in a module",
                   "A module holds only declarations. Move the pragma to the functions that include it.");
-    if (is_conditional)
+    if (directive->is_conditional)
         scan_fail(scan, directive, SCAN_MISPLACED, "#pragma kappa inside #if",
                   "kappa reads its pragmas before the preprocessor runs. Move this one out of the #if.");
     if (is_body_pragma(directive)) {
@@ -112,6 +112,7 @@ static Token *expand(Expansion *expansion, const ScanSource *source, int depth, 
     for (Token *token = first; token; *last = token, token = token->following) {
         const char *name = in_body ? NULL : included_module(scan, token);
 
+        token->is_conditional = conditions > 0;
         if (name) {
             module->include = token;
             token = include_module(expansion, token, name, depth);
@@ -119,29 +120,62 @@ static Token *expand(Expansion *expansion, const ScanSource *source, int depth, 
             rewrite_header(scan, token, in_body);
         } else if (is_kappa_pragma(token)) {
             in_body |= is_body_pragma(token);
-            read_pragma(expansion, token, conditions > 0);
+            read_pragma(expansion, token);
         } else if (is_directive(token, "pragma") && token_is(token->next->next, "once")) {
             tokens_blank(token, NULL, BOTH);
         } else if (is_directive(token, "define") && token_is_word(token->next->next)) {
             scan_add_item(scan, &scan->result->macros, token_text(scan, token->next->next), token->line);
-            rewrite_expressions(scan, token);
         } else if (is_directive(token, "undef")) {
             scan->result->is_isolated = true;
         } else if (is_directive(token, "if ifdef ifndef")) {
             conditions++;
-        } else if (is_directive(token, "else elif endif")) {
-            /* A skipped branch may hold added lines, and the #line that made up for them. */
-            token_append(scan, token->match, BOTH, line_directive(scan, source, token->match->line + 1));
-            conditions -= is_directive(token, "endif");
+        } else if (is_directive(token, "endif")) {
+            conditions--;
         }
     }
     module->include = NULL;
     return first;
 }
 
+static void rewrite_directives(Scan *scan, Token *first) {
+    for (Token *token = first; token; token = token->following) {
+        if (is_directive(token, "define") && token_is_word(token->next->next)) {
+            check_divisions(scan, token);
+            rewrite_expressions(scan, token);
+        } else if (is_directive(token, "if ifdef ifndef else elif endif")) {
+            if (scan->macros_divide)
+                hide_checks_from_condition(scan, token);
+            /* A skipped branch may hold added lines, and the #line that made up for them. */
+            if (scan->macros_divide || is_directive(token, "else elif endif"))
+                token_append(scan, token->match, BOTH, line_directive(scan, token->source, token->match->line + 1));
+        }
+    }
+}
+
+static void note_words(Scan *scan, const Token *first, const Token *body, bool is_host) {
+    ScanResult *result = scan->result;
+    bool in_body = false;
+    bool in_directive = false;
+    bool in_macro = false;
+
+    for (const Token *token = first; token; token = token->following) {
+        in_body |= token == body;
+        in_directive = token->kind == TOKEN_DIRECTIVE || (in_directive && token->kind != TOKEN_END);
+        in_macro = is_directive(token, "define") || (in_macro && in_directive);
+        if (!token_is_word(token) || in_directive != in_macro)
+            continue;
+        if (token_in(token->previous, ". ->"))
+            scan_add_item(scan, &result->members, token_text(scan, token), token->line);
+        else if ((in_body || in_macro) && !token_is(token->previous, "::") && !token_is(token->next, "::"))
+            scan_add_item(scan, &result->names, token_text(scan, token), token->line);
+        result->has_volatile |= token_in(token, "volatile __volatile__") && !(in_body && is_host) &&
+                                !token_in(token->previous, "asm __asm __asm__");
+    }
+}
+
 ScanResult *scan_source(const ScanSource *source, const ScanCallbacks *callbacks) {
     ScanResult *result = callbacks->allocate(sizeof(ScanResult));
-    Scan scan = {callbacks, result};
+    Scan scan = {.callbacks = callbacks, .result = result};
     Expansion expansion = {.scan = &scan, .pragmas_end = &result->pragmas};
     Token *last;
     Token *first = expand(&expansion, source, 0, &last);
@@ -152,6 +186,12 @@ ScanResult *scan_source(const ScanSource *source, const ScanCallbacks *callbacks
     bool is_host = pragma && token_is(pragma->next->next->next, "host");
     const char *heading = line_directive(&scan, source, 1);
 
+    find_slips(&scan, first);
+    note_words(&scan, first, body, is_host);
+    prepare_divisions(&scan, first);
+    rewrite_directives(&scan, first);
+    check_divisions(&scan, declarations);
+    check_divisions(&scan, statements);
     rewrite_expressions(&scan, declarations);
     rewrite_expressions(&scan, statements);
     rewrite_declarations(&scan, first, body, declarations);

@@ -16,7 +16,14 @@ typedef struct ScanSource {
     bool is_module;
 } ScanSource;
 
-typedef enum ScanProblem { SCAN_SYNTAX, SCAN_MISPLACED, SCAN_UNKNOWN_MODULE, SCAN_CYCLE, SCAN_LIMIT } ScanProblem;
+typedef enum ScanProblem {
+    SCAN_SYNTAX,
+    SCAN_MISPLACED,
+    SCAN_UNKNOWN_MODULE,
+    SCAN_CYCLE,
+    SCAN_SLIP,
+    SCAN_LIMIT
+} ScanProblem;
 
 typedef struct ScanError {
     ScanProblem problem;
@@ -25,6 +32,19 @@ typedef struct ScanError {
     const char *message;
     const char *hint;
 } ScanError;
+
+/* How sure it is that text which compiles does not do what its author meant. */
+typedef enum SlipLevel {
+    SLIP_POSSIBLE, /* real code has it too */
+    SLIP_LIKELY,   /* no code needs it, but it may be harmless */
+    SLIP_CERTAIN,
+} SlipLevel;
+
+typedef struct ScanSlip {
+    SlipLevel level;
+    ScanError error;
+    struct ScanSlip *next;
+} ScanSlip;
 
 typedef struct ScanCallbacks {
     /* Zeroed memory, which the caller frees all at once. */
@@ -48,8 +68,12 @@ typedef struct ScanResult {
     int body_line;
     int end_line;
     ScanItem *pragmas; /* what follows "#pragma kappa", on one line and without comments */
-    ScanItem *symbols; /* these two may have repeats */
+    ScanItem *symbols; /* these four may have repeats */
     ScanItem *macros;
+    ScanItem *names;   /* the unqualified names in the body and in macros */
+    ScanItem *members; /* the names after . or -> anywhere */
+    ScanSlip *slips;
+    bool has_volatile; /* in device code */
     bool has_globals;
     bool prints;
     bool allocates;

@@ -63,6 +63,12 @@ char *line_directive(Scan *scan, const ScanSource *source, int line) {
     return scan_format(scan, "#line %d \"%s\"\n", line, source->label);
 }
 
+bool token_among(const Token *token, const ScanItem *items) {
+    while (items && !token_is(token, items->text))
+        items = items->next;
+    return items != NULL;
+}
+
 char *token_text(Scan *scan, const Token *token) {
     return memcpy(scan->callbacks->allocate(token->length + 1), token->text, token->length);
 }

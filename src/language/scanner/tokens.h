@@ -24,6 +24,7 @@ typedef struct Token {
     int line;
     int space; /* bytes of blanks and comments just before `text` */
     int length;
+    bool is_conditional; /* inside an #if */
     const char *text;
     const ScanSource *source;
     const char *device_edit; /* NULL to keep the text */
@@ -45,6 +46,11 @@ typedef struct Scan {
     const ScanCallbacks *callbacks;
     ScanResult *result;
     bool has_own_header; /* one on disk that the user may have written, and that the scanner does not read */
+    ScanSlip *last_slip;
+    ScanItem *bit_fields;
+    ScanItem *quoting_macros; /* those that turn an argument into a string */
+    bool has_packed_fields;
+    bool macros_divide; /* among those read so far */
 } Scan;
 
 /* text.c */
@@ -53,6 +59,7 @@ char *scan_format(Scan *scan, const char *format, ...) __attribute__((format(pri
 ScanItem *scan_add_item(Scan *scan, ScanItem **list, const char *text, int line);
 _Noreturn void scan_fail(Scan *scan, const Token *at, ScanProblem problem, const char *message, const char *hint);
 char *line_directive(Scan *scan, const ScanSource *source, int line);
+bool token_among(const Token *token, const ScanItem *items);
 char *token_text(Scan *scan, const Token *token);
 void token_replace(Token *token, Side side, const char *text);
 void token_append(Scan *scan, Token *token, Side side, const char *text);
@@ -70,6 +77,15 @@ void rewrite_header(Scan *scan, Token *directive, bool in_body);
 
 /* expressions.c */
 void rewrite_expressions(Scan *scan, Token *chain);
+
+/* divisions.c */
+void prepare_divisions(Scan *scan, const Token *first);
+void check_divisions(Scan *scan, Token *chain);
+void uncheck_divisions(Scan *scan, Token *first, const Token *last);
+void hide_checks_from_condition(Scan *scan, Token *directive);
+
+/* slips.c */
+void find_slips(Scan *scan, const Token *first);
 
 /* declarations.c */
 void rewrite_declarations(Scan *scan, Token *first, const Token *stop, Token *code);
