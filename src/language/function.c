@@ -11,6 +11,7 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
+#include "language/assignments.h"
 #include "language/modules.h"
 #include "language/names.h"
 #include "language/pragmas.h"
@@ -178,6 +179,7 @@ static void read_source(KappaFunction *function, HeapTuple procedure) {
     if (scanned->has_volatile && function->body != KAPPA_ROW)
         function->options = psprintf("%s-DKAPPA_WATCHES_VOLATILE\n", function->options);
     MemoryContextDelete(scratch);
+    rewrite_assignments(function);
 }
 
 /* The function's context starts under the current one, so that an error frees it. */
