@@ -2,7 +2,7 @@
 
 import psycopg
 
-from support import assert_batched_same, define, fails, line_of, value
+from support import assert_batched_same, define, fails, line_of, rows, value
 
 LOWEST4, LOWEST8 = -(2**31), -(2**63)
 
@@ -56,7 +56,7 @@ def test_every_way_to_divide_equals_sql(db):
 
 def test_the_error_names_the_function_and_line(db):
     define(db, "divides(way int4, a int8, b int8) RETURNS int8", DIVIDES)
-    with fails("22012", "division by zero", "function divides", line=line_of(DIVIDES, "x / y"), hint=True):
+    with fails("22012", "division by zero", f"function divides at line {line_of(DIVIDES, 'x / y')}.", hint=True):
         db.execute("SELECT divides(6, 1, 0)")
     with fails("22003", "out of range", "function divides", hint=True):
         db.execute(f"SELECT divides(0, {LOWEST4}, -1)")
@@ -88,9 +88,9 @@ def test_host_bodies_and_their_kernels(db):
     """
     define(db, "f(on_host int4, in_kernel int4) RETURNS int4", source)
     assert value(db, "SELECT f(2, 7)") == 6
-    with fails("22012", "function f", line=line_of(source, "// host")):
+    with fails("22012", f"function f at line {line_of(source, '// host')}."):
         db.execute("SELECT f(0, 7)")
-    with fails("22012", "function f", line=line_of(source, "// kernel")):
+    with fails("22012", f"function f at line {line_of(source, '// kernel')}."):
         db.execute("SELECT f(2, 0)")
 
 
@@ -165,3 +165,15 @@ def test_a_narrow_bit_field_is_still_an_int(db):
     """
     define(db, "f(n int4) RETURNS int8", source)
     assert value(db, "SELECT f(-2)") == -3 - 20 - 300 - 1000
+
+
+def test_results_that_are_divided_in_place(db):
+    source = """
+        q = 100; q /= n;
+        r = 100; r %= n; r /= 0.5;
+        halves = kappa::new_array<double>(1); halves[0] = 1; halves[0] /= n - 1;
+    """
+    define(db, "f(n int4, OUT q int4, OUT r int2, OUT halves float8[])", source)
+    assert rows(db, "SELECT f.* FROM unnest(ARRAY[1, 3]) n, f(n)") == [(100, 0, [float("inf")]), (33, 2, [0.5])]
+    with fails("22012", "function f at line 2."):
+        db.execute("SELECT f(0)")

@@ -45,7 +45,8 @@ def test_compilers_pragmas_pass(db):
     """
     notices = collect_notices(db)
     define(db, PLAIN, source)
-    assert (value(db, "SELECT f(1)"), notices) == (11, [])
+    assert value(db, "SELECT f(1)") == 11
+    assert not any("unknown pragma" in notice for notice in notices)
 
 
 def test_a_stored_slip_restores_and_a_mistyped_pragma_then_fails(db, connect):

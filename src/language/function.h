@@ -11,6 +11,7 @@
 typedef struct KappaValue {
     const char *name;       /* as in SQL, for messages; "$1" for an argument that has none */
     const char *identifier; /* in C++ */
+    const char *alias;      /* the reserved SQL name, if the body uses that instead */
     KappaType *type;        /* NULL for a kappa.input argument */
     KappaType *other_type;  /* of a column declared "type or other_type" */
     bool is_nullable;       /* named in a nullable pragma */

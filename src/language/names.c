@@ -136,18 +136,25 @@ static List *variables_used_by_sql_name(const KappaFunction *function, const Sca
     return found;
 }
 
-char *with_sql_names(const KappaFunction *function, const ScanResult *scanned) {
+char *with_sql_names(KappaFunction *function, const ScanResult *scanned) {
+    List *variables = variables_of(function);
     StringInfoData aliases;
     ListCell *cell;
 
+    foreach (cell, variables) {
+        KappaValue *variable = lfirst(cell);
+
+        if (uses_sql_name(scanned->names, variable) && can_take_name(function, label_for(variable->name)))
+            variable->alias = label_for(variable->name);
+    }
     initStringInfo(&aliases);
     foreach (cell, variables_used_by_sql_name(function, scanned)) {
         const KappaValue *variable = lfirst(cell);
-        const char *name = label_for(variable->name);
 
-        if (can_take_name(function, name))
+        if (variable->alias)
             appendStringInfo(&aliases, "[[maybe_unused]] %s%s = %s; ",
-                             variable->is_constant ? "constexpr auto " : "auto &", name, variable->identifier);
+                             variable->is_constant ? "constexpr auto " : "auto &", variable->alias,
+                             variable->identifier);
     }
     return aliases.len > 0 ? psprintf("{ %s{\n%s}}\n", aliases.data, scanned->body) : pstrdup(scanned->body);
 }
@@ -155,7 +162,7 @@ char *with_sql_names(const KappaFunction *function, const ScanResult *scanned) {
 static void report_variable(const KappaFunction *function, const KappaValue *variable) {
     const char *name = label_for(variable->name);
 
-    if (!can_take_name(function, name))
+    if (!variable->alias)
         /* Where a keyword stands for the variable, the compiler refuses it. The other names would compile. */
         ereport(
             is_in(name, KEYWORDS) && !is_in(name, "true false nullptr") ? NOTICE : ERROR,

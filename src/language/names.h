@@ -16,8 +16,8 @@ void require_distinct_identifiers(List *values);
 /* The KappaValues that are variables of the body: the arguments, and any OUT parameters. */
 List *variables_of(const KappaFunction *function);
 
-/* The body's text, in which a reserved name such as `rows` means the variable `rows_` if it never mentions that. */
-char *with_sql_names(const KappaFunction *function, const ScanResult *scanned);
+/* Sets the aliases, and returns the body's text with them: `rows` means `rows_` in a body that never mentions that. */
+char *with_sql_names(KappaFunction *function, const ScanResult *scanned);
 
 /* For CREATE FUNCTION: refuses or names each SQL name that the source uses, where C++ gives it another meaning. */
 void report_misread_names(const KappaFunction *function, const ScanResult *scanned);

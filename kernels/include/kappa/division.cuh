@@ -11,14 +11,6 @@
 
 namespace kappa::detail {
 
-template <bool Condition>
-struct only_if {};
-
-template <>
-struct only_if<true> {
-    using type = int;
-};
-
 // Takes what arithmetic makes of a T, so an enum or a class that converts to an integer counts as one.
 template <class T>
 constexpr auto acts_as_integer(int) -> decltype(~+declared<T>(), (long)+declared<T>(), true) {
@@ -83,19 +75,23 @@ constexpr B checked_divisor(const A &a, const divisor_base<B> &b) {
 }
 
 #define KAPPA_CHECKED_OPERATOR(op, assign, is_quotient)                                                                \
-    template <class A, class B, typename only_if<!is_object<A>>::type = 0>                                             \
+    template <class A, class B, provided<!is_object<A>> = 0>                                                           \
     constexpr auto operator op(A a, const divisor_base<B> &b)->decltype(a op b.value) {                                \
         return a op checked_divisor<is_quotient>(a, b);                                                                \
     }                                                                                                                  \
-    template <class A, class B, typename only_if<is_object<A>>::type = 0>                                              \
+    template <class A, class B, provided<is_object<A>> = 0>                                                            \
     constexpr auto operator op(const A &a, const divisor_base<B> &b)->decltype(a op b.value) {                         \
         return a op checked_divisor<is_quotient>(a, b);                                                                \
     }                                                                                                                  \
     template <class A, class B>                                                                                        \
-    constexpr auto operator assign(A &&a, const divisor_base<B> &b)->decltype(static_cast<A &&>(a) assign b.value) {   \
-        return static_cast<A &&>(a) assign checked_divisor<is_quotient>(a, b);                                         \
+    constexpr auto operator assign(A &a, const divisor_base<B> &b)->decltype(a assign b.value) {                       \
+        return a assign checked_divisor<is_quotient>(a, b);                                                            \
     }                                                                                                                  \
-    template <class A, class B, typename only_if<!is_object<A>>::type = 0>                                             \
+    template <class A, class B, provided<is_object<A>> = 0>                                                            \
+    constexpr auto operator assign(const A &a, const divisor_base<B> &b)->decltype(a assign b.value) {                 \
+        return a assign checked_divisor<is_quotient>(a, b);                                                            \
+    }                                                                                                                  \
+    template <class A, class B, provided<!is_object<A>> = 0>                                                           \
     A operator assign(volatile A &a, const divisor_base<B> &b) {                                                       \
         A value = a;                                                                                                   \
         a = value assign b;                                                                                            \
@@ -112,7 +108,7 @@ struct kappa_divisor {
     constexpr kappa_divisor(const char *function = __builtin_FILE(), int line = __builtin_LINE())
         : function(function), line(line) {}
 
-    template <class B, typename kappa::detail::only_if<!kappa::detail::is_object<B>>::type = 0>
+    template <class B, kappa::detail::provided<!kappa::detail::is_object<B>> = 0>
     constexpr auto operator->*(B b) const {
         if constexpr (kappa::detail::is_integral<B>)
             return kappa::detail::divisor<B>(b, function, line);
@@ -120,7 +116,7 @@ struct kappa_divisor {
             return b;
     }
 
-    template <class B, typename kappa::detail::only_if<kappa::detail::is_object<B>>::type = 0>
+    template <class B, kappa::detail::provided<kappa::detail::is_object<B>> = 0>
     constexpr decltype(auto) operator->*(B &&b) const {
         if constexpr (kappa::detail::is_integral<B &>)
             return kappa::detail::divisor<B &>(b, function, line);
@@ -128,12 +124,12 @@ struct kappa_divisor {
             return static_cast<B &&>(b);
     }
 
-    template <class B, typename kappa::detail::only_if<!kappa::detail::is_object<B>>::type = 0>
+    template <class B, kappa::detail::provided<!kappa::detail::is_object<B>> = 0>
     constexpr auto operator=(B b) const {
         return *this->*b;
     }
 
-    template <class B, typename kappa::detail::only_if<kappa::detail::is_object<B>>::type = 0>
+    template <class B, kappa::detail::provided<kappa::detail::is_object<B>> = 0>
     constexpr decltype(auto) operator=(B &&b) const {
         return *this->*static_cast<B &&>(b);
     }
