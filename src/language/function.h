@@ -17,7 +17,8 @@ typedef struct KappaValue {
     bool is_nullable;       /* named in a nullable pragma */
     bool is_uniform;        /* also every constant, and a table function's other arguments */
     bool is_constant;
-    List *columns; /* of a kappa.input argument: KappaValue */
+    List *columns;   /* of a kappa.input argument: KappaValue */
+    const char *use; /* of a fused kernel's input: the argument that it is, such as `"x" of function f`, or NULL */
 } KappaValue;
 
 typedef struct KappaFunction {
