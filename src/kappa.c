@@ -11,6 +11,7 @@
 #include "planner/rewrite.h"
 #include "pool/run.h"
 #include "settings.h"
+#include "stored/commands.h"
 #include "stored/device.h"
 
 PG_MODULE_MAGIC;
@@ -29,5 +30,6 @@ void _PG_init(void) {
     planner_init();
     registry_init();
     cache_planning_init();
+    stored_commands_init();
     stored_device_init();
 }

@@ -16,6 +16,7 @@ from harness.installation import build_dir, pg_config, temporary_root
 from soak.fixtures import bystander, connect_to, prepare, wait_until_running
 from soak.processes import restart_engines
 from soak.workload import SHAPES, Mode, check, expected
+from stored_support import assert_definitions_hold, create_definitions
 from support import define, fails, value
 
 OLD_PG_CONFIG = "/usr/lib/postgresql/15/bin/pg_config"
@@ -155,6 +156,8 @@ def test_upgrade_from_15(installation, new_cluster):
         old = prepare(Cluster.create(older, shared_cache=True))
         with connect_to(old) as db:
             add_dependent_objects(db)
+            db.execute("CREATE SCHEMA app; SET search_path = app")
+            create_definitions(db)
             # 15.20 gives columns an option that 18.6 rejects, which would stop the upgrade of any table.
             db.execute("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text LIKE '%pg_attver%'")
         old.stop()
@@ -169,6 +172,9 @@ def test_upgrade_from_15(installation, new_cluster):
     new.start()
     with connect_to(new) as db:
         assert_all_is_there(db)
+        assert_definitions_hold(db, "app")
+        with fails("2BP01", "a_nested"):
+            db.execute("DROP FUNCTION bucket")
 
 
 def test_builds_that_differ_refuse_each_other():

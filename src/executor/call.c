@@ -68,7 +68,7 @@ static CallState *call_state_create(FunctionCallInfo fcinfo, const KappaFunction
 
     state->context = context;
     state->version = function->version;
-    state->debug = kappa_debug;
+    state->debug = debug_in_effect();
     state->is_storing = kappa_is_storing;
     state->uniforms = memcpy(MemoryContextAllocHuge(context, uniforms->bytes), uniforms, uniforms->bytes);
     options.uniforms = state->uniforms;
@@ -85,7 +85,7 @@ static CallState *call_state_for(FunctionCallInfo fcinfo, const KappaFunction *f
     CallState *state = fcinfo->flinfo->fn_extra;
     KappaChunk *uniforms = pack_uniforms(function, arguments);
 
-    if (state && !state->is_busy && state->version == function->version && state->debug == kappa_debug &&
+    if (state && !state->is_busy && state->version == function->version && state->debug == debug_in_effect() &&
         state->is_storing == kappa_is_storing && state->uniforms->bytes == uniforms->bytes &&
         memcmp(state->uniforms, uniforms, uniforms->bytes) == 0)
         return state;

@@ -42,8 +42,7 @@ static InputHandle *handle_create(FunctionCallInfo fcinfo) {
     return memcpy(hash_search(handles, &handle.token, HASH_ENTER, NULL), &handle, sizeof(handle));
 }
 
-static ParamListInfo parameters_of(HeapTupleHeader row) {
-    TupleDesc descriptor = lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row));
+ParamListInfo input_parameters(TupleDesc descriptor, HeapTupleHeader row) {
     ParamListInfo parameters = makeParamList(descriptor->natts);
 
     parameters->numParams = 0;
@@ -56,7 +55,8 @@ static ParamListInfo parameters_of(HeapTupleHeader row) {
         parameters->numParams++;
         parameter->pflags = PARAM_FLAG_CONST;
         parameter->ptype = attribute->atttypid == UNKNOWNOID ? TEXTOID : attribute->atttypid;
-        parameter->value = GetAttributeByNum(row, (AttrNumber)(i + 1), &parameter->isnull);
+        parameter->isnull = true;
+        parameter->value = row ? GetAttributeByNum(row, (AttrNumber)(i + 1), &parameter->isnull) : 0;
         if (attribute->atttypid == UNKNOWNOID && !parameter->isnull)
             parameter->value = CStringGetTextDatum(DatumGetCString(parameter->value));
     }
@@ -79,8 +79,12 @@ Datum kappa_query(PG_FUNCTION_ARGS) {
     InputHandle *handle = handle_create(fcinfo);
 
     handle->sql = text_argument(fcinfo, 0);
-    if (!PG_ARGISNULL(3))
-        handle->parameters = parameters_of(PG_GETARG_HEAPTUPLEHEADER_COPY(3));
+    if (!PG_ARGISNULL(3)) {
+        HeapTupleHeader row = PG_GETARG_HEAPTUPLEHEADER_COPY(3);
+
+        handle->parameters = input_parameters(
+            lookup_rowtype_tupdesc_copy(HeapTupleHeaderGetTypeId(row), HeapTupleHeaderGetTypMod(row)), row);
+    }
     MemoryContextSwitchTo(outer);
     PG_RETURN_UINT64(handle->token);
 }

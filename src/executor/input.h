@@ -7,6 +7,9 @@
 
 #include "executor/pack.h"
 
+/* What partition_by and order_by call the rows of a kappa.query. */
+#define INPUT_ALIAS "input"
+
 typedef struct InputHandle {
     uint64 token;
     Oid role;
@@ -38,8 +41,13 @@ typedef struct InputPlan {
 /* handle.c */
 const InputHandle *input_resolve(Datum token);
 
-/* query.c */
+/* What `args` supplies. Without a row, only the types. */
+ParamListInfo input_parameters(TupleDesc descriptor, HeapTupleHeader row);
+
+/* query.c. Without a function and its argument, the query selects no declared column. */
 InputQuery *input_analyze(const InputHandle *handle, const KappaFunction *function, const KappaValue *argument);
+/* Whether partition_by and order_by have nothing but columns. */
+bool input_names_only_columns(const InputHandle *handle);
 
 /* input.c */
 InputPlan *input_plan(const InputQuery *input, int index, PackKind kind);

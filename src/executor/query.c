@@ -21,7 +21,10 @@
 /* Positions count within texts that the client never sent as such. */
 static void describe_input(void *function) {
     errposition(0);
-    errcontext("input of table function %s", ((const KappaFunction *)function)->name);
+    if (function)
+        errcontext("input of table function %s", ((const KappaFunction *)function)->name);
+    else
+        errcontext("input of a table function");
 }
 
 static Node *parse_one(const char *sql) {
@@ -57,6 +60,16 @@ static List *parse_list(const char *text, const char *name, bool has_directions)
     return items;
 }
 
+bool input_names_only_columns(const InputHandle *handle) {
+    List *items = list_concat(parse_list(handle->partition_by, "partition_by", false),
+                              parse_list(handle->order_by, "order_by", true));
+
+    for (int i = 0; i < list_length(items); i++)
+        if (!IsA(list_nth_node(SortBy, items, i)->node, ColumnRef) || list_nth_node(SortBy, items, i)->useOp)
+            return false;
+    return true;
+}
+
 static bool modifies_data(const Node *statement) {
     const WithClause *with = IsA(statement, SelectStmt) ? ((const SelectStmt *)statement)->withClause : NULL;
 
@@ -78,7 +91,7 @@ static Node *from_item(const InputHandle *handle) {
         return (Node *)makeRangeVar(get_namespace_name(get_rel_namespace(handle->relation)), name, -1);
     }
     subquery->subquery = parse_one(handle->sql);
-    subquery->alias = makeAlias("input", NIL);
+    subquery->alias = makeAlias(INPUT_ALIAS, NIL);
     if (!subquery->subquery || modifies_data(subquery->subquery))
         ereport(ERROR, (errcode(subquery->subquery ? ERRCODE_READ_ONLY_SQL_TRANSACTION : ERRCODE_SYNTAX_ERROR),
                         errmsg("kappa.query takes a single read-only SELECT"),
@@ -185,7 +198,8 @@ InputQuery *input_analyze(const InputHandle *handle, const KappaFunction *functi
     ErrorContextCallback callback = {error_context_stack, describe_input, (void *)function};
     InputQuery *input = palloc0(sizeof(InputQuery));
     SelectStmt *select = makeNode(SelectStmt);
-    int column_count = list_length(argument->columns);
+    List *columns = argument ? argument->columns : NIL;
+    int column_count = list_length(columns);
     List *keys;
 
     error_context_stack = &callback;
@@ -194,7 +208,7 @@ InputQuery *input_analyze(const InputHandle *handle, const KappaFunction *functi
     select->fromClause = list_make1(from_item(handle));
     for (int i = 0; i < column_count; i++)
         select->targetList =
-            lappend(select->targetList, make_target(make_column(((KappaValue *)list_nth(argument->columns, i))->name)));
+            lappend(select->targetList, make_target(make_column(((KappaValue *)list_nth(columns, i))->name)));
     for (int i = 0; i < list_length(keys); i++) {
         Node *key = list_nth_node(SortBy, keys, i)->node;
         Node *name = IsA(key, ColumnRef) ? llast(((ColumnRef *)key)->fields) : NULL;
@@ -207,7 +221,7 @@ InputQuery *input_analyze(const InputHandle *handle, const KappaFunction *functi
     }
     input->handle = handle;
     input->function = function;
-    input->columns = list_copy(argument->columns);
+    input->columns = list_copy(columns);
     input->query = analyze(handle, select, input->columns);
     input->order_clauses = input->query->sortClause;
     input->query->sortClause = NIL;

@@ -4,6 +4,7 @@
 #include "access/table.h"
 #include "catalog/pg_proc.h"
 #include "commands/extension.h"
+#include "rewrite/rewriteSupport.h"
 #include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
@@ -62,6 +63,31 @@ Oid language_of(Oid function) {
     language = ((Form_pg_proc)GETSTRUCT(tuple))->prolang;
     ReleaseSysCache(tuple);
     return language;
+}
+
+Oid view_rule(Oid relation) {
+    return get_rewrite_oid(relation, ViewSelectRuleName, true);
+}
+
+List *add_address(List *addresses, Oid class, Oid object) {
+    ObjectAddress *address;
+    ListCell *cell;
+
+    foreach (cell, addresses)
+        if (((ObjectAddress *)lfirst(cell))->objectId == object && ((ObjectAddress *)lfirst(cell))->classId == class)
+            return addresses;
+    address = palloc(sizeof(ObjectAddress));
+    ObjectAddressSet(*address, class, object);
+    return lappend(addresses, address);
+}
+
+bool have_common_oid(List *some, List *others) {
+    ListCell *cell;
+
+    foreach (cell, some)
+        if (list_member_oid(others, lfirst_oid(cell)))
+            return true;
+    return false;
 }
 
 bool database_has_kappa(void) {

@@ -17,6 +17,13 @@ List *referenced_by(Oid class, Oid object, Oid referenced_class);
 /* InvalidOid if there is no such function. */
 Oid language_of(Oid function);
 
+/* The rule that holds a view's query; InvalidOid for another relation. */
+Oid view_rule(Oid relation);
+
+/* Appends an ObjectAddress, unless the list has it. */
+List *add_address(List *addresses, Oid class, Oid object);
+bool have_common_oid(List *some, List *others);
+
 /* Whether kappa is installed in this database. */
 bool database_has_kappa(void);
 

@@ -16,6 +16,7 @@
 
 #include "compat.h"
 #include "settings.h"
+#include "stored/catalog.h"
 #include "stored/device.h"
 #include "stored/reach.h"
 #include "stored/uses.h"

@@ -23,15 +23,6 @@ typedef struct Named {
     bool may_read_others;
 } Named;
 
-bool have_common_oid(List *some, List *others) {
-    ListCell *cell;
-
-    foreach (cell, some)
-        if (list_member_oid(others, lfirst_oid(cell)))
-            return true;
-    return false;
-}
-
 static int count_cuda(List *functions) {
     int count = 0;
 

@@ -19,6 +19,4 @@ Reach reach_of_query(Query *query, List **functions);
 void plan_note_reach(PlannedStmt *statement, Reach reach);
 Reach reach_of_plan(const PlannedStmt *statement);
 
-bool have_common_oid(List *some, List *others);
-
 #endif

@@ -1,0 +1,7 @@
+/* Shows PostgreSQL what the texts in a definition name, as commands store and rename things. */
+#ifndef KAPPA_STORED_COMMANDS_H
+#define KAPPA_STORED_COMMANDS_H
+
+void stored_commands_init(void);
+
+#endif
