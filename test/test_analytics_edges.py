@@ -6,7 +6,7 @@ import statistics
 import pytest
 from scipy import special
 
-from analytics_support import asian, refused, values
+from analytics_support import refused, values
 from support import column, fails, rows, value
 
 
@@ -35,14 +35,6 @@ def test_options_refuse_terms_whose_ratio_leaves_the_range(db):
         db.execute(put.format("1e24, 1e-24", 299, -299))
 
 
-def test_asian_option_has_no_standard_error_if_no_path_pays(db):
-    for price, error in (asian(db, "true, 100, 300, 1, 0, 0.2"), asian(db, "false, 100, 30, 1, 0, 0.2")):
-        assert 0 < price < 1e-12
-        assert error is None
-    assert asian(db, "true, 100, 110, 1, 0, 0.2")[1] > 0
-    assert asian(db, "true, 100, 300, 1, 0, 0") == (0, 0)
-
-
 def test_histogram_refuses_bins_whose_width_has_lost_digits(db):
     counts = "SELECT count FROM kappa.histogram({}, 10, 0, {}) ORDER BY bin"
     assert column(db, counts.format(values("x", "1.25e-300"), 1.4e-300)) == [0] * 8 + [1, 0]
@@ -50,16 +42,16 @@ def test_histogram_refuses_bins_whose_width_has_lost_digits(db):
         db.execute(counts.format(values("x", "6e-323"), 7e-323))
 
 
-def test_linear_regression_refuses_a_y_whose_squares_vanish(db):
+def test_linear_regression_of_a_y_whose_squares_vanish(db):
     def fit(unit):
         points = values("y, x", *(f"{(x - 2) * unit}::float8, ARRAY[{x}e-120]" for x in (1, 2, 3)))
         return rows(db, f"SELECT coefficients, r2 FROM kappa.linear_regression({points})")[0]
 
     assert fit(1e-120) == (pytest.approx([-2e-120, 1], rel=1e-12, abs=0), pytest.approx(1))
     assert fit(0) == ([0, 0], None)
-    for unit in (1e-130, 1e-210):
-        with refused("too small to square"):
-            fit(unit)
+    assert fit(1e-210) == (pytest.approx([-2e-210, 1e-90], rel=1e-12, abs=0), pytest.approx(1))
+    with refused("out of the range"):
+        fit(1e200)
 
 
 def test_point_in_polygon_refuses_a_polygon_whose_area_vanishes(db):
@@ -93,7 +85,7 @@ def test_conjugate_gradient_refuses_a_solution_that_vanishes(db):
 def test_moments_of_values_whose_variance_vanishes(db):
     x = [0.0] * 999 + [3e-161]
     found = value(db, "SELECT (kappa.moments(x)).stddev FROM unnest(%s::float8[]) x", [x])
-    assert found == pytest.approx(1e-161 * statistics.stdev([0] * 999 + [3]), rel=0.05, abs=0)
+    assert found == pytest.approx(1e-161 * statistics.stdev([0] * 999 + [3]), rel=1e-12, abs=0)
 
 
 LABELS = values("y, x", "-1, ARRAY[1]", "1, ARRAY[2]", "-1, ARRAY[3]")

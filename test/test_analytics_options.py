@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from analytics_support import asian, load, refused
 from support import assert_batched, column, configure, rows, value
@@ -170,6 +170,38 @@ def test_asian_option_against_plain_monte_carlo(db):
     payoffs = np.exp(-0.05) * np.maximum(100 * np.exp(shocks.cumsum(1)).mean(1) - 95, 0)
     price, error = asian(db, "true, 100, 95, 1, 0.05, 0.3")
     assert abs(price - payoffs.mean()) < 4 * np.hypot(error, stats.sem(payoffs))
+
+
+def log_price_of_two_observations(is_call, strike, volatility):
+    """Given the first, the rest is half a European option. The spot is 100, and there are two years and no rates."""
+    z = np.linspace(-40, 40, 400_001)
+    first = 100 * np.exp(volatility * z - volatility**2 / 2)
+    rest = black_scholes(is_call, first, np.maximum(2 * strike - first, 1e-100), 1, 0, volatility, 0)
+    rest = np.where(first < 2 * strike, rest, is_call * 2 * (first - strike))
+    return special.logsumexp(stats.norm.logpdf(z), b=rest * (z[1] - z[0]) / 2)
+
+
+@pytest.mark.parametrize(
+    ("is_call", "strike", "volatility"),
+    [(True, 200, 0.2), (True, 400, 0.2), (True, 1e4, 0.2), (True, 1e7, 1.5), (False, 25, 0.2), (False, 1e-4, 2)],
+)
+def test_asian_option_that_few_paths_or_none_pay(db, is_call, strike, volatility):
+    exact = np.exp(log_price_of_two_observations(is_call, strike, volatility))
+    price, error = asian(db, f"{is_call}, 100, {strike}, 2, 0, {volatility}, observations => 2, paths => 20000")
+    assert abs(price - exact) < 4 * error < 0.15 * exact
+
+
+@pytest.mark.parametrize(("is_call", "strike", "volatility"), [(True, 150, 0.2), (False, 70, 0.2), (False, 1.5, 4)])
+def test_asian_option_far_from_the_money_against_plain_monte_carlo(db, is_call, strike, volatility):
+    shocks = np.random.default_rng(0).normal(-(volatility**2) / 24, volatility / 12**0.5, (500_000, 12))
+    payoffs = np.maximum((1 if is_call else -1) * (100 * np.exp(shocks.cumsum(1)).mean(1) - strike), 0)
+    price, error = asian(db, f"{is_call}, 100, {strike}, 1, 0, {volatility}, paths => 10000")
+    assert abs(price - payoffs.mean()) < 4 * np.hypot(error, stats.sem(payoffs))
+
+
+def test_asian_option_that_is_worth_nothing(db):
+    for terms in ("true, 100, 300, 1, 0, 0", "true, 100, 300, 1, 0, 1e-6", "false, 100, 1e-20, 1, 0, 0.2"):
+        assert asian(db, terms) == (0, 0)
 
 
 def test_asian_standard_error_is_the_spread_over_seeds(db):

@@ -135,7 +135,7 @@ def test_jacobi_leaves_a_border_alone(db):
         ("jacobi('{1, 2}')", "two dimensions"),
         ("jacobi('{{1, NaN}}')", "NaN"),
         ("jacobi('{{1}}', -1)", "tolerance"),
-        ("jacobi('{{1, 1, 1, 1}, {1, 0, 0, 1}, {1, 1, 1, 1}}', max_iterations => 3)", "did not converge"),
+        ("jacobi('{{1, 1, 1, 1}, {1, 0, 0, 1}, {0, 0, 0, 0}}', max_iterations => 3)", "did not converge"),
     ],
 )
 def test_array_functions_refuse(db, call, words):

@@ -123,7 +123,8 @@ def test_a_singular_regression_is_reported(db, function, kind):
 def test_linear_regression_at_its_edges(db):
     assert fit(db, "linear", np.array([[1.0], [2], [4]]), [0.1] * 3) == [(pytest.approx([0.1, 0]), None, "ok")]
     assert fit(db, "linear", [[], []], [1, 2]) == [([1.5], 0, "ok")]
-    assert fit(db, "linear", [[1e-154], [2e-154], [4e-154]], [1, 2, 4]) == [(None, None, "singular")]
+    assert fit(db, "linear", [[1e-154], [2e-154], [4e-154]], [1, 2, 4]) == [(pytest.approx([0, 1e154]), 1, "ok")]
+    assert fit(db, "linear", [[0.3], [0.1 + 0.2], [0.3]], [1, 2, 4]) == [(None, None, "singular")]
     db.execute("DELETE FROM t")
     for function in ("linear", "logistic"):
         assert column(db, f"SELECT status FROM kappa.{function}_regression(kappa.table('t'))") == ["singular"]

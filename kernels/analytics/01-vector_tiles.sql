@@ -9,45 +9,57 @@ CREATE FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
     return (int64_t)blocks_for(vectors, PANEL) * PANEL * dimensions;
   }
 
-  // Where a vector's first element is. The next is PANEL floats further on.
+  // Where a vector's first element is. The next is PANEL places further on.
   __host__ __device__ inline int64_t panel_place(int64_t vector, int dimensions) {
     return vector / PANEL * PANEL * dimensions + vector % PANEL;
   }
 
+  template <class T> T element_of(const kappa::column<kappa::array<T>> &vectors);
+
+  // Keeps T from being deduced, so that a buffer can stand for a pointer.
+  template <class T> struct Exactly { using type = T; };
+
   // A thread for each vector.
-  __global__ void to_panels(const float *flat, int64_t vectors, int dimensions, bool normalise, float *panels) {
+  template <class From = float, class To = From>
+  __global__ void to_panels(const typename Exactly<From>::type *flat, int64_t vectors, int dimensions, bool normalise,
+                            typename Exactly<To>::type *panels) {
     int64_t vector = grid_index();
     if (vector >= vectors) return;
-    const float *from = flat + vector * dimensions;
-    float *to = panels + panel_place(vector, dimensions);
+    const From *from = flat + vector * dimensions;
+    To *to = panels + panel_place(vector, dimensions);
     double squares = 0;
     for (int j = 0; j < dimensions; j++) {
-      to[j * PANEL] = from[j];
+      to[j * PANEL] = (To)from[j];
       squares += (double)from[j] * from[j];
     }
-    // Within this bound no distance or product overflows.
-    kappa::require(squares < 1e36, "a vector has NaN or infinity in it, or a length over 1e18",
+    // Within these bounds no distance or product overflows.
+    kappa::require(squares < 1e300, "a vector has NaN or infinity in it, or a length over 1e150",
                    "Filter out such rows, or scale the vectors down.");
+    kappa::require(sizeof(To) == sizeof(double) || squares < 1e36, "a vector of reals has a length over 1e18",
+                   "Cast x to float8[].");
     if (!normalise) return;
-    kappa::require(squares > 0, "a vector of zeros has no cosine distance", "Filter out such rows.");
+    kappa::require(squares > 1e-300, "a vector of zeros, or shorter than 1e-150, has no cosine distance",
+                   "Filter out such rows, or scale the vectors up.");
     double scale = 1 / sqrt(squares);
-    for (int j = 0; j < dimensions; j++) to[j * PANEL] = (float)(to[j * PANEL] * scale);
+    for (int j = 0; j < dimensions; j++) to[j * PANEL] = (To)(to[j * PANEL] * scale);
   }
 
-  struct alignas(16) RowSlice { float of[TILE_ROWS]; };
-  struct alignas(16) PanelSlice { float of[PANEL]; };
+  template <class T, int COUNT> struct alignas(16) TileSlice { T of[COUNT]; };
+
+  // A tile of doubles takes twice the registers.
+  template <class T> constexpr int TILE_BLOCKS = 16 / sizeof(T);
 
   // Squared distances, or negated inner products. Differences are squared as they are, since |a|^2 - 2ab + |b|^2
   // loses every digit for vectors that are far from the origin.
-  template <bool IS_PRODUCT>
-  __device__ __forceinline__ void compare_tile(const float *rows, int64_t first_row, const float *targets,
-                                               int64_t first_target, int dimensions, float (&sums)[TILE_ROWS][PANEL]) {
+  template <bool IS_PRODUCT, class Row, class Target, class T>
+  __device__ __forceinline__ void compare_tile(const Row *rows, int64_t first_row, const Target *targets,
+                                               int64_t first_target, int dimensions, T (&sums)[TILE_ROWS][PANEL]) {
     rows += panel_place(first_row, dimensions);
     targets += first_target * dimensions;
     #pragma unroll 4
     for (int j = 0; j < dimensions; j++) {
-      RowSlice row = *(const RowSlice *)(rows + j * PANEL);
-      PanelSlice target = *(const PanelSlice *)(targets + j * PANEL);
+      auto row = *(const TileSlice<Row, TILE_ROWS> *)(rows + j * PANEL);
+      auto target = *(const TileSlice<Target, PANEL> *)(targets + j * PANEL);
       #pragma unroll
       for (int r = 0; r < TILE_ROWS; r++)
         #ifdef KAPPA_CPU  // g++ vectorises this only while it is a loop
@@ -56,7 +68,7 @@ CREATE FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
         #pragma unroll
         #endif
         for (int t = 0; t < PANEL; t++) {
-          float difference = row.of[r] - target.of[t];
+          T difference = row.of[r] - target.of[t];
           sums[r][t] += IS_PRODUCT ? -row.of[r] * target.of[t] : difference * difference;
         }
     }

@@ -3,7 +3,6 @@ CREATE FUNCTION kappa.asian_option(is_call bool, spot float8, strike float8, yea
                                    paths int4 DEFAULT 65536, seed int8 DEFAULT 0,
                                    OUT price float8, OUT standard_error float8)
 LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
-  #pragma kappa nullable(standard_error)
   #include "launching"
   #include "option_math"
 
@@ -16,66 +15,160 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
     const int *observations, *paths;
     const int64_t *seed;
   };
-  struct Sums { double values, squares; };
+  struct Sums { double values, squares, paying; };
 
-  // The option on the geometric mean has a formula, so paths only estimate how much more this one is worth.
-  __global__ void simulate(Terms t, Sums *slices) {
-    int row = blockIdx.x, steps = t.observations[row];
-    double spot = t.spot[row], strike = t.strike[row], volatility = t.volatility[row];
-    check_option(spot, strike, t.years[row], t.rate[row], volatility, t.dividend[row]);
-    kappa::require(steps >= 1 && t.paths[row] >= 2, "there must be at least 1 observation and 2 paths",
-                   "Leave them out to get the defaults.");
-    // A call's value then lies in paths too rare to be drawn, and the standard error would not show it.
-    kappa::require(!t.is_call[row] || exp(volatility * volatility * t.years[row]) <= t.paths[row],
-                   "volatility is too high for so few paths", "Give it as a fraction, 0.2 for 20%, or raise paths.");
-    if (blockIdx.y * BLOCK >= t.paths[row]) return;
-    double step = t.years[row] / steps, shock = volatility * sqrt(step);
-    double drift = (t.rate[row] - t.dividend[row] - volatility * volatility / 2) * step;
+  // The steps of the asset's logarithm.
+  struct Walk { double drift, shock; int steps; };
 
+  __device__ Walk walk_of(const Terms &t, int64_t row) {
+    double step = t.years[row] / t.observations[row], volatility = t.volatility[row];
+    return {(t.rate[row] - t.dividend[row] - volatility * volatility / 2) * step, volatility * sqrt(step),
+            t.observations[row]};
+  }
+
+  // Payoffs are counted in this unit, so that their squares do not vanish.
+  __device__ double unit_of(const Terms &t, int64_t row) { return fmin(t.strike[row], 1.0); }
+
+  __device__ Sums added(Sums a, Sums b) { return {a.values + b.values, a.squares + b.squares, a.paying + b.paying}; }
+
+  // Adds up sample(random) over this block's share of its row's paths.
+  template <class Sample>
+  __device__ void draw_paths(const Terms &t, Sums *slices, Sample sample) {
+    int row = blockIdx.x;
+    if (blockIdx.y * BLOCK >= (unsigned)t.paths[row]) return;
     Sums mine = {};
-    for (unsigned path = blockIdx.y * BLOCK + threadIdx.x; path < t.paths[row]; path += gridDim.y * BLOCK) {
+    for (unsigned path = blockIdx.y * BLOCK + threadIdx.x; path < (unsigned)t.paths[row]; path += gridDim.y * BLOCK) {
       kappa::rng random(t.seed[row], path);
-      double logarithm = 0, logarithms = 0, levels = 0;
-      for (int i = 0; i < steps; i++) {
-        logarithm += drift + shock * random.normal();
-        logarithms += logarithm;
-        levels += exp(logarithm);
-      }
-      double excess = payoff(t.is_call[row], spot * levels / steps, strike) -
-                      payoff(t.is_call[row], spot * exp(logarithms / steps), strike);
-      mine = {mine.values + excess, mine.squares + excess * excess};
+      mine = added(mine, sample(random));
     }
-    mine = kappa::team_reduce(mine, [](Sums a, Sums b) { return Sums{a.values + b.values, a.squares + b.squares}; });
+    mine = kappa::team_reduce(mine, [](Sums a, Sums b) { return added(a, b); });
     if (threadIdx.x == 0) slices[(int64_t)row * gridDim.y + blockIdx.y] = mine;
   }
 
-  __global__ void conclude(Terms t, int count, const Sums *slices, int slice_count, double *price,
-                           kappa::column<double> error) {
+  __device__ Sums sums_of(int64_t row, const Sums *slices, int slice_count) {
+    Sums all = {};
+    for (int slice = 0; slice < slice_count; slice++) all = added(all, slices[row * slice_count + slice]);
+    return all;
+  }
+
+  // The option on the geometric mean has a formula, so paths only estimate how much more this one is worth.
+  __global__ void simulate(Terms t, Sums *slices) {
+    int row = blockIdx.x;
+    check_option(t.spot[row], t.strike[row], t.years[row], t.rate[row], t.volatility[row], t.dividend[row]);
+    kappa::require(t.observations[row] >= 1 && t.paths[row] >= 2, "there must be at least 1 observation and 2 paths",
+                   "Leave them out to get the defaults.");
+    // A call's value then lies in paths too rare to be drawn, and the standard error would not show it.
+    kappa::require(!t.is_call[row] || exp(t.volatility[row] * t.volatility[row] * t.years[row]) <= t.paths[row],
+                   "volatility is too high for so few paths", "Give it as a fraction, 0.2 for 20%, or raise paths.");
+    double spot = t.spot[row] / unit_of(t, row), strike = t.strike[row] / unit_of(t, row);
+    Walk walk = walk_of(t, row);
+    draw_paths(t, slices, [&](kappa::rng &random) {
+      double logarithm = 0, logarithms = 0, levels = 0;
+      for (int i = 0; i < walk.steps; i++) {
+        logarithm += walk.drift + walk.shock * random.normal();
+        logarithms += logarithm;
+        levels += exp(logarithm);
+      }
+      double paid = payoff(t.is_call[row], spot * levels / walk.steps, strike);
+      double excess = paid - payoff(t.is_call[row], spot * exp(logarithms / walk.steps), strike);
+      return Sums{excess, excess * excess, paid > 0 ? 1.0 : 0.0};
+    });
+  }
+
+  // Where few paths pay, they are drawn again around the one path that adds most to the price, and weighted to undo
+  // that (Glasserman, Heidelberger and Shahabuddin, "Asymptotically optimal importance sampling and stratification for
+  // pricing path-dependent options", 1999). That path pushes each shock in proportion to the part of its mean that is
+  // still to come, so its payoff, `gain`, fixes it. Here prices are in strikes.
+  struct Guide {
+    double sign, gain, logarithm, to_come;
+
+    __device__ Guide(const Terms &t, int64_t row, double payoff_in_strikes)
+        : sign(t.is_call[row] ? 1 : -1), gain(payoff_in_strikes), logarithm(log(t.spot[row] / t.strike[row])),
+          to_come(1 + sign * gain) {}
+
+    __device__ double next_push(const Walk &walk) {
+      double push = sign * walk.shock * fmax(to_come, 0.0) / gain;
+      logarithm += walk.drift + walk.shock * push;
+      to_come -= exp(logarithm) / walk.steps;
+      return push;
+    }
+  };
+
+  // `gain` is 0 if the row's first paths will do. The guiding path is exp(rarity) times less likely than the median.
+  struct Aim { double gain, rarity; };
+  constexpr double MOST_RARITY = 1500;  // beyond which a price rounds to 0
+
+  __global__ void take_aim(Terms t, int count, const Sums *slices, int slice_count, Aim *aims) {
     int64_t row = grid_index();
     if (row >= count) return;
-    Sums all = {};
-    for (const Sums *slice = slices + row * slice_count; slice < slices + (row + 1) * slice_count; slice++)
-      all = {all.values + slice->values, all.squares + slice->squares};
-    kappa::require(isfinite(all.squares * t.paths[row]), "the simulated prices overflow",
-                   "Give rate and dividend for a year, as fractions: 0.05 for 5%.");
-    double n = t.observations[row], paths = t.paths[row], years = t.years[row];
-    double variance = t.volatility[row] * t.volatility[row], discount = exp(-t.rate[row] * years);
+    Walk walk = walk_of(t, row);
+    if (walk.steps == 1 || walk.shock == 0 || sums_of(row, slices, slice_count).paying > min(t.paths[row] / 16, 1024))
+      return;
+    // Bisects the logarithm of the gain, until the path has the mean that it set out for.
+    double low = -690, high = t.is_call[row] ? 575 : 0;
+    for (int round = 0; round < 48; round++) {
+      Guide guide(t, row, exp((low + high) / 2));
+      double rarity = 0;
+      for (int i = 0; i < walk.steps; i++) {
+        double push = guide.next_push(walk);
+        rarity += push * push / 2;
+      }
+      (guide.sign * guide.to_come < 0 ? low : high) = (low + high) / 2;
+      aims[row] = {guide.gain, rarity};
+    }
+  }
+
+  __global__ void simulate_aimed(Terms t, const Aim *aims, Sums *slices) {
+    int row = blockIdx.x;
+    if (aims[row].gain == 0 || aims[row].rarity > MOST_RARITY) return;
+    Walk walk = walk_of(t, row);
+    draw_paths(t, slices, [&](kappa::rng &random) {
+      Guide guide(t, row, aims[row].gain);
+      double logarithm = guide.logarithm, levels = 0, log_weight = 0;
+      for (int i = 0; i < walk.steps; i++) {
+        double push = guide.next_push(walk), normal = random.normal();
+        logarithm += walk.drift + walk.shock * (push + normal);
+        levels += exp(logarithm);
+        log_weight -= push * normal;
+      }
+      double paid = payoff(t.is_call[row], levels / walk.steps, 1), value = paid / guide.gain * exp(log_weight);
+      return paid > 0 ? Sums{value, value * value, 1} : Sums{};
+    });
+  }
+
+  __device__ double geometric_option(const Terms &t, int64_t row) {
+    double n = t.observations[row], years = t.years[row], variance = t.volatility[row] * t.volatility[row];
     double log_mean = (t.rate[row] - t.dividend[row] - variance / 2) * years * (n + 1) / (2 * n);
     double log_variance = variance * years * (n + 1) * (2 * n + 1) / (6 * n * n);
-    double forward = t.spot[row] * exp(log_mean + log_variance / 2);
-    double geometric = black(t.is_call[row], forward, t.strike[row], sqrt(log_variance));
-    price[row] = discount * fmax(geometric + all.values / paths, 0.0);
-    error[row] = discount * sqrt(fmax(all.squares - all.values * all.values / paths, 0.0) / (paths - 1) / paths);
-    // No path has paid, though one could have, so an error of 0 would pass a bound off as the exact price.
-    if (all.squares == 0 && n > 1 && log_variance > 0) error.set_null(row);
+    double forward = t.spot[row] / unit_of(t, row) * exp(log_mean + log_variance / 2);
+    return black(t.is_call[row], forward, t.strike[row] / unit_of(t, row), sqrt(log_variance));
+  }
+
+  __global__ void conclude(Terms t, int count, const Sums *slices, int slice_count, const Aim *aims, double *price,
+                           double *error) {
+    int64_t row = grid_index();
+    if (row >= count) return;
+    Aim aim = aims[row];
+    Sums all = aim.rarity > MOST_RARITY ? Sums{0, 0, 1} : sums_of(row, slices, slice_count);
+    double paths = t.paths[row], growth = t.rate[row] * t.years[row], mean = all.values / paths;
+    kappa::require(isfinite(all.squares * paths), "the simulated prices overflow",
+                   "Give rate and dividend for a year, as fractions: 0.05 for 5%.");
+    kappa::require(aim.gain == 0 || all.paying > 0, "no path pays, so the price is unknown", "Raise paths.");
+    double factor = aim.gain == 0 ? unit_of(t, row) * exp(-growth)
+                                  : exp(log(aim.gain) + log(t.strike[row]) - growth - aim.rarity);
+    price[row] = factor * (aim.gain == 0 ? fmax(geometric_option(t, row) + mean, 0.0) : mean);
+    error[row] = factor * sqrt(fmax(all.squares - all.values * mean, 0.0) / (paths - 1) / paths);
   }
 
   #pragma kappa host
   Terms terms = {is_call, spot, strike, years, rate, volatility, dividend, observations, paths, seed};
   int slice_count = blocks_for(WANTED_BLOCKS, max(rows, (int64_t)1));
   kappa::buffer<Sums> slices(rows * slice_count);
+  kappa::buffer<Aim> aims(rows);
   simulate<<<dim3(rows, slice_count), BLOCK>>>(terms, slices);
-  conclude<<<blocks_for(rows), BLOCK>>>(terms, rows, slices, slice_count, price, standard_error);
+  take_aim<<<blocks_for(rows), BLOCK>>>(terms, rows, slices, slice_count, aims);
+  simulate_aimed<<<dim3(rows, slice_count), BLOCK>>>(terms, aims, slices);
+  conclude<<<blocks_for(rows), BLOCK>>>(terms, rows, slices, slice_count, aims, price, standard_error);
 $$;
 COMMENT ON FUNCTION kappa.asian_option IS
   'the Monte Carlo price of an option on the arithmetic mean of evenly spaced observations, and its standard error';

@@ -21,23 +21,24 @@ LANGUAGE cuda STABLE AS $$
   };
 
   __global__ void count_entries(const int *i, const int *j, const double *value, int entries, int first, int n,
-                                int *counts) {
+                                int *counts, double *largest) {
     int64_t e = grid_index();
     if (e >= entries) return;
     kappa::require(min(i[e], j[e]) >= first && (int64_t)max(i[e], j[e]) - first < n,
                    "the matrix has an i or j that rhs lacks", "Give rhs a row for every unknown, even where it is 0.");
     kappa::require(isfinite(value[e]), "the matrix has NaN or infinity in it", "Filter out or replace such values.");
     atomicAdd(&counts[i[e] - first], 1);
+    raise_to(largest, fabs(value[e]));
   }
 
   // Fills each row from its end, which leaves `ends` holding the starts.
-  __global__ void place_entries(const int *i, const int *j, const double *value, int entries, int first, int *ends,
-                                int *columns, double *values) {
+  __global__ void place_entries(const int *i, const int *j, const double *value, int entries, int first, int shift,
+                                int *ends, int *columns, double *values) {
     int64_t e = grid_index();
     if (e >= entries) return;
     int place = atomicSub(&ends[i[e] - first], 1) - 1;
     columns[place] = j[e] - first;
-    values[place] = value[e];
+    values[place] = ldexp(value[e], shift);
   }
 
   // y = A x, with LANES threads for each row.
@@ -114,13 +115,16 @@ LANGUAGE cuda STABLE AS $$
   b.upload();
 
   kappa::buffer<int> starts(n + 1), columns(entries);
-  kappa::buffer<double> values(entries);
-  count_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, n, starts);
+  kappa::buffer<double> values(entries), largest_entry(1);
+  count_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, n, starts,
+                                                largest_entry);
+  // A small matrix is scaled up in the same way.
+  int shift = -min(ilogb(fmax(largest_entry.get(0), DBL_MIN)), 0);
   int end = 0;
   for (int &count : starts.host()) count = end += count;
   starts.upload();
-  place_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, starts, columns,
-                                                values);
+  place_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, shift, starts,
+                                                columns, values);
   Sparse a = {starts, columns, values, n};
 
   kappa::buffer<Scalars> scalars(1);
@@ -163,12 +167,12 @@ LANGUAGE cuda STABLE AS $$
 
   auto solution = x.host();
   double residual = b_squares > 0 ? sqrt(seen.squares / b_squares) : 0, peak = 0;
+  int exponent = ilogb(scale) + shift;
   for (double element : solution) peak = max(peak, fabs(element));
-  kappa::require(peak == 0 || peak * scale >= DBL_MIN, "the solution underflows", "Scale rhs up.");
-  for (int e = 0; e < n; e++) {
-    kappa::require(isfinite(solution[e] * scale), "the solution overflows", "Scale rhs down.");
-    emit(first + e, solution[e] * scale, seen.iterations, residual, !(seen.squares > goal));
-  }
+  kappa::require(peak == 0 || ldexp(peak, exponent) >= DBL_MIN, "the solution underflows", "Scale rhs up.");
+  kappa::require(isfinite(ldexp(peak, exponent)), "the solution overflows", "Scale rhs down.");
+  for (int e = 0; e < n; e++)
+    emit(first + e, ldexp(solution.data()[e], exponent), seen.iterations, residual, !(seen.squares > goal));
 $$;
 COMMENT ON FUNCTION kappa.conjugate_gradient IS
   'solves a sparse symmetric positive definite system, from matrix(i, j, value) and rhs(i, value)';

@@ -16,10 +16,11 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   __shared__ unsigned counts[MOST_BINS + 2];
   for (int bin = threadIdx.x; bin < bins + 2; bin += team_size) counts[bin] = 0;
 
+  const double *values = input.x.data();
   Range range = {lowest.value_or(INFINITY), highest.value_or(-INFINITY)};
   if (!lowest.has_value()) {
     for (int64_t i = threadIdx.x; i < input.rows; i += team_size)
-      if (!input.x.is_null(i)) range = {fmin(range.low, input.x[i]), fmax(range.high, input.x[i])};
+      if (!input.x.is_null(i)) range = {fmin(range.low, values[i]), fmax(range.high, values[i])};
     range = kappa::team_reduce(range, [](Range a, Range b) { return Range{fmin(a.low, b.low), fmax(a.high, b.high)}; });
     if (range.low > range.high) range = {0, 1};
     // Values that are equal, or all but, still get bins with distinct edges.
@@ -36,7 +37,7 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   __syncthreads();
   for (int64_t i = threadIdx.x; i < input.rows; i += team_size) {
     if (input.x.is_null(i)) continue;
-    double x = input.x[i];
+    double x = values[i];
     kappa::require(!isnan(x), "x is NaN", "Replace such values with NULL, which is skipped.");
     int bin = x < range.low ? 0 : x > range.high ? bins + 1 : min((int)((x - range.low) / width) + 1, bins);
     // The quotient is rounded, and it is the edges that are reported.

@@ -1,5 +1,7 @@
 CREATE FUNCTION kappa.jacobi(grid float8[], tolerance float8 DEFAULT 1e-9, max_iterations int4 DEFAULT 1000000)
 RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
+  struct Range { double low, high; };
+
   #pragma kappa team(512)
   int height = grid.dim(0), width = grid.dim(1);
   kappa::require(width > 0 && grid.dim(2) == 0, "grid must have two dimensions",
@@ -11,11 +13,24 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   if (threadIdx.x == 0)
     for (auto &copy : copies) copy = kappa::new_array<double>(height, width);
   __syncthreads();
+  const double *given = grid.data();
+  auto border_sides = [&](int cell) {
+    return (cell < width || cell >= (height - 1) * width) + (cell % width == 0 || cell % width == width - 1);
+  };
+
+  // The solution lies within the range of the border, less its corners, which no inner cell touches.
+  Range range = {INFINITY, -INFINITY};
   for (int cell = threadIdx.x; cell < grid.size(); cell += team_size) {
-    kappa::require(fabs(grid[cell]) < 1e300, "grid has NaN, infinity or a value above 1e300 in it",
+    kappa::require(fabs(given[cell]) < 1e300, "grid has NaN, infinity or a value above 1e300 in it",
                    "Replace such values, or scale the grid down. Inner cells can start at 0.");
-    copies[0][cell] = copies[1][cell] = grid[cell];
+    if (border_sides(cell) == 1) range = {fmin(range.low, given[cell]), fmax(range.high, given[cell])};
   }
+  range = kappa::team_reduce(range, [](Range a, Range b) { return Range{fmin(a.low, b.low), fmax(a.high, b.high)}; });
+  if (height < 3 || width < 3) return grid;
+  // Cells are counted from the value of that range nearest to 0, so that an offset costs no digits.
+  double origin = fmin(fmax(0.0, range.low), range.high), least_move = tolerance * fmin(range.high - range.low, 1.0);
+  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+    copies[0][cell] = copies[1][cell] = fmin(fmax(given[cell], range.low), range.high) - origin;
   __syncthreads();
 
   for (int sweep = 0; sweep < max_iterations; sweep++) {
@@ -26,10 +41,15 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
     for (int i = 1 + threadIdx.x / 32; i < height - 1; i += team_size / 32)
       for (int cell = i * width + 1 + threadIdx.x % 32; cell < (i + 1) * width - 1; cell += 32) {
         double mean = (from[cell - width] + from[cell + width] + from[cell - 1] + from[cell + 1]) / 4;
-        has_moved |= fabs(mean - from[cell]) > tolerance;
+        // Rounding can leave a cell swinging between two values for ever.
+        has_moved |= fabs(mean - from[cell]) > least_move && mean != to[cell];
         to[cell] = mean;
       }
-    if (!__syncthreads_or(has_moved)) return copies[1 - sweep % 2];
+    if (__syncthreads_or(has_moved)) continue;
+    for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+      to[cell] = border_sides(cell) > 0 ? given[cell] : origin + to[cell];
+    __syncthreads();
+    return copies[1 - sweep % 2];
   }
   kappa::require(false, "the grid did not converge", "Raise max_iterations or tolerance.");
   return kappa::null;

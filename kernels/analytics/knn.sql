@@ -1,7 +1,7 @@
 CREATE FUNCTION kappa.knn(input kappa.input, queries kappa.input, k int4, metric text DEFAULT 'l2')
 RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8) LANGUAGE cuda STABLE AS $$
-  #pragma kappa input input(id int8, x real[])
-  #pragma kappa input queries(id int8, x real[])
+  #pragma kappa input input(id int8, x real[] or float8[])
+  #pragma kappa input queries(id int8, x real[] or float8[])
   #include "vector_tiles"
 
   // Rows are taken in slabs. One kernel lists, for each query, the slab's rows that beat its k-th best so far, and
@@ -9,8 +9,8 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   constexpr int64_t MOST_CANDIDATES = 1 << 22;
 
   enum Metric { L2, COSINE, INNER_PRODUCT };
-  struct Candidate { float distance; int row; };
-  struct Neighbour { float distance; int64_t id; };
+  template <class T> struct Candidate { T distance; int row; };
+  template <class T> struct Neighbour { T distance; bool has_vanished; int64_t id; };
 
   inline bool spells(kappa::bytes text, const char *word) {
     for (char letter : text)
@@ -19,12 +19,14 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   }
 
   // Ties go to the smaller id, so the order of the rows does not matter.
-  __device__ bool is_nearer(Neighbour a, Neighbour b) {
+  template <class T>
+  __device__ bool is_nearer(Neighbour<T> a, Neighbour<T> b) {
     return a.distance < b.distance || (a.distance == b.distance && a.id < b.id);
   }
 
   // The farthest is at the top of a heap.
-  __device__ void replace_top(Neighbour *heap, int64_t size, Neighbour added) {
+  template <class T>
+  __device__ void replace_top(Neighbour<T> *heap, int64_t size, Neighbour<T> added) {
     int64_t at = 0;
     for (int64_t child; (child = 2 * at + 1) < size; at = child) {
       if (child + 1 < size && is_nearer(heap[child], heap[child + 1])) child++;
@@ -35,50 +37,69 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   }
 
   // Blocks that run together take the same rows, each with its own panel of queries.
-  template <bool IS_PRODUCT>
-  __global__ void __launch_bounds__(TILE_BLOCK, 4)
-  find_candidates(const float *points, const int64_t *ids, int start, int slab, const float *queries, int query_count,
-                  int dimensions, const Neighbour *heaps, int k, Candidate *candidates, int *counts) {
+  template <bool IS_PRODUCT, class Row, class Query, class T>
+  __global__ void __launch_bounds__(TILE_BLOCK, TILE_BLOCKS<T>)
+  find_candidates(const Row *points, const int64_t *ids, int start, int slab, const Query *queries, int query_count,
+                  int dimensions, const Neighbour<T> *heaps, int k, Candidate<T> *candidates, int *counts) {
     unsigned panels = blocks_for(query_count, PANEL);
     int first_query = blockIdx.x % panels * PANEL;
     int first = (blockIdx.x / panels * TILE_BLOCK + threadIdx.x) * TILE_ROWS;
     if (first >= slab) return;
-    float sums[TILE_ROWS][PANEL] = {};
+    T sums[TILE_ROWS][PANEL] = {};
     compare_tile<IS_PRODUCT>(points, start + first, queries, first_query, dimensions, sums);
     #pragma unroll
     for (int t = 0; t < PANEL; t++) {
       int64_t query = first_query + t;
       if (query >= query_count) break;
-      Neighbour worst = heaps[query * k];
+      Neighbour<T> worst = heaps[query * k];
       #pragma unroll
       for (int r = 0; r < TILE_ROWS; r++) {
         int row = start + first + r;
-        if (sums[r][t] <= worst.distance && first + r < slab && is_nearer({sums[r][t], ids[row]}, worst))
+        if (sums[r][t] <= worst.distance && first + r < slab && is_nearer({sums[r][t], false, ids[row]}, worst))
           candidates[query * slab + atomicAdd(&counts[query], 1)] = {sums[r][t], row};
       }
     }
   }
 
+  // Whether a sum is near 0 because its terms underflow, and not because they are 0 or cancel.
+  template <class Row, class Query, class T>
+  __device__ bool has_vanished(T sum, Metric kind, const Row *a, const Query *b, int dimensions) {
+    constexpr T SMALLEST = sizeof(T) == sizeof(float) ? 1e-36 : 1e-300;
+    if (fabs(sum) >= SMALLEST || kind == COSINE) return false;
+    bool has_terms = false;
+    for (int j = 0; j < dimensions * PANEL; j += PANEL) {
+      if (kind == INNER_PRODUCT && fabs(a[j] * b[j]) >= SMALLEST) return false;
+      has_terms |= kind == L2 ? a[j] != b[j] : a[j] != 0 && b[j] != 0;
+    }
+    return has_terms;
+  }
+
   // From the end of the list: in a table whose rows come ever nearer, the others then fail at once.
-  __global__ void keep_nearest(const Candidate *candidates, int *counts, int slab, const int64_t *ids, int query_count,
-                               Neighbour *heaps, int k) {
+  template <class Row, class Query, class T>
+  __global__ void keep_nearest(const Candidate<T> *candidates, int *counts, int slab, const Row *points,
+                               const int64_t *ids, const Query *queries, int query_count, int dimensions, Metric kind,
+                               Neighbour<T> *heaps, int k) {
     int64_t query = grid_index();
     if (query >= query_count) return;
-    Neighbour *heap = heaps + query * k;
+    Neighbour<T> *heap = heaps + query * k;
     for (int i = counts[query] - 1; i >= 0; i--) {
-      Candidate found = candidates[query * slab + i];
-      Neighbour neighbour = {found.distance, ids[found.row]};
-      if (is_nearer(neighbour, heap[0])) replace_top(heap, k, neighbour);
+      Candidate<T> found = candidates[query * slab + i];
+      Neighbour<T> neighbour = {found.distance, false, ids[found.row]};
+      if (!is_nearer(neighbour, heap[0])) continue;
+      neighbour.has_vanished = has_vanished(found.distance, kind, points + panel_place(found.row, dimensions),
+                                            queries + panel_place(query, dimensions), dimensions);
+      replace_top(heap, k, neighbour);
     }
     counts[query] = 0;
   }
 
-  __global__ void sort_heaps(Neighbour *heaps, int query_count, int k) {
+  template <class T>
+  __global__ void sort_heaps(Neighbour<T> *heaps, int query_count, int k) {
     int64_t query = grid_index();
     if (query >= query_count) return;
-    Neighbour *heap = heaps + query * k;
+    Neighbour<T> *heap = heaps + query * k;
     for (int size = k - 1; size > 0; size--) {
-      Neighbour farthest = heap[0];
+      Neighbour<T> farthest = heap[0];
       replace_top(heap, size, heap[size]);
       heap[size] = farthest;
     }
@@ -96,32 +117,39 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
                  "the rows and the queries differ in length, or are empty",
                  "Give every x the same number of elements.");
 
-  auto &targets = kappa::state<float>("queries", panel_floats(queries.rows, dimensions));
-  auto &heaps = kappa::state<Neighbour>("heaps", queries.rows * k);
+  using Row = decltype(element_of(input.x));
+  using Query = decltype(element_of(queries.x));
+  using T = decltype(Row() + Query());
+  auto &targets = kappa::state<Query>("queries", panel_floats(queries.rows, dimensions));
+  auto &heaps = kappa::state<Neighbour<T>>("heaps", queries.rows * k);
   if (first_chunk) {
-    to_panels<<<blocks_for(queries.rows), BLOCK>>>(queries.x.flat(), queries.rows, dimensions, kind == COSINE, targets);
-    heaps.fill({INFINITY, 0});
+    to_panels<Query><<<blocks_for(queries.rows), BLOCK>>>(queries.x.flat(), queries.rows, dimensions, kind == COSINE,
+                                                          targets);
+    heaps.fill({INFINITY, false, 0});
   }
-  kappa::buffer<float> points(panel_floats(input.rows, dimensions));
-  to_panels<<<blocks_for(input.rows), BLOCK>>>(input.x.flat(), input.rows, dimensions, kind == COSINE, points);
+  kappa::buffer<Row> points(panel_floats(input.rows, dimensions));
+  to_panels<Row><<<blocks_for(input.rows), BLOCK>>>(input.x.flat(), input.rows, dimensions, kind == COSINE, points);
 
   int64_t largest_slab = max(MOST_CANDIDATES / queries.rows, (int64_t)PANEL);
-  kappa::buffer<Candidate> candidates(queries.rows * min(largest_slab, input.rows));
+  kappa::buffer<Candidate<T>> candidates(queries.rows * min(largest_slab, input.rows));
   kappa::buffer<int> counts(queries.rows);
   for (int64_t start = 0, slab; start < input.rows; start += slab) {
     // No more rows than have been seen, of which about k then qualify.
     slab = min(min(largest_slab, chunk_offset + start + 4 * PANEL) / PANEL * PANEL, input.rows - start);
-    auto find = kind == INNER_PRODUCT ? find_candidates<true> : find_candidates<false>;
+    auto find = kind == INNER_PRODUCT ? find_candidates<true, Row, Query, T> : find_candidates<false, Row, Query, T>;
     find<<<blocks_for(slab, TILE_BLOCK * TILE_ROWS) * blocks_for(queries.rows, PANEL), TILE_BLOCK>>>(
         points, input.id, start, slab, targets, queries.rows, dimensions, heaps, k, candidates, counts);
-    keep_nearest<<<blocks_for(queries.rows, 32), 32>>>(candidates, counts, slab, input.id, queries.rows, heaps, k);
+    keep_nearest<Row, Query, T><<<blocks_for(queries.rows, 32), 32>>>(
+        candidates, counts, slab, points, input.id, targets, queries.rows, dimensions, kind, heaps, k);
   }
   if (!last_chunk) return;
 
-  sort_heaps<<<blocks_for(queries.rows, 32), 32>>>(heaps, queries.rows, k);
+  sort_heaps<T><<<blocks_for(queries.rows, 32), 32>>>(heaps, queries.rows, k);
   auto nearest = heaps.host();
   auto query_ids = queries.id.host();
   for (int64_t i = 0; i < nearest.size(); i++) {
+    kappa::require(!nearest[i].has_vanished, "the distance to a neighbour underflows",
+                   "Scale the vectors up, or cast a real[] to float8[].");
     // Between unit vectors, one minus the cosine is half the squared distance.
     double sum = nearest[i].distance;
     emit(query_ids[i / k], (int)(i % k + 1), nearest[i].id, kind == L2 ? sqrt(sum) : kind == COSINE ? sum / 2 : sum);

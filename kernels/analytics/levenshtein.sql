@@ -10,7 +10,7 @@ CREATE FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMM
 
   __device__ int count_characters(kappa::bytes text) {
     int count = 0;
-    for (int64_t at = 0; at < text.size(); at += kappa::character_size(text[at])) count++;
+    for (int64_t at = 0; at < text.size(); at += kappa::character_size(text.data()[at])) count++;
     return count;
   }
 

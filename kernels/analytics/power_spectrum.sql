@@ -19,7 +19,8 @@ RETURNS TABLE (category text, frequency float8, power float8) LANGUAGE cuda STAB
     int64_t k = grid_index();
     if (k > n / 2) return;
     frequency[k] = k / (n * interval);
-    power[k] = (k == 0 || 2 * k == n ? 1 : 2) * (terms[k].x * terms[k].x + terms[k].y * terms[k].y) * interval / n;
+    double amplitude = hypot(terms[k].x, terms[k].y) * sqrt(interval / n);
+    power[k] = (k == 0 || 2 * k == n ? 1 : 2) * amplitude * amplitude;
     kappa::require(isfinite(n * interval) && isfinite(frequency[k]) && isfinite(power[k]), "the spectrum overflows",
                    "Give t in a unit that is nearer to its step, or scale y down.");
   }
