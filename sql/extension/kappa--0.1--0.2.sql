@@ -1497,3 +1497,9 @@ EXCEPTION WHEN dependent_objects_still_exist THEN
   NULL;
 END
 $$;
+
+-- PostgreSQL learns what the inputs and pragmas of existing definitions name.
+CREATE FUNCTION kappa.record_dependencies() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'kappa_record_dependencies';
+SELECT kappa.record_dependencies();
+DROP FUNCTION kappa.record_dependencies();
