@@ -138,7 +138,7 @@ def test_assigning_a_literal_is_no_condition(db, statement):
 
 
 SUSPECT = ["return x ^ 2;", "y = (a - b)^2 + c^3;", "y = 10 ^ n;", "if (a && x ^ 2 > 4) {}", "return x = 0;"]
-SUSPECT += ["if (x = y) {}", "while (x = y + 1) {}", "return a = b;", "return (a = b);"]
+SUSPECT += ["assert(x = y);", "return a = b;", "return (a = b);"]
 SUSPECT += ["#define SQUARE(v) ((v) ^ 2)", "#if 0\nif (x = 0) {}\n#endif", "#ifdef OTHER\n#pragma other\n#endif"]
 SOUND = ["y = a ^ b;", "y = x ^ 1;", "y = x ^ 0x2;", "y = x xor 2;", "x ^= 2;", "y = s[t ^ 2];", "y = (x ^ 5) & 3;"]
 SOUND += ["y = threadIdx.x ^ 16;", "y = x >> 3 ^ 7;", "y = __shfl_sync(all, v, i ^ 4);", "y = x ^ 12345;", "// x ^ 2"]

@@ -135,16 +135,7 @@ static bool is_condition(const Token *open) {
            (token_is(after, "?") || is_logical(before) || is_logical(after));
 }
 
-/* As in `if (x = f(); x > 0)`. */
-static bool has_statement(const Token *open) {
-    const Token *token = open;
-
-    while (token && token != open->match && !token_is(token, ";"))
-        token = token->next;
-    return token_is(token, ";");
-}
-
-/* NVRTC warns only of a constant, and g++ not after `return`. Real code has `while ((p = next(p)) && ...)`. */
+/* g++ warns of `if (x = y)`, but not after `return`. Real code has `while ((p = next(p)) && ...)`. */
 static void check_assignment(Scan *scan, const Token *before) {
     const Token *sign = assignment_at(before->next);
     bool is_return = token_is(before, "return");
@@ -153,7 +144,7 @@ static void check_assignment(Scan *scan, const Token *before) {
     if (!sign || (!is_return && !before->match))
         return;
     is_useless = !is_return && is_condition(before) && is_literal(sign->next);
-    if (is_useless || is_return || (token_in(before->previous, "if while assert return") && !has_statement(before)))
+    if (is_useless || is_return || token_in(before->previous, "assert return"))
         add_slip(scan, sign, is_useless ? SLIP_LIKELY : SLIP_POSSIBLE, "= assigns in C++, and does not compare",
                  "To compare, write ==. To assign, use a statement of its own.");
 }
