@@ -57,5 +57,6 @@ def run_sql(cluster: Cluster, chosen: list[Example], setup: str = "") -> None:
     result = cluster.psql(re.sub(r"CREATE EXTENSION kappa\b", "CREATE EXTENSION IF NOT EXISTS kappa", script))
     *outputs, _ = result.stdout.split(SEPARATOR)
     assert len(outputs) == len(chosen), f"{chosen[len(outputs)].code}\n{result.stderr}"
+    assert "compile warning" not in result.stderr, result.stderr
     for example, output in zip(chosen, outputs, strict=True):
         example.check(output)

@@ -1,10 +1,12 @@
 /* Runs compilers and their tools. Commands are lists of one argument a line; no shell ever parses them. */
 #include <errno.h>
+#include <inttypes.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
+#include "engine/limits.h"
 
 /* Runs a command on a file, and collects what it prints. */
 bool run_command(const char *command, int input, Bytes *output) {
@@ -34,4 +36,16 @@ bool run_command(const char *command, int input, Bytes *output) {
     free(arguments);
     free(lines);
     return status == 0;
+}
+
+/* The same, within kappa.host_memory_limit. posix_spawn cannot set a limit itself. */
+bool run_compiler(const char *command, int input, Bytes *output) {
+    Bytes limited = {0};
+    bool ok;
+
+    bytes_printf(&limited, "sh\n-c\nulimit -S -d \"$0\" 2>&-; exec \"$@\"\n%" PRId64 "\n%s", limits_host_memory() >> 10,
+                 command);
+    ok = run_command(limited.data, input, output);
+    bytes_free(&limited);
+    return ok;
 }

@@ -39,6 +39,7 @@ void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes);
 
 /* command.c */
 bool run_command(const char *command, int input, Bytes *output);
+bool run_compiler(const char *command, int input, Bytes *output);
 
 /* headers.c */
 typedef enum { ALL_HEADERS, OWN_HEADERS } HeaderScope;

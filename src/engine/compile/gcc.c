@@ -22,9 +22,6 @@
     "-fno-strict-aliasing\n-march=native\n-ffp-contract=off\n-fmax-errors=8\n"                                         \
     "-Wl,-Bsymbolic\n-fstack-clash-protection\n-fno-diagnostics-show-caret\n-fdiagnostics-color=never\n" WARNINGS
 
-/* Put before a command, with a size in kB. posix_spawn cannot set a limit itself. */
-#define WITH_MEMORY_LIMIT "sh\n-c\nulimit -S -d \"$0\" 2>&-; exec \"$@\"\n%" PRId64 "\n"
-
 /* The compiler's version, and what -march=native means here. */
 bool gcc_identify(Bytes *identity) {
     static Bytes known;
@@ -46,9 +43,8 @@ static bool run_step(const Bytes *common, const char *step, int input, int outpu
     Bytes log = {0};
     bool ok;
 
-    bytes_printf(&command, WITH_MEMORY_LIMIT "%s-o\n/proc/%d/fd/%d\n%s", limits_host_memory() >> 10, common->data,
-                 getpid(), output, step);
-    ok = run_command(command.data, input, &log);
+    bytes_printf(&command, "%s-o\n/proc/%d/fd/%d\n%s", common->data, getpid(), output, step);
+    ok = run_compiler(command.data, input, &log);
     if (!ok && (strstr(bytes_text(&log), "memory exhausted") || strstr(bytes_text(&log), "out of memory allocating"))) {
         fail(SQLSTATE_MEMORY, "g++ needs more than kappa.host_memory_limit (%" PRId64 " MB)",
              limits_host_memory() >> 20);

@@ -128,7 +128,7 @@ void headers_record(const char *compiler, const char *source, Bytes *stamps) {
         return;
     input = memory_file(source, strlen(source));
     bytes_printf(&command, "%s-w\n-H\n-M\n-MG\n-o\n/dev/null\n-x\nc++\n-\n", compiler);
-    run_command(command.data, input, &listing);
+    run_compiler(command.data, input, &listing);
     stamp_listing(listing.data, stamps);
     stamp_optional_headers(source, "", 0, stamps);
     close(input);
