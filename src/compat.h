@@ -12,6 +12,8 @@
 #define owns_relation(relation) object_ownercheck(RelationRelationId, relation, GetUserId())
 #define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, NULL)
 #define grouping_of(root) ((root)->processed_groupClause)
+#define TableAccess RTEPermissionInfo
+#define accesses_of(statement) ((statement)->permInfos)
 #define is_right_anti_join(type) ((type) == JOIN_RIGHT_ANTI)
 #define is_sql_json(node) (IsA(node, JsonConstructorExpr) || IsA(node, JsonValueExpr) || IsA(node, JsonIsPredicate))
 #define relation_tablespace(relation) ((relation)->rd_locator.spcOid)
@@ -22,6 +24,8 @@
 #define owns_relation(relation) pg_class_ownercheck(relation, GetUserId())
 #define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, false)
 #define grouping_of(root) ((root)->parse->groupClause)
+#define TableAccess RangeTblEntry
+#define accesses_of(statement) ((statement)->rtable)
 #define is_right_anti_join(type) false
 #define is_sql_json(node) false
 #define relation_tablespace(relation) ((relation)->rd_node.spcNode)

@@ -1,8 +1,6 @@
 /* Launching a row or team program, whose output has no known size: if it overflows, it runs again with more room. */
 #include "engine/table.h"
 
-#define ROW_BLOCK_THREADS 256
-
 /* Past this, a table function's launch is split rather than given more room. */
 #define SPLIT_BYTES MEGABYTES(64)
 
@@ -17,8 +15,8 @@ static KappaChunk *lay_out_output(const Run *run, int64_t rows, int64_t heap_byt
 
 static bool start_kernel(Run *run, Lane *lane, KappaFrame *frame) {
     bool is_team = run->open.shape.body == KAPPA_TEAM;
-    int64_t blocks = is_team ? frame->count : (frame->count + ROW_BLOCK_THREADS - 1) / ROW_BLOCK_THREADS;
-    Grid grid = {blocks, 1, is_team ? run->open.shape.team_size : ROW_BLOCK_THREADS};
+    int64_t blocks = is_team ? frame->count : (frame->count + KAPPA_ROW_BLOCK_THREADS - 1) / KAPPA_ROW_BLOCK_THREADS;
+    Grid grid = {blocks, 1, is_team ? run->open.shape.team_size : KAPPA_ROW_BLOCK_THREADS};
 
     if (run->open.shape.is_window)
         grid.blocks = MAX(frame->partition_count, 1);

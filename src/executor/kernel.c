@@ -7,6 +7,7 @@
 #include "utils/lsyscache.h"
 
 #include "executor/kernel.h"
+#include "language/inputs.h"
 
 /* For an expression without Vars. The value is copied to the current context. */
 NullableDatum evaluate_once(Expr *expression, void *node) {
@@ -25,13 +26,14 @@ static List *append_column(List *sources, const Var *column) {
 }
 
 /* A fused program takes NULLs anywhere, and complains itself where one reaches an argument. */
-static List *values_for(List *expressions) {
+static List *values_for(List *leaves, const CustomScan *plan, const Plan *source, List *range_table) {
+    Node *expressions = (Node *)list_make2(plan->custom_exprs, plan->custom_scan_tlist);
     List *values = NIL;
 
-    for (int i = 0; i < list_length(expressions); i++) {
-        KappaType *type = type_require(exprType(list_nth(expressions, i)), -1, "an argument");
+    for (int i = 0; i < list_length(leaves); i++) {
+        KappaType *type = type_require(exprType(list_nth(leaves, i)), -1, "an argument");
 
-        values = lappend(values, nullable_value("an argument", type));
+        values = lappend(values, fused_input(type, list_nth(leaves, i), expressions, source, range_table));
     }
     return values;
 }
@@ -41,11 +43,12 @@ KappaChunk *fused_uniforms(const KappaProgram *program, const KappaLeaves *leave
 
     for (int i = 0; i < list_length(leaves->uniforms); i++)
         uniforms[i] = evaluate_once(list_nth(leaves->uniforms, i), node);
-    return chunk_of_row(program->name, values_for(leaves->uniforms), uniforms);
+    return chunk_of_row(program->name, values_for(leaves->uniforms, (CustomScan *)node->plan, NULL, NIL), uniforms);
 }
 
 static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressions) {
-    List *filters = list_nth(((CustomScan *)node->ss.ps.plan)->custom_exprs, SCAN_FILTERS);
+    const CustomScan *plan = (CustomScan *)node->ss.ps.plan;
+    List *filters = list_nth(plan->custom_exprs, SCAN_FILTERS);
     KappaLeaves leaves = {0};
     List *sources = NIL;
 
@@ -53,7 +56,8 @@ static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressio
     for (int i = 0; i < list_length(leaves.columns); i++)
         sources = append_column(sources, list_nth(leaves.columns, i));
     kernel->uniforms = fused_uniforms(kernel->program, &leaves, &node->ss.ps);
-    kernel->builder = builder_create(kernel->program->name, values_for(leaves.columns), sources);
+    kernel->program->inputs = values_for(leaves.columns, plan, outerPlan(plan), node->ss.ps.state->es_range_table);
+    kernel->builder = builder_create(kernel->program->name, kernel->program->inputs, sources);
     kernel->builder->full_bytes = Min(kernel->builder->full_bytes, CHUNK_CACHE_BYTES);
 }
 
@@ -144,7 +148,7 @@ void kernel_allow_cache(const CustomScan *plan, List *expressions, Reader *reade
     columns = pull_var_clause((Node *)list_make2(expressions, list_nth(plan->custom_exprs, SCAN_FILTERS)), 0);
     for (int i = 0; i < list_length(columns); i++)
         sources = append_column(sources, list_nth(columns, i));
-    reader_allow_cache(reader, values_for(columns), sources);
+    reader_allow_cache(reader, values_for(columns, plan, NULL, NIL), sources);
 }
 
 bool kernel_wants_row(const Kernel *kernel, const Batch *batch, int row) {

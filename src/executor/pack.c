@@ -11,11 +11,12 @@
 #include "executor/nodes.h"
 #include "executor/pack.h"
 #include "planner/plans.h"
+#include "pool/failed_row.h"
 #include "settings.h"
 
 /* custom_private, and its description of each value */
 enum { PACK_NUMBERS, PACK_NAME, PACK_VALUES, PACK_SOURCES, PACK_KEY_SOURCES, PACK_KEY_EXPRESSIONS, PACK_SORT_KEYS };
-enum { VALUE_NAME, VALUE_TYPE, VALUE_TYPMOD, VALUE_IS_NULLABLE, VALUE_IS_OPAQUE };
+enum { VALUE_NAME, VALUE_TYPE, VALUE_TYPMOD, VALUE_IS_NULLABLE, VALUE_IS_OPAQUE, VALUE_USE };
 
 typedef struct SharedPack {
     KappaInvitation run;
@@ -44,6 +45,8 @@ CustomScan *pack_plan(Plan *child, const PackRequest *request, bool is_below_gat
         values = lappend(values, list_make5(makeString(pstrdup(value->name)), list_make1_oid(value->type->oid),
                                             makeInteger(value->type->typmod), makeBoolean(value->is_nullable),
                                             makeBoolean(value->type->is_opaque)));
+        if (value->use)
+            llast(values) = lappend(llast(values), makeString(pstrdup(value->use)));
     }
     pack->scan.plan.parallel_aware = is_below_gather;
     pack->custom_private =
@@ -74,6 +77,7 @@ List *pack_values(const Plan *plan) {
                           ? type_for_passing(type)
                           : type_require(type, intVal(list_nth(stored, VALUE_TYPMOD)), value->name);
         value->is_nullable = boolVal(list_nth(stored, VALUE_IS_NULLABLE));
+        value->use = list_length(stored) > VALUE_USE ? strVal(list_nth(stored, VALUE_USE)) : NULL;
         values = lappend(values, value);
     }
     return values;
@@ -177,6 +181,7 @@ static void pack_in_worker(PackState *state) {
 
     pg_atomic_add_fetch_u32(&state->shared->busy_workers, 1);
     packing.run = run_join(&state->shared->run, state->request.name, &stats);
+    joined_run_inputs = state->request.values;
     pack_rows(state, &packing);
     run_destroy(packing.run);
     shared_stats_give(&state->shared->stats, &stats);

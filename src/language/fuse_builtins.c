@@ -90,6 +90,7 @@ static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *
 
 static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
     const char *decisive = logic->boolop == OR_EXPR ? "true" : "false";
+    FusionPart part;
     ListCell *cell;
 
     if (logic->boolop == NOT_EXPR) {
@@ -99,6 +100,7 @@ static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
         return;
     }
     fusion_add(fusion, "%s = !%s;", target, decisive);
+    part = fusion_start_part(fusion);
     foreach (cell, logic->args) {
         const char *operand;
 
@@ -106,6 +108,7 @@ static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
         operand = fuse(fusion, lfirst(cell));
         fusion_add(fusion, "if (%s.value_or(%s) == %s) %s = %s;", operand, decisive, decisive, target, operand);
         fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
     }
 }
 
@@ -123,37 +126,47 @@ static void fuse_boolean_test(Fusion *fusion, BooleanTest *test, const char *tar
 
 static void fuse_case(Fusion *fusion, CaseExpr *choice, const char *target) {
     const char *outer_value = fusion->case_value;
+    FusionPart part;
     ListCell *cell;
 
     if (choice->arg)
         fusion->case_value = fuse(fusion, choice->arg);
-    /* Leaving a block, rather than nesting in `else`, keeps a long CASE within the compilers' limits. */
-    fusion_add(fusion, "do {");
+    /* A flag, rather than nesting in `else`, keeps a long CASE within the compilers' limits. */
+    fusion_add(fusion, "bool %s_is_open = true;", target);
+    part = fusion_start_part(fusion);
     foreach (cell, choice->args) {
         CaseWhen *when = lfirst(cell);
 
+        fusion_add(fusion, "if (%s_is_open) {", target);
         fusion_add(fusion, "if (%s.value_or(false)) {", fuse(fusion, when->expr));
         fusion_add(fusion, "%s = %s;", target, fuse(fusion, when->result));
-        fusion_add(fusion, "break;");
+        fusion_add(fusion, "%s_is_open = false;", target);
+        fusion_add(fusion, "}");
+        fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
+    }
+    if (!is_null_constant(choice->defresult)) {
+        fusion_add(fusion, "if (%s_is_open) {", target);
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, choice->defresult));
         fusion_add(fusion, "}");
     }
-    if (!is_null_constant(choice->defresult))
-        fusion_add(fusion, "%s = %s;", target, fuse(fusion, choice->defresult));
-    fusion_add(fusion, "} while (false);");
     fusion->case_value = outer_value;
 }
 
 static void fuse_coalesce(Fusion *fusion, CoalesceExpr *choice, const char *target) {
+    FusionPart part = fusion_start_part(fusion);
     ListCell *cell;
 
     foreach (cell, choice->args) {
         fusion_add(fusion, "if (!%s.is_present) {", target);
         fusion_add(fusion, "%s = %s;", target, fuse(fusion, lfirst(cell)));
         fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
     }
 }
 
 static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target) {
+    FusionPart part = fusion_start_part(fusion);
     ListCell *cell;
 
     foreach (cell, choice->args) {
@@ -161,6 +174,7 @@ static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target)
 
         fusion_add(fusion, "if (%s.is_present && (!%s.is_present || kappa::sql::%s(%s.stored, %s.stored))) %s = %s;",
                    operand, target, choice->op == IS_GREATEST ? "greater" : "less", operand, target, target, operand);
+        fusion_end_part_if_long(fusion, &part);
     }
 }
 

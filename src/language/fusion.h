@@ -16,7 +16,17 @@ typedef struct Fusion {
     const char *case_value; /* the variable that holds the x of `CASE x WHEN` */
     int depth;
     int variable_count;
+    int operations;            /* in the step, outside its parts */
+    int column_count;          /* that fuse has added to the leaves */
+    bool notes_rows;           /* the kernel calls note_row, so that an error can show the row */
+    struct HTAB *device_nodes; /* Node *: those found so far that have a Var or a cuda call in them */
 } Fusion;
+
+/* Statements that may become a function of their own. */
+typedef struct FusionPart {
+    int start;
+    int earlier_operations;
+} FusionPart;
 
 Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *context);
 
@@ -25,6 +35,13 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
 
 /* Adds a line to the kernel's step, indented by its braces. */
 void fusion_add(Fusion *fusion, const char *format, ...) pg_attribute_printf(2, 3);
+
+/*
+ * Call the second after each item of a list that can be long. It counts an operation, and may end the part and start
+ * another. The part's statements must not leave it by `break` or `return`, or declare what is used after it.
+ */
+FusionPart fusion_start_part(const Fusion *fusion);
+void fusion_end_part_if_long(Fusion *fusion, FusionPart *part);
 
 /* Adds an expression's statements, and returns the name of the kappa::optional that holds its value. */
 const char *fuse(Fusion *fusion, Expr *expression);

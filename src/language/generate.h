@@ -39,6 +39,14 @@ const char *refuse_unwritten_results(const KappaFunction *function);
 /* Sets outputs, output_columns and shape.output_count. Set shape.is_sparse first: it adds the origin. */
 void program_set_outputs(KappaProgram *program, List *outputs);
 
+/* Whether the body runs for one row of arguments at a time, so that an error can show them. */
+static inline bool has_row_arguments(const KappaFunction *function) {
+    return !function->is_table && !function->is_window && function->body != KAPPA_HOST;
+}
+
+/* Goes before the prelude of a kernel that calls note_row. */
+void generate_row_notes(StringInfo out, const KappaFunction *function);
+
 /* The start of every device source: kappa's headers, and the functions' composites. */
 void generate_device_prelude(StringInfo out, List *functions);
 

@@ -18,6 +18,10 @@ void generate_device_prelude(StringInfo out, List *functions) {
     generate_composites(out, functions);
 }
 
+void generate_row_notes(StringInfo out, const KappaFunction *function) {
+    appendStringInfo(out, "#define KAPPA_NOTED_ROWS %d\n", function->body == KAPPA_TEAM ? 1 : KAPPA_ROW_BLOCK_THREADS);
+}
+
 static void add_macro_pragmas(StringInfo out, const KappaFunction *function, const char *pragma) {
     ListCell *cell;
 
@@ -295,8 +299,8 @@ void generate_kernel(StringInfo out, const KappaFunction *function, const char *
 
     appendStringInfo(out,
                      "extern \"C\" __global__ void __launch_bounds__(%s) kappa_main(KappaFrame frame) {\n%s"
-                     "    kappa::detail::for_each_%s {\n%s    });\n}\n",
-                     is_team ? "team_size" : "kappa::detail::row_block_threads", setup, loop, step);
+                     "    kappa::detail::for_each_%s {\n%s%s    });\n}\n",
+                     is_team ? "team_size" : "kappa::detail::row_block_threads", setup, loop, function->is_window ? "" : "        kappa::detail::note_row(frame.inputs[0], row);\n", step);
 }
 
 char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,
@@ -305,6 +309,8 @@ char *generate_device_source(const KappaFunction *function, const NullableDatum 
     StringInfo out = makeStringInfo();
     const char *heading = NULL;
 
+    if (has_row_arguments(function))
+        generate_row_notes(out, function);
     generate_device_prelude(out, list_make1(unconstify(KappaFunction *, function)));
     if (function->body == KAPPA_HOST) {
         appendStringInfoString(out, function->device_declarations);

@@ -82,6 +82,9 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
                                   .one_flow = *function->symbols != '\0',
                                   .has_globals = function->has_globals,
                                   .prints = function->prints};
+    for (int i = 0; has_row_arguments(function) && i < list_length(function->arguments); i++)
+        if (!((KappaValue *)list_nth(function->arguments, i))->is_uniform)
+            program->inputs = lappend(program->inputs, list_nth(function->arguments, i));
     if (!function->is_table)
         outputs = function->results;
     program_set_outputs(program, outputs);

@@ -5,8 +5,12 @@
 
 #include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
+#include "utils/lsyscache.h"
 
+#include "language/names.h"
 #include "pool/compile_log.h"
+#include "pool/errors.h"
+#include "pool/failed_row.h"
 #include "pool/link.h"
 
 #define MAX_DETAIL_BYTES 16384
@@ -97,7 +101,7 @@ static char *describe_place(const Failure *failure) {
     appendStringInfo(&place, "function %s", failure->function);
     if (failure->line > 0)
         appendStringInfo(&place, " at line %d", failure->line);
-    if (failure->module && strcmp(failure->module, failure->function) != 0)
+    if (failure->module && strcmp(failure->module, label_for(failure->function)) != 0)
         appendStringInfo(&place, " of %s", failure->module);
     return place.data;
 }
@@ -109,34 +113,87 @@ static bool is_from_fused_sql(int sqlstate) {
            sqlstate == ERRCODE_INVALID_ARGUMENT_FOR_POWER_FUNCTION;
 }
 
-/* Without a name, it is the engine itself that could not start. */
-void report_failure(const char *name, const KappaStatus *status, const char *detail, int64 detail_bytes) {
+/* The name of the function with this label, which has lost all but letters and digits. */
+static const char *name_for(const char *label, const char *run_name, const KappaRunOptions *options) {
+    const KappaProgram *program = options ? options->program : NULL;
+
+    for (int i = 0; program && i < list_length(program->functions); i++) {
+        const char *name = get_func_name(list_nth_oid(program->functions, i));
+
+        if (name && strcmp(label_for(name), label) == 0)
+            return name;
+    }
+    return run_name && strcmp(label_for(run_name), label) == 0 ? run_name : label;
+}
+
+/* A label is that of a function or a module. In a kernel with several functions, it ends in @ and the function's. */
+static void find_function(Failure *failure, const KappaRunOptions *options) {
+    const char *owner = strchr(failure->module, '@');
+    const char *quoted = psprintf("\"%s\"\n", failure->module);
+    const char *steps = NULL;
+
+    if (owner) {
+        failure->function = name_for(owner + 1, failure->function, options);
+        failure->module = pnstrdup(failure->module, owner - failure->module);
+        return;
+    }
+    for (int i = 0; options && i < list_length(options->steps); i++) {
+        const KappaProgram *step = ((KappaRunOptions *)list_nth(options->steps, i))->program;
+
+        if (strstr(step->device_source, quoted) && !(steps && strcmp(steps, step->name) == 0))
+            steps = steps ? psprintf("%s or %s", steps, step->name) : step->name;
+    }
+    if (steps)
+        failure->function = steps;
+}
+
+static Failure read_failure(const char *name, const KappaRunOptions *options, const KappaStatus *status,
+                            const char *log, int64 log_bytes) {
+    const char *label = status->function[0] ? valid_text(status->function, sizeof(status->function)) : NULL;
     Failure failure = {.sqlstate = read_sqlstate(status->sqlstate),
-                       .function = status->function[0] ? valid_text(status->function, sizeof(status->function)) : name,
+                       .function = label && !(name && status->line > 0) ? name_for(label, name, options) : name,
+                       .module = name && status->line > 0 ? label : NULL,
                        .line = status->line,
                        .message = valid_text(status->message, sizeof(status->message))};
-    const char *hint;
 
-    if (detail_bytes > 0) {
-        failure.detail = pchomp(valid_text(detail, Min(detail_bytes, MAX_DETAIL_BYTES)));
+    if (log_bytes > 0) {
+        failure.detail = pchomp(valid_text(log, Min(log_bytes, MAX_DETAIL_BYTES)));
         if (failure.sqlstate == ERRCODE_SYNTAX_ERROR)
-            read_log(&failure, valid_text(detail, Min(detail_bytes, MAX_NOTICE_BYTES)));
+            read_log(&failure, valid_text(log, Min(log_bytes, MAX_NOTICE_BYTES)));
     }
-    /* kappa::require and the checks of results put their hint on the message's last line. */
-    if (failure.function && ERRCODE_TO_CATEGORY(failure.sqlstate) == ERRCODE_DATA_EXCEPTION &&
-        (hint = strrchr(failure.message, '\n')))
-        ereport(ERROR, errcode(failure.sqlstate),
-                errmsg_internal("%s", pnstrdup(failure.message, hint - failure.message)),
-                errdetail("Raised by %s.", describe_place(&failure)), hint[1] ? errhint("%s", hint + 1) : 0);
-    if (failure.function && is_from_fused_sql(failure.sqlstate))
-        ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", failure.message));
-    if (failure.function && failure.sqlstate == ERRCODE_RAISE_EXCEPTION)
-        ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", failure.message),
-                errdetail("Raised by %s.", describe_place(&failure)));
-    hint = failure.hint ? failure.hint : hint_for(failure.sqlstate);
-    ereport(ERROR, errcode(failure.sqlstate),
-            failure.function ? errmsg("%s in %s: %s", failure.detail ? "compile error" : "error",
-                                      describe_place(&failure), failure.message)
-                             : errmsg("kappa-engine could not start: %s", failure.message),
-            failure.detail ? errdetail_internal("%s", failure.detail) : 0, hint ? errhint("%s", hint) : 0);
+    if (failure.module)
+        find_function(&failure, options);
+    return failure;
+}
+
+/* An error in the user's own words, or in PostgreSQL's, keeps the place out of its message. */
+static void raise_failure(Failure failure, const char *row) __attribute__((noreturn));
+static void raise_failure(Failure failure, const char *row) {
+    /* kappa::require and the checks of values put their hint on the message's last line. */
+    const char *last_line =
+        ERRCODE_TO_CATEGORY(failure.sqlstate) == ERRCODE_DATA_EXCEPTION ? strrchr(failure.message, '\n') : NULL;
+    const char *hint = last_line ? last_line + 1 : failure.hint ? failure.hint : hint_for(failure.sqlstate);
+    const char *detail = failure.detail ? failure.detail : row;
+    const char *message = last_line ? pnstrdup(failure.message, last_line - failure.message) : failure.message;
+
+    if (!failure.function)
+        message = psprintf("kappa-engine could not start: %s", message);
+    else if (last_line || failure.sqlstate == ERRCODE_RAISE_EXCEPTION)
+        detail = psprintf("Raised by %s.%s%s", describe_place(&failure), row ? " " : "", row ? row : "");
+    else if (!is_from_fused_sql(failure.sqlstate))
+        message =
+            psprintf("%s in %s: %s", failure.detail ? "compile error" : "error", describe_place(&failure), message);
+    ereport(ERROR, errcode(failure.sqlstate), errmsg_internal("%s", message),
+            detail ? errdetail_internal("%s", detail) : 0, hint && *hint ? errhint("%s", hint) : 0);
+}
+
+/* Without a name, it is the engine itself that could not start. */
+void report_failure(const char *name, const KappaStatus *status, const char *detail, int64 detail_bytes) {
+    raise_failure(read_failure(name, NULL, status, detail, detail_bytes), NULL);
+}
+
+void report_run_failure(const char *name, const KappaRunOptions *options, const KappaStatus *status, const char *detail,
+                        int64 detail_bytes) {
+    raise_failure(read_failure(name, options, status, detail, detail_bytes),
+                  describe_failed_row(status, options->program ? options->program->inputs : joined_run_inputs));
 }

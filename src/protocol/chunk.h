@@ -8,6 +8,7 @@
 #define KAPPA_MAX_DIMS 6
 #define KAPPA_MAX_INPUTS 8
 #define KAPPA_NAME_BYTES 136
+#define KAPPA_ROW_BLOCK_THREADS 256
 
 /* Kernels and the engine both report these. */
 #define KAPPA_EMIT_LIMIT_MESSAGE "it emitted more than kappa.emit_limit allows"
@@ -82,6 +83,12 @@ typedef struct KappaFrame {
     KappaReduction reduction;
 } KappaFrame;
 
+/* A failing row has a record for each column: a NULL flag, the entry, and the start of what that points to. */
+#define KAPPA_NULL_FLAG_BYTES 8
+#define KAPPA_SHOWN_BYTES 64
+#define KAPPA_RECORD_BYTES(width, is_variable)                                                                         \
+    (KAPPA_NULL_FLAG_BYTES + ((width) + 7) / 8 * 8 + ((is_variable) ? KAPPA_SHOWN_BYTES : 0))
+
 /* What a failing kernel leaves behind. It lives in host memory, so it survives a fault. */
 typedef struct KappaStatus {
     int32_t is_set;
@@ -89,6 +96,8 @@ typedef struct KappaStatus {
     char sqlstate[8];
     char function[KAPPA_NAME_BYTES];
     char message[872];
+    int32_t row_columns; /* those of the failing row that fit; 0 if no row is known */
+    char row[892];
 } KappaStatus;
 
 /* The variable kappa_module in each module. Atomics on host memory are not portable, so the election is here. */

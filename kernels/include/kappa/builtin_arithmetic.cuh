@@ -17,7 +17,7 @@ constexpr int64_t lowest = -(int64_t)(((uint64_t)1 << (8 * sizeof(R) - 1)) - 1) 
 
 inline void refuse(bool condition, const char *sqlstate, const char *message) {
     if (condition)
-        detail::fail(sqlstate, message, "", 0);
+        detail::fail_sql(sqlstate, message);
 }
 
 template <class R>

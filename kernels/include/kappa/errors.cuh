@@ -1,7 +1,7 @@
 // How device code fails a statement: the first thread to fail fills in the status, and each one that fails ends.
 #pragma once
 
-#include "kappa/standard.cuh"
+#include "kappa/failed_row.cuh"
 #include "kappa/values.cuh"
 
 // The engine sets this up, and again after a failure.
@@ -74,7 +74,7 @@ class writer {
     char *last;
 };
 
-template <class Describe>
+template <bool ShowsRow = true, class Describe>
 [[noreturn]] inline void report(const char *sqlstate, const char *function, int line, Describe describe) {
     if (atomicExch(&kappa_module.has_failed, 1) == 0) {
         KappaStatus *status = kappa_module.status;
@@ -82,6 +82,7 @@ template <class Describe>
         writer(status->sqlstate).text(sqlstate);
         writer(status->function).text(function);
         describe(writer(status->message));
+        status->row_columns = ShowsRow ? copy_noted_row(status) : 0;
         __threadfence_system();
         *(volatile int32_t *)&status->is_set = 1;
         __threadfence_system();
@@ -91,6 +92,11 @@ template <class Describe>
 
 [[noreturn]] KAPPA_COLD inline void fail(const char *sqlstate, const char *message, const char *function, int line) {
     report(sqlstate, function, line, [=](writer out) { out.text(message); });
+}
+
+// For the SQL around a call, which fails as PostgreSQL does: with no function and no row.
+[[noreturn]] KAPPA_COLD inline void fail_sql(const char *sqlstate, const char *message) {
+    report<false>(sqlstate, "", 0, [=](writer out) { out.text(message); });
 }
 
 [[noreturn]] KAPPA_COLD inline void fail_input(const char *message, const char *hint, const char *function, int line) {

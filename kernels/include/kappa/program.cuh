@@ -9,7 +9,7 @@ namespace kappa {
 
 namespace detail {
 
-constexpr int row_block_threads = 256;
+constexpr int row_block_threads = KAPPA_ROW_BLOCK_THREADS;
 constexpr int64_t heap_alignment = 16;
 
 // For new_array and new_bytes, which any function may call. Each thread stores the same value before it reads one.
@@ -204,6 +204,23 @@ struct unchecked_emitter : emitter<> {
         emitter<>::operator()();
     }
 };
+
+// The place in a sparse output for a row that has passed the filters. There is room for every row of the launch.
+inline int64_t place_survivor(KappaChunk *chunk, int64_t row) {
+    const int64_t place = atomicAdd(&chunk->rows, (int64_t)1);
+    output<int64_t>(chunk, (int)chunk->column_count - 1).store(place, row);
+    return place;
+}
+
+template <class Part>
+#ifdef KAPPA_CPU
+__attribute__((noipa))
+#else
+__noinline__
+#endif
+void run_apart(Part part) {
+    part();
+}
 
 // Calls body(row in the input, row in the launch).
 template <class Body>
