@@ -73,6 +73,8 @@ def test_reserved_names_mean_the_parameters(db):
     define(db, "f(team_size int4, kappa int4, dim3 int4, OUT result int4, INOUT rows int4)", source)
     assert rows(db, "SELECT * FROM f(11, 100, 1, 5)") == [(4211, 6)]
     assert [notice.split()[0] for notice in notices] == ["team_size", "dim3"]
+    with fails("22003"):
+        db.execute("SELECT f(2147483000, 100, 1, 5)")
 
 
 def test_a_window_argument_named_rows(db):

@@ -16,6 +16,7 @@
 #include "columns/sorter.h"
 #include "columns/unpack.h"
 #include "executor/input.h"
+#include "executor/input_types.h"
 #include "executor/nodes.h"
 
 typedef struct Flow {
@@ -248,7 +249,7 @@ void call_table_function(FunctionCallInfo fcinfo, const KappaFunction *function)
     emitted = prepare_result(flow, function, first);
     flow->unpacker = unpacker_create(function->name, emitted);
     flow->options.uniforms = pack_uniforms(function, fcinfo->args);
-    flow->options.program = program_for_function(function, fcinfo->args, emitted);
+    flow->options.program = program_for_function(function_for_inputs(function, flow->inputs), fcinfo->args, emitted);
     flow->options.is_partitioned = first->keys != NIL;
     choose_and_run(flow);
 

@@ -141,8 +141,11 @@ static char *rewrite(const char *text, Names names, MemoryContext context) {
 static List *identifiers_of(List *values) {
     List *identifiers = NIL;
 
-    for (int i = 0; i < list_length(values); i++)
-        identifiers = lappend(identifiers, unconstify(char *, ((KappaValue *)list_nth(values, i))->identifier));
+    for (int i = 0; i < list_length(values); i++) {
+        const KappaValue *value = list_nth(values, i);
+
+        identifiers = lappend(identifiers, unconstify(char *, value->alias ? value->alias : value->identifier));
+    }
     return identifiers;
 }
 
