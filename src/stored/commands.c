@@ -68,7 +68,7 @@ static void finish_storing(List *addresses) {
 }
 
 /* From PostgreSQL 17 on, the command itself runs the stored query, with only pg_catalog on the search_path. */
-static PlannedStmt *with_bound_query(PlannedStmt *statement) {
+static pg_noinline PlannedStmt *with_bound_query(PlannedStmt *statement) {
     const CreateTableAsStmt *command = (const CreateTableAsStmt *)statement->utilityStmt;
     Bindings bindings = {0};
 
@@ -93,7 +93,7 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
     bool is_storing = may_store_definition(command) && database_has_kappa();
     Renaming *renaming = XactReadOnly ? NULL : renaming_begin(command);
     Stored *own = is_storing ? palloc0(sizeof(Stored)) : NULL;
-    PlannedStmt *prepared = is_storing ? with_bound_query(statement) : statement;
+    PlannedStmt *volatile prepared = is_storing ? with_bound_query(statement) : statement;
     Stored *outer = stored;
 
     if (IsA(command, RefreshMatViewStmt) && !XactReadOnly && database_has_kappa())
