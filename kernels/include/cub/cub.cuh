@@ -2,6 +2,7 @@
 // This is the rest of it.
 #pragma once
 
+#ifndef KAPPA_CPU
 #include <cub/block/block_adjacent_difference.cuh>
 #include <cub/block/block_discontinuity.cuh>
 #include <cub/block/block_exchange.cuh>
@@ -29,3 +30,4 @@
 #include <cub/warp/warp_reduce.cuh>
 #include <cub/warp/warp_scan.cuh>
 #include <cub/warp/warp_store.cuh>
+#endif

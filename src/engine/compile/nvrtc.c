@@ -122,8 +122,11 @@ static void record_headers(const Sources *sources, const char *architecture, Bui
 
 /* A path without a return, a return without a value, and returning the address of a local variable. */
 #define ALWAYS_WRONG "940,117,1056"
-/* Unused names, dead code, `unsigned all = -1`, `i >= 0` of an unsigned i, narrowing in braces, `char *s = "a"`. */
-#define ORDINARY "177,550,111,128,68,186,2361,2464"
+/*
+ * Another compiler's pragma, unused names, dead code, `unsigned all = -1`, `i >= 0` of an unsigned i, narrowing in
+ * braces, and `char *s = "a"`.
+ */
+#define ORDINARY "161,177,550,111,128,68,186,2361,2464"
 
 static void list_options(const char *chosen, const char *architecture, Bytes *options) {
     bytes_printf(options,
