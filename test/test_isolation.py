@@ -271,6 +271,17 @@ def test_stray_writes_spoil_no_other_role_and_not_the_cache(db, reader, outsider
     assert_same(reader, READ)
 
 
+def test_write_past_the_end_costs_the_cpu_devices_engine(db, secret):
+    configure(db, device="cpu")
+    define(db, "sloppy(x float8) RETURNS float8", SLOPPY)
+    for count in (7, 200, 300):
+        engine = engine_of(db)
+        with fails("38000"):
+            db.execute(f"SELECT sloppy(i) FROM generate_series(1, {count}) i")
+        assert engine_of(db) != engine
+        assert_same(db, READ)
+
+
 class TestCache:
     """On the CPU device, where the search reaches cached rows too."""
 

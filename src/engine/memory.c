@@ -8,6 +8,13 @@ typedef struct Allocation {
     int64_t bytes;
 } Allocation;
 
+/* Follows each allocation on the CPU device, where a kernel that writes past the end damages the engine's heap. */
+static const char guard[8] = "kappa\xfe\xed";
+
+static size_t guard_bytes(void) {
+    return device == &cpu_device ? sizeof(guard) : 0;
+}
+
 static int by_address(const void *a, const void *b) {
     uintptr_t left = (uintptr_t)((const Allocation *)a)->memory;
     uintptr_t right = (uintptr_t)((const Allocation *)b)->memory;
@@ -21,10 +28,11 @@ void *run_allocate(Run *run, Lane *lane, int64_t bytes) {
 
     if (!limits_take_device_memory(run, allocation.bytes))
         return NULL;
-    if (!(allocation.memory = device->allocate(lane->stream, (size_t)allocation.bytes))) {
+    if (!(allocation.memory = device->allocate(lane->stream, (size_t)allocation.bytes + guard_bytes()))) {
         limits_return_device_memory(allocation.bytes);
         return NULL;
     }
+    memcpy(allocation.memory + allocation.bytes, guard, guard_bytes());
     pthread_mutex_lock(&run->memory_lock);
     tsearch(duplicate(&allocation, sizeof(allocation)), &run->allocations, by_address);
     run->memory_bytes += allocation.bytes;
@@ -42,14 +50,18 @@ void run_free(Run *run, Lane *lane, void *memory) {
     if ((found = tfind(&key, &run->allocations, by_address))) {
         Allocation *allocation = *found;
 
+        key = *allocation;
         run->memory_bytes -= allocation->bytes;
         limits_return_device_memory(allocation->bytes);
         tdelete(&key, &run->allocations, by_address);
         free(allocation);
     }
     pthread_mutex_unlock(&run->memory_lock);
-    if (found)
-        device->free(lane->stream, memory);
+    if (!found)
+        return;
+    if (memcmp(key.memory + key.bytes, guard, guard_bytes()) != 0)
+        engine_end(SQLSTATE_FAULT, "a kernel wrote past the end of its memory");
+    device->free(lane->stream, memory);
 }
 
 /* The driver shrinks its pool at a wait, so a large run ends with one. */
