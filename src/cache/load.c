@@ -8,7 +8,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/bufmgr.h"
-#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -236,7 +235,6 @@ static void send_to_devices(ChunkBuilder *builder, const CachedRange *range) {
     KappaValue id = {.name = "range", .type = type_lookup(INT8OID, -1)};
     KappaRunOptions options = {
         .program = &program,
-        .loads_cache = true,
         .uniforms = chunk_of_row(program.name, list_make1(&id), &(NullableDatum){UInt64GetDatum(range->id)})};
     int64 bytes = builder->header->bytes;
     KappaChunk *copy = NULL;
@@ -244,19 +242,16 @@ static void send_to_devices(ChunkBuilder *builder, const CachedRange *range) {
     if (pg_popcount32(range->is.devices) > 1)
         builder_write(builder, copy = MemoryContextAllocHuge(CurrentMemoryContext, bytes), NULL);
     for (DeviceSet left = range->is.devices; left; left &= left - 1) {
-        int device = ffs((int)left) - 1;
-        int level = NewGUCNestLevel();
-        KappaRun *run = run_create(&options);
+        KappaRun *run;
 
-        set_config_option("kappa.device", device_label(device), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-                          false);
+        options.cache_device = DEVICE_BIT(ffs((int)left) - 1);
+        run = run_create(&options);
         if (copy)
             memcpy(run_reserve(run, bytes), copy, bytes);
         else
             builder_write(builder, run_reserve(run, bytes), NULL);
         run_take_output(run, run_send(run, 0, NULL, KAPPA_KEEP));
         run_destroy(run);
-        AtEOXact_GUC(true, level);
     }
 }
 

@@ -83,7 +83,7 @@ static void add_wait(KappaRun *run, int64 since) {
 }
 
 Owner run_owner_now(const KappaRun *run) {
-    return run->options.loads_cache ? CACHE_LOADER : owner_now();
+    return run->options.cache_device ? CACHE_LOADER : owner_now();
 }
 
 static bool is_wholly_open(const KappaRun *run) {

@@ -108,11 +108,11 @@ void scope_shed_engines(void) {
 }
 
 /* A process that waits holds as little as it can, or two could each wait for what the other has. */
-static Section lease_for(Owner owner) {
-    Demand demand = devices_require();
+static Section lease_for(const KappaRun *run) {
+    Demand demand = run->options.cache_device ? (Demand){1, {run->options.cache_device}} : devices_require();
     Section section;
 
-    demand.owner = owner;
+    demand.owner = run->owner;
     section = lease_find(&demand);
     if (section.count == 0 && lease.count > 0 && (section = lease_try(&demand)).count == 0)
         scope_shed_engines();
@@ -131,7 +131,7 @@ void scope_lease(KappaRun *run) {
         return;
     if (!run->is_joined)
         run->owner = run_owner_now(run);
-    run->section = run->is_joined ? lease_join(&run->invited_to, run->owner) : lease_for(run->owner);
+    run->section = run->is_joined ? lease_join(&run->invited_to, run->owner) : lease_for(run);
 }
 
 /* An inner error may be caught, and yet cost the engine. The outer runs then must have nothing left on it. */
