@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 
 #include "executor/input.h"
+#include "executor/input_types.h"
 
 /* Positions count within texts that the client never sent as such. */
 static void describe_input(void *function) {
@@ -129,8 +130,8 @@ static Node *check_column(ParseState *state, ColumnRef *column, Node *found) {
 
 static void cast_target(ParseState *state, Query *query, TargetEntry *target, const KappaValue *column) {
     Oid type = exprType((Node *)target->expr);
-    Node *cast = coerce_to_target_type(state, (Node *)target->expr, type, column->type->oid, column->type->typmod,
-                                       COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
+    Node *cast = coerce_to_target_type(state, guard_narrowing(target->expr, column), type, column->type->oid,
+                                       column->type->typmod, COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
 
     if (!cast)
         ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -150,17 +151,6 @@ static void cast_target(ParseState *state, Query *query, TargetEntry *target, co
     target->expr = (Expr *)cast;
 }
 
-/* A kernel cannot tell a vector from the real[] that it would be cast to, so it is packed as it is. */
-static KappaValue *column_as_sent(KappaValue *column, const TargetEntry *target) {
-    KappaType *type = column->type->oid == FLOAT4ARRAYOID ? type_lookup(exprType((Node *)target->expr), -1) : NULL;
-
-    if (type && type->kind == TYPE_VECTOR) {
-        column = memcpy(palloc(sizeof(KappaValue)), column, sizeof(KappaValue));
-        column->type = type;
-    }
-    return column;
-}
-
 static Query *analyze(const InputHandle *handle, SelectStmt *select, List *columns) {
     int parameter_count = handle->parameters ? handle->parameters->numParams : 0;
     Oid *types = palloc(parameter_count * sizeof(Oid));
@@ -175,7 +165,8 @@ static Query *analyze(const InputHandle *handle, SelectStmt *select, List *colum
     statement->stmt = (Node *)select;
     query = transformTopLevelStmt(state, statement);
     for (int i = 0; i < list_length(columns); i++) {
-        lfirst(list_nth_cell(columns, i)) = column_as_sent(list_nth(columns, i), list_nth(query->targetList, i));
+        lfirst(list_nth_cell(columns, i)) =
+            column_as_sent(list_nth(columns, i), list_nth_node(TargetEntry, query->targetList, i)->expr);
         cast_target(state, query, list_nth(query->targetList, i), list_nth(columns, i));
     }
     free_parsestate(state);
