@@ -5,6 +5,7 @@
 #include "miscadmin.h"
 
 #include "cache/cache.h"
+#include "executor/secrecy.h"
 #include "executor/unstorable.h"
 #include "language/modules.h"
 #include "monitor/monitor.h"
@@ -27,6 +28,7 @@ void _PG_init(void) {
     monitor_init();
     modules_init();
     unstorable_init();
+    secrecy_init();
     planner_init();
     registry_init();
     cache_planning_init();
