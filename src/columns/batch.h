@@ -16,6 +16,7 @@ typedef struct Batch {
     int rows;
     int column_count;
     BatchColumn *columns;
+    ItemPointerData *tids; /* only for a cursor: where each row is in its table */
 } Batch;
 
 static inline void batch_clear(Batch *batch) {

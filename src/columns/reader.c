@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/relscan.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "utils/datum.h"
@@ -71,7 +72,7 @@ static void choose_method(Reader *reader) {
     reader->reads_slots |= !reader->reads_pages && !reader->filler;
 }
 
-Reader *reader_create(PlanState *plan) {
+static Reader *allocate_reader(PlanState *plan) {
     Reader *reader = palloc0(sizeof(Reader));
 
     reader->plan = plan;
@@ -79,7 +80,23 @@ Reader *reader_create(PlanState *plan) {
     reader->batch.columns = palloc0(reader->batch.column_count * sizeof(BatchColumn));
     reader->batch_context = AllocSetContextCreate(CurrentMemoryContext, "kappa batch", ALLOCSET_DEFAULT_SIZES);
     reader->cache = palloc0(sizeof(CacheUse));
+    return reader;
+}
+
+Reader *reader_create(PlanState *plan) {
+    Reader *reader = allocate_reader(plan);
+
     choose_method(reader);
+    return reader;
+}
+
+Reader *reader_create_for_slots(PlanState *plan, ScanState *table_scan) {
+    Reader *reader = allocate_reader(plan);
+
+    reader->reads_slots = true;
+    reader->table_scan = table_scan;
+    if (table_scan)
+        reader->batch.tids = palloc(BATCH_ROWS * sizeof(ItemPointerData));
     return reader;
 }
 
@@ -149,6 +166,12 @@ TupleTableSlot *batch_store_row(const Batch *batch, int row, TupleTableSlot *slo
     return ExecStoreVirtualTuple(slot);
 }
 
+static ItemPointerData current_tid(const ScanState *scan) {
+    if (IsA(scan, IndexOnlyScanState))
+        return ((const IndexOnlyScanState *)scan)->ioss_ScanDesc->xs_heaptid;
+    return scan->ss_ScanTupleSlot->tts_tid;
+}
+
 /* Stops early when an Append chooses a member that has a reader. */
 static bool read_slots(Reader *reader, int64 wanted) {
     PlanState *plan = reader->plan;
@@ -163,6 +186,8 @@ static bool read_slots(Reader *reader, int64 wanted) {
             reader->member = reader->members[((AppendState *)plan)->as_whichplan];
             break;
         }
+        if (reader->table_scan)
+            reader->batch.tids[reader->batch.rows] = current_tid(reader->table_scan);
         outer = MemoryContextSwitchTo(reader->batch_context);
         bytes += batch_add_slot(&reader->batch, slot);
         MemoryContextSwitchTo(outer);

@@ -29,10 +29,13 @@ typedef struct Reader {
     bool reads_pages;        /* these two are for EXPLAIN, and an Append may do both */
     bool reads_slots;
     bool is_done;
+    ScanState *table_scan; /* the source of the batch's tids */
 } Reader;
 
 /* From now on nobody else may execute the plan. */
 Reader *reader_create(PlanState *plan);
+/* One that reads no row before it is asked to. With a `table_scan` in the plan, its batches have tids. */
+Reader *reader_create_for_slots(PlanState *plan, ScanState *table_scan);
 /* After a rescan of the plan. */
 void reader_restart(Reader *reader);
 /* The batch lasts until the next call; NULL at the end. A page may hold more than `wanted` rows. */

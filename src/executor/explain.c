@@ -90,14 +90,22 @@ void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *e
     explain_time("Wait Time", stats->wait_ns, explain);
 }
 
+void explain_read_ahead(const char *refusal, ExplainState *explain) {
+    if (refusal)
+        ExplainPropertyText("One Row at a Time", refusal, explain);
+}
+
+char *explained_text(Node *expression, PlanState *node, List *ancestors, ExplainState *explain) {
+    return deparse_expression(expression, set_deparse_context_plan(explain->deparse_cxt, node->plan, ancestors),
+                              explain->verbose || list_length(explain->rtable) > 1, false);
+}
+
 void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors,
                          ExplainState *explain) {
-    List *context = set_deparse_context_plan(explain->deparse_cxt, node->plan, ancestors);
     List *texts = NIL;
 
     for (int i = 0; i < list_length(expressions); i++)
-        texts = lappend(texts, deparse_expression(list_nth(expressions, i), context,
-                                                  explain->verbose || list_length(explain->rtable) > 1, false));
+        texts = lappend(texts, explained_text(list_nth(expressions, i), node, ancestors, explain));
     if (texts)
         ExplainPropertyList(label, texts, explain);
 }

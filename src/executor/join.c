@@ -5,14 +5,26 @@
 #include "miscadmin.h"
 #include "utils/tuplestore.h"
 
+#include "executor/ahead.h"
 #include "executor/join.h"
 #include "executor/nodes.h"
 
 #define NO_ROW (-1)
 
+/* A parallel hash join hands outer rows from one process to another, so each process has numbers of its own. */
+#define PROCESS_SHIFT 48
+
+/* A join that lists this many pairs of one row waits to hear whether it has a match. The wait costs about as much. */
+#define LEAST_PATIENCE 256
+#define MOST_PATIENCE 2048
+
+/* The states in which the executor's joins take their next outer row. Their names are private. */
+#define HJ_NEED_NEW_OUTER 2
+#define EXEC_MJ_NEXTOUTER 4
+
 typedef struct NumberState {
     CustomScanState node;
-    int64 next;
+    int64 count;
 } NumberState;
 
 typedef enum Fate { UNSEEN, UNMATCHED, MATCHED } Fate;
@@ -21,6 +33,7 @@ typedef struct KappaJoinState {
     CustomScanState node;
     int rules;
     List *inner_columns;
+    ExprState *is_match;
     TupleTableSlot *pair; /* read from the child, and not yet judged */
     bool is_read;         /* the child has ended */
 
@@ -31,20 +44,21 @@ typedef struct KappaJoinState {
     uint8 *inner_fates; /* by number */
     int64 inner_capacity;
     Tuplestorestate *inner_rows; /* the first pair of each inner row, if that was no match */
+
+    /* Where only a row's first match counts: what the join below has listed, which is ahead of what is judged. */
+    bool skips_pairs;
+    int64 listed_outer;
+    int64 listed_pairs; /* of that row */
+    int64 next_wait;    /* at so many of them */
+    int64 first_wait;   /* which grows while waiting saves nothing */
 } KappaJoinState;
-
-/* The values stay the source's. */
-static TupleTableSlot *borrow_values(CustomScanState *node, TupleTableSlot *source) {
-    TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
-
-    slot_getallattrs(source);
-    memcpy(slot->tts_values, source->tts_values, source->tts_nvalid * sizeof(Datum));
-    memcpy(slot->tts_isnull, source->tts_isnull, source->tts_nvalid * sizeof(bool));
-    return ExecStoreVirtualTuple(slot);
-}
 
 static void number_begin(CustomScanState *node, EState *estate, int flags) {
     custom_state_start_child(node, estate, flags);
+}
+
+static int64 first_number(void) {
+    return (int64)(ParallelWorkerNumber + 1) << PROCESS_SHIFT;
 }
 
 static TupleTableSlot *number_next(CustomScanState *node) {
@@ -54,24 +68,72 @@ static TupleTableSlot *number_next(CustomScanState *node) {
     if (TupIsNull(row))
         return NULL;
     slot = borrow_values(node, row);
-    slot->tts_values[slot->tts_nvalid - 1] = Int64GetDatum(((NumberState *)node)->next++);
+    slot->tts_values[slot->tts_nvalid - 1] = Int64GetDatum(first_number() + ((NumberState *)node)->count++);
     slot->tts_isnull[slot->tts_nvalid - 1] = false;
     return slot;
 }
 
 static void number_rescan(CustomScanState *node) {
-    ((NumberState *)node)->next = 0;
+    ((NumberState *)node)->count = 0;
     custom_state_rescan_child(node);
+}
+
+static bool pauses_listing(const Batch *batch, void *context) {
+    KappaJoinState *state = context;
+    const BatchColumn *numbers = &batch->columns[JOIN_OUTER_NUMBER];
+
+    for (int row = 0; row < batch->rows; row++) {
+        if (DatumGetInt64(numbers->values[row]) != state->listed_outer) {
+            state->listed_outer = DatumGetInt64(numbers->values[row]);
+            state->listed_pairs = 0;
+            state->next_wait = state->first_wait;
+        }
+        state->listed_pairs++;
+    }
+    if (state->listed_pairs < state->next_wait)
+        return false;
+    state->next_wait = 4 * state->listed_pairs;
+    state->first_wait = Min(2 * state->first_wait, MOST_PATIENCE);
+    return true;
+}
+
+/* If the join is still at the row that has matched, it goes on to the next, as it would by itself. */
+static void skip_other_pairs(KappaJoinState *state) {
+    PlanState *join = try_input(outerPlanState(state));
+    Backlog *backlog = try_backlog(outerPlanState(state));
+
+    if (state->listed_outer != state->outer_number)
+        return;
+    if (IsA(join, NestLoopState)) {
+        if (((NestLoopState *)join)->nl_NeedNewOuter ||
+            first_number() + ((NumberState *)outerPlanState(join))->count - 1 != state->outer_number)
+            return;
+        ((NestLoopState *)join)->nl_NeedNewOuter = true;
+        backlog_forgive(backlog);
+    } else if (backlog_has_failed(backlog)) {
+        return;
+    } else if (IsA(join, HashJoinState)) {
+        ((HashJoinState *)join)->hj_JoinState = HJ_NEED_NEW_OUTER;
+    } else {
+        ((MergeJoinState *)join)->mj_JoinState = EXEC_MJ_NEXTOUTER;
+    }
+    state->first_wait = LEAST_PATIENCE;
 }
 
 static void join_begin(CustomScanState *node, EState *estate, int flags) {
     KappaJoinState *state = (KappaJoinState *)node;
     List *settings = ((CustomScan *)node->ss.ps.plan)->custom_private;
+    PlanState *child = custom_state_start_child(node, estate, flags);
 
-    custom_state_start_child(node, estate, flags);
     state->rules = intVal(list_nth(settings, JOIN_RULES));
     state->inner_columns = list_nth(settings, JOIN_INNER_COLUMNS);
-    state->outer_number = NO_ROW;
+    state->is_match = ExecInitQual(((CustomScan *)node->ss.ps.plan)->custom_exprs, &node->ss.ps);
+    state->outer_number = state->listed_outer = NO_ROW;
+    state->first_wait = LEAST_PATIENCE;
+    if ((state->skips_pairs = stops_at_outer_match(state->rules))) {
+        try_foresight(child)->pauses = pauses_listing;
+        try_foresight(child)->context = state;
+    }
     state->saved = ExecInitExtraTupleSlot(estate, node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, &TTSOpsMinimalTuple);
     state->inner_fates = palloc(0);
     if (state->rules & JOIN_KEEPS_INNER)
@@ -84,6 +146,7 @@ static int64 number_of(TupleTableSlot *pair, int column) {
 }
 
 static uint8 *inner_fate(KappaJoinState *state, int64 number) {
+    number -= first_number();
     if (number >= state->inner_capacity) {
         int64 capacity = 2 * (number + 1);
 
@@ -103,30 +166,34 @@ static TupleTableSlot *unmatched_row(KappaJoinState *state, bool is_inner) {
     return slot;
 }
 
-/* Notes what the pair means for its two rows, and says whether the join returns it. */
+/* Notes what the pair means for its two rows, and says whether the join returns it. It is left in the scan slot. */
 static bool judge_pair(KappaJoinState *state, TupleTableSlot *pair) {
+    ExprContext *context = state->node.ss.ps.ps_ExprContext;
     int64 inner_number = number_of(pair, JOIN_INNER_NUMBER);
-    bool is_match = !pair->tts_isnull[JOIN_IS_MATCH] && DatumGetBool(pair->tts_values[JOIN_IS_MATCH]);
-    bool is_repeated = (state->rules & JOIN_ONCE_FOR_OUTER) && state->outer_fate == MATCHED;
+    bool follows_inner = (state->rules & (JOIN_KEEPS_INNER | JOIN_ONCE_FOR_INNER)) && inner_number != NO_ROW;
+    uint8 *fate = follows_inner ? inner_fate(state, inner_number) : NULL;
+    bool is_match;
 
+    if ((state->skips_pairs && state->outer_fate == MATCHED) ||
+        ((state->rules & JOIN_ONCE_FOR_INNER) && fate && *fate == MATCHED))
+        return false;
+    context->ecxt_scantuple = borrow_values(&state->node, pair);
+    is_match = ExecQualAndReset(state->is_match, context);
     if (is_match) {
         state->outer_fate = MATCHED;
+        if (state->skips_pairs)
+            skip_other_pairs(state);
     } else if ((state->rules & JOIN_KEEPS_OUTER) && state->outer_number != NO_ROW && state->outer_fate == UNSEEN) {
         state->outer_fate = UNMATCHED;
         ExecCopySlot(state->saved, pair);
     }
-    if ((state->rules & (JOIN_KEEPS_INNER | JOIN_ONCE_FOR_INNER)) && inner_number != NO_ROW) {
-        uint8 *fate = inner_fate(state, inner_number);
-
-        is_repeated = (state->rules & JOIN_ONCE_FOR_INNER) && *fate == MATCHED;
-        if (is_match) {
-            *fate = MATCHED;
-        } else if (state->inner_rows && *fate == UNSEEN) {
-            *fate = UNMATCHED;
-            tuplestore_puttupleslot(state->inner_rows, pair);
-        }
+    if (fate && is_match) {
+        *fate = MATCHED;
+    } else if (fate && state->inner_rows && *fate == UNSEEN) {
+        *fate = UNMATCHED;
+        tuplestore_puttupleslot(state->inner_rows, pair);
     }
-    return is_match && !is_repeated && (state->rules & JOIN_RETURNS_MATCHES);
+    return is_match && (state->rules & JOIN_RETURNS_MATCHES);
 }
 
 static TupleTableSlot *next_unmatched_inner_row(KappaJoinState *state) {
@@ -158,7 +225,7 @@ static TupleTableSlot *next_joined_row(CustomScanState *node) {
             }
         }
         if (!state->is_read && judge_pair(state, pair))
-            return borrow_values(&state->node, pair);
+            return node->ss.ss_ScanTupleSlot;
     }
     return next_unmatched_inner_row(state);
 }
@@ -172,7 +239,7 @@ static void join_rescan(CustomScanState *node) {
 
     state->pair = NULL;
     state->is_read = false;
-    state->outer_number = NO_ROW;
+    state->outer_number = state->listed_outer = NO_ROW;
     state->outer_fate = UNSEEN;
     state->inner_capacity = 0;
     ExecClearTuple(state->saved);

@@ -4,15 +4,16 @@
 
 #include "nodes/extensible.h"
 
-/* KappaNumber adds a last column that counts its child's rows from 0. */
+/* KappaNumber adds a last column that numbers its child's rows. */
 extern const CustomScanMethods kappa_number_methods;
 
 /*
  * KappaJoin reads pairs of rows, of which those of one outer row come together. A side's number is NULL where the other
  * side's row has no pair. custom_private holds the rules, and the positions of the inner side's values.
+ * custom_exprs says whether a pair matches. Where only a first match counts, the child is a KappaTry.
  */
 extern const CustomScanMethods kappa_join_methods;
-enum { JOIN_OUTER_NUMBER, JOIN_INNER_NUMBER, JOIN_IS_MATCH, JOIN_FIRST_VALUE };
+enum { JOIN_OUTER_NUMBER, JOIN_INNER_NUMBER, JOIN_FIRST_VALUE };
 enum { JOIN_RULES, JOIN_INNER_COLUMNS };
 
 enum {
@@ -22,5 +23,10 @@ enum {
     JOIN_KEEPS_OUTER = 1 << 3, /* each row without a match, with NULLs for the other side */
     JOIN_KEEPS_INNER = 1 << 4,
 };
+
+/* A semi or an anti join. */
+static inline bool stops_at_outer_match(int rules) {
+    return (rules & JOIN_ONCE_FOR_OUTER) || rules == JOIN_KEEPS_OUTER;
+}
 
 #endif

@@ -28,6 +28,15 @@ void custom_state_end_child(CustomScanState *node) {
     ExecEndNode(outerPlanState(node));
 }
 
+TupleTableSlot *borrow_values(CustomScanState *node, TupleTableSlot *source) {
+    TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
+
+    slot_getallattrs(source);
+    memcpy(slot->tts_values, source->tts_values, source->tts_nvalid * sizeof(Datum));
+    memcpy(slot->tts_isnull, source->tts_isnull, source->tts_nvalid * sizeof(bool));
+    return ExecStoreVirtualTuple(slot);
+}
+
 void check_execute(Oid function) {
     if (!may_execute(function))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(function));

@@ -10,6 +10,7 @@
 #include "storage/spin.h"
 
 #include "compat.h"
+#include "executor/consumption.h"
 #include "pool/run.h"
 
 /*
@@ -18,7 +19,7 @@
  */
 extern const CustomScanMethods kappa_scan_methods;
 enum { SCAN_FILTERS, SCAN_BOUNDS };
-enum { SCAN_IS_FUSED, SCAN_TID_COLUMN };
+enum { SCAN_IS_FUSED, SCAN_IS_IN_CURSOR, SCAN_APPETITE, SCAN_IS_RESCANNED };
 
 /*
  * KappaAgg. custom_scan_tlist has the keys, then columns that are carried with them, then the Aggrefs, all as the
@@ -49,6 +50,8 @@ void shared_stats_give(SharedStats *shared, KappaStats *mine);
 void shared_stats_take(SharedStats *shared, KappaStats *total);
 void explain_sort(const char *refusal, ExplainState *explain);
 void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *explain);
+void explain_read_ahead(const char *refusal, ExplainState *explain);
+char *explained_text(Node *expression, PlanState *node, List *ancestors, ExplainState *explain);
 void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors, ExplainState *explain);
 
 /* nodes.c */
@@ -56,6 +59,8 @@ CustomScanState *custom_state_create(Size size, const CustomExecMethods *methods
 PlanState *custom_state_start_child(CustomScanState *node, EState *estate, int flags);
 void custom_state_rescan_child(CustomScanState *node);
 void custom_state_end_child(CustomScanState *node);
+/* Puts the source's values at the start of the node's scan slot. They stay the source's. */
+TupleTableSlot *borrow_values(CustomScanState *node, TupleTableSlot *source);
 /* The executor never sees what runs on the device, so its check for EXECUTE is made here. */
 void check_execute(Oid function);
 void check_device_permissions(const CustomScan *plan);
@@ -79,6 +84,10 @@ static pg_attribute_always_inline TupleTableSlot *custom_state_next(CustomScanSt
 
 static inline bool is_custom(const Plan *plan, const CustomScanMethods *methods) {
     return plan && IsA(plan, CustomScan) && ((const CustomScan *)plan)->methods == methods;
+}
+
+static inline bool is_kappa_node(const Plan *plan) {
+    return IsA(plan, CustomScan) && strncmp(((const CustomScan *)plan)->methods->CustomName, "Kappa", 5) == 0;
 }
 
 /* Whether the node takes its child's rows through a Reader, and so by the page or from the cache. */

@@ -6,6 +6,7 @@
 
 #include "cache/fetch.h"
 #include "cache/request.h"
+#include "executor/attempt.h"
 #include "executor/kernel.h"
 #include "executor/queue.h"
 #include "settings.h"
@@ -25,6 +26,7 @@ typedef struct Chunk {
     int64 held_bytes;
     Held *held;         /* by scan column */
     int32 *output_rows; /* for each row, if some were skipped or filtered out; then -1 */
+    ItemPointerData *tids;
     CachedSlice cached; /* if it has rows, nothing is held */
     int64 job;
     KappaOutput *output;
@@ -41,6 +43,7 @@ struct ChunkQueue {
     int chunk_rows;
 
     Reader *reader;
+    Backlog *backlog; /* if set, rows come from here, and one chunk runs at a time */
     const Batch *batch;
     int batch_row;
     CachedSlice slice; /* what is left of the one that the batch stands for */
@@ -73,7 +76,8 @@ List *device_expressions(const CustomScan *plan) {
     return expressions;
 }
 
-ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows, KappaStats *stats) {
+ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows, Foresight *foresight,
+                         KappaStats *stats) {
     CustomScan *plan = (CustomScan *)node->ss.ps.plan;
     ChunkQueue *queue = palloc0(sizeof(ChunkQueue));
 
@@ -93,7 +97,8 @@ ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows,
     queue->chunk_rows = kappa_chunk_rows;
     queue->reader = reader;
     queue->rows_left = most_rows;
-    queue->depth = kappa_streams * engines_wanted() + 1;
+    queue->backlog = foresight ? backlog_create(reader, foresight, most_rows) : NULL;
+    queue->depth = foresight ? 1 : kappa_streams * engines_wanted() + 1;
     queue->chunks = palloc0(queue->depth * sizeof(Chunk));
     reader_restart(reader);
     return queue;
@@ -125,6 +130,8 @@ static void make_room(ChunkQueue *queue, Chunk *chunk, int rows) {
     }
     chunk->capacity = Min(Max(8 * chunk->capacity, chunk->rows + rows), queue->chunk_rows);
     chunk->output_rows = resize(chunk->output_rows, chunk->capacity * sizeof(int32));
+    if (queue->reader->table_scan)
+        chunk->tids = resize(chunk->tids, chunk->capacity * sizeof(ItemPointerData));
     for (int i = 0; i < queue->descriptor->natts; i++) {
         if (queue->sources[i] >= 0) {
             chunk->held[i].values = resize(chunk->held[i].values, chunk->capacity * sizeof(Datum));
@@ -136,6 +143,8 @@ static void make_room(ChunkQueue *queue, Chunk *chunk, int rows) {
 static void hold_rows(ChunkQueue *queue, Chunk *chunk, int count) {
     MemoryContext outer = MemoryContextSwitchTo(chunk->context);
 
+    if (chunk->tids)
+        memcpy(chunk->tids + chunk->rows, queue->batch->tids + queue->batch_row, count * sizeof(ItemPointerData));
     for (int i = 0; i < queue->descriptor->natts; i++) {
         Form_pg_attribute attribute = TupleDescAttr(queue->descriptor, i);
         const BatchColumn *source;
@@ -176,12 +185,19 @@ static int pack_rows(ChunkQueue *queue, Chunk *chunk, int most) {
     return count;
 }
 
-static bool has_input(ChunkQueue *queue) {
-    if (queue->rows_left > 0 && queue->slice.rows == 0 && (!queue->batch || queue->batch_row == queue->batch->rows)) {
-        queue->batch = reader_next(queue->reader, queue->rows_left);
-        queue->slice = queue->batch ? queue->reader->cache->slice : (CachedSlice){0};
-        queue->batch_row = 0;
+static void read_batch(ChunkQueue *queue) {
+    if (queue->backlog) {
+        queue->batch = backlog_next(queue->backlog, &queue->batch_row, &queue->slice);
+        return;
     }
+    queue->batch = reader_next(queue->reader, queue->rows_left);
+    queue->slice = queue->batch ? queue->reader->cache->slice : (CachedSlice){0};
+    queue->batch_row = 0;
+}
+
+static bool has_input(ChunkQueue *queue) {
+    if (queue->rows_left > 0 && queue->slice.rows == 0 && (!queue->batch || queue->batch_row == queue->batch->rows))
+        read_batch(queue);
     return queue->rows_left > 0 && queue->batch;
 }
 
@@ -201,7 +217,7 @@ static void fill_chunk(ChunkQueue *queue, Chunk *chunk) {
 }
 
 static int send_flags(ChunkQueue *queue) {
-    return queue->sent == 1 && !has_input(queue) ? KAPPA_ALONE : 0;
+    return queue->backlog || (queue->sent == 1 && !has_input(queue)) ? KAPPA_ALONE : 0;
 }
 
 static void send_packed(ChunkQueue *queue, Chunk *chunk) {
@@ -234,21 +250,10 @@ static void send_cached(ChunkQueue *queue, Chunk *chunk) {
                                 send_flags(queue) | (kernel->program->shape.body == KAPPA_HOST ? 0 : KAPPA_IN_PLACE));
 }
 
-static void send_chunks(ChunkQueue *queue) {
-    int64 started = clock_ns();
-    int64 waited = queue->stats->wait_ns;
-
-    while (queue->sent - queue->finished < queue->depth && has_input(queue)) {
-        Chunk *chunk = &queue->chunks[queue->sent++ % queue->depth];
-
-        if (!queue->kernel)
-            start_kernel(queue);
-        chunk->rows = chunk->held_bytes = chunk->cached.rows = 0;
-        chunk->job = NO_JOB;
-        (queue->slice.rows > 0 ? send_cached : send_packed)(queue, chunk);
-    }
-    reader_report(queue->reader, queue->stats);
-    queue->stats->scan_ns += Max(clock_ns() - started - (queue->stats->wait_ns - waited), 0);
+static void send_chunk(ChunkQueue *queue, Chunk *chunk) {
+    chunk->rows = chunk->held_bytes = chunk->cached.rows = 0;
+    chunk->job = NO_JOB;
+    (queue->slice.rows > 0 ? send_cached : send_packed)(queue, chunk);
 }
 
 /* A filter's output comes in any order. Only the rows from its first survivor to its last are looked at again. */
@@ -280,8 +285,51 @@ static void receive_chunk(ChunkQueue *queue, Chunk *chunk) {
         place_survivors(queue, chunk, chunk->output->chunk);
 }
 
+static Chunk *take_from_ring(ChunkQueue *queue) {
+    Chunk *chunk = &queue->chunks[queue->finished % queue->depth];
+
+    while (queue->sent - queue->finished < queue->depth && has_input(queue)) {
+        if (!queue->kernel)
+            start_kernel(queue);
+        send_chunk(queue, &queue->chunks[queue->sent++ % queue->depth]);
+    }
+    if (queue->finished == queue->sent)
+        return NULL;
+    receive_chunk(queue, chunk);
+    return chunk;
+}
+
+static void run_portion(void *argument) {
+    ChunkQueue *queue = argument;
+
+    read_batch(queue);
+    send_chunk(queue, queue->chunks);
+    receive_chunk(queue, queue->chunks);
+}
+
+/* A row that comes alone has been asked for, so its error is the statement's. A failed run cannot be used again. */
+static Chunk *take_from_backlog(ChunkQueue *queue) {
+    int64 portion;
+
+    while ((queue->rows_left = portion = backlog_offer(queue->backlog)) > 0) {
+        if (!queue->kernel)
+            start_kernel(queue);
+        if (portion == 1)
+            run_portion(queue);
+        if (portion == 1 || !attempt(run_portion, queue, NULL)) {
+            backlog_take(queue->backlog, portion - queue->rows_left);
+            return queue->chunks;
+        }
+        backlog_narrow(queue->backlog);
+        queue_end(queue);
+        queue->kernel = NULL;
+    }
+    return NULL;
+}
+
 static bool next_chunk(ChunkQueue *queue) {
     MemoryContext outer = MemoryContextSwitchTo(queue->context);
+    int64 started = clock_ns() - queue->stats->wait_ns;
 
     if (queue->current) {
         if (queue->current->output)
@@ -290,11 +338,10 @@ static bool next_chunk(ChunkQueue *queue) {
         MemoryContextReset(queue->current->context);
         queue->finished++;
     }
-    send_chunks(queue);
-    queue->current = queue->finished < queue->sent ? &queue->chunks[queue->finished % queue->depth] : NULL;
     queue->row = 0;
-    if (queue->current)
-        receive_chunk(queue, queue->current);
+    queue->current = (queue->backlog ? take_from_backlog : take_from_ring)(queue);
+    reader_report(queue->reader, queue->stats);
+    queue->stats->scan_ns += Max(clock_ns() - queue->stats->wait_ns - started, 0);
     MemoryContextSwitchTo(outer);
     return queue->current != NULL;
 }
@@ -350,6 +397,8 @@ bool queue_next(ChunkQueue *queue, TupleTableSlot *slot) {
     }
     queue->row = row + 1;
     output_row = queue->is_filtered || queue->kernel->selects_rows ? chunk->output_rows[row] : row;
+    if (chunk->tids)
+        slot->tts_tid = chunk->tids[row];
     if (chunk->cached.rows > 0 && queue->fetcher)
         fetch_next_row(queue, row);
     for (int i = 0, device_column = 0; i < queue->descriptor->natts; i++) {

@@ -3,13 +3,17 @@
 #define KAPPA_QUEUE_H
 
 #include "columns/reader.h"
-
+#include "executor/backlog.h"
 #include "executor/nodes.h"
 
 typedef struct ChunkQueue ChunkQueue;
 
-/* One pass over the reader, of at most `most_rows`. Everything lives in the current context. */
-ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows, KappaStats *stats);
+/*
+ * One pass over the reader, of at most `most_rows`. With foresight, a row raises its error only once it is asked for.
+ * Everything lives in the current context.
+ */
+ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows, Foresight *foresight,
+                         KappaStats *stats);
 /* Fills the node's scan slot, allocating in the current context; false at the end. */
 bool queue_next(ChunkQueue *queue, TupleTableSlot *slot);
 void queue_end(ChunkQueue *queue);

@@ -17,6 +17,7 @@
 #include "language/aggregate.h"
 #include "planner/aggregate.h"
 #include "planner/columns.h"
+#include "planner/effects.h"
 #include "planner/expressions.h"
 #include "planner/handlers.h"
 #include "planner/plans.h"
@@ -138,7 +139,7 @@ static Node *split_key(Split *split, Node *key) {
 static Split split_reduction(const Reduction *reduction, List *targets) {
     List *keys = targets ? (List *)inline_columns((Node *)reduction->keys, targets) : reduction->keys;
     List *calls = targets ? (List *)inline_columns((Node *)reduction->calls, targets) : reduction->calls;
-    Split split = {.stage = {.statement = reduction->rewrite->statement,
+    Split split = {.stage = {.rewrite = reduction->rewrite,
                              .functions = list_copy(reduction->functions),
                              .is_reduction = true}};
 
@@ -156,7 +157,7 @@ static Split split_reduction(const Reduction *reduction, List *targets) {
  * Returns the conditions that are left.
  */
 static List *fuse_conditions(Split *split, const Plan *source, List *conditions) {
-    split->stage.compares_text = conditions && scans_only_inline_values(source, split->stage.statement);
+    split->stage.compares_text = conditions && scans_only_inline_values(source, split->stage.rewrite->statement);
     while (conditions && (contains_call(llast(conditions)) || !split->has_long_arguments) &&
            stage_add_filter(&split->stage, llast(conditions)))
         conditions = list_truncate(conditions, list_length(conditions) - 1);
@@ -187,6 +188,18 @@ static List *input_values(const Split *split) {
     return values;
 }
 
+static bool has_only_plain_columns(Plan *plan) {
+    ListCell *cell;
+
+    foreach (cell, IsA(plan, Append) ? plan_children(plan) : NIL)
+        if (!has_only_plain_columns(*(Plan **)lfirst(cell)))
+            return false;
+    foreach (cell, plan->targetlist)
+        if (!IsA(lfirst_node(TargetEntry, cell)->expr, Var))
+            return false;
+    return true;
+}
+
 /* Puts the KappaPack in its place, and returns what the device is left to do. */
 static Split plan_input(Reduction *reduction, Split split) {
     Plan *top = &reduction->aggregation->plan;
@@ -199,7 +212,11 @@ static Split plan_input(Reduction *reduction, Split split) {
         reduction->keys = (List *)inline_columns((Node *)reduction->keys, parent->targetlist);
         reduction->calls = (List *)inline_columns((Node *)reduction->calls, parent->targetlist);
     }
-    if (can_take_columns(source)) {
+    /* A column that the source computes would come under the calls' guards, and take those into the workers. */
+    if (in_workers && find_leaders_work((Node *)reduction->calls, NULL) && !has_only_plain_columns(source)) {
+        split = split_reduction(reduction, NIL);
+        source = replace_columns(reduction->rewrite, source, split.stage.below, top);
+    } else if (can_take_columns(source)) {
         split = split_reduction(reduction, source->targetlist);
         source->qual = fuse_conditions(&split, source, source->qual);
         source->targetlist = make_targets(split.stage.below);
@@ -367,6 +384,9 @@ Plan *reduce_on_device(Rewrite *rewrite, Agg *aggregation) {
         return plan;
     if (!refusal)
         refusal = shape_refusal(aggregation);
+    if (!refusal && (expression_effects((Node *)reduction.calls, rewrite->statement).reads & ~STATE_RANDOM &
+                     plan_effects(plan, rewrite->statement).writes))
+        refusal = "a volatile function may change a setting that it depends on";
     if (!refusal && !(grouping = describe_grouping(&reduction)))
         refusal = "the type of a key has no order";
     if (!refusal && (split = split_reduction(&reduction, NIL)).repeats_filter)

@@ -81,14 +81,14 @@ static Cost packed_cost(const Path *path) {
     return path->total_cost + path->rows * list_length(path->pathtarget->exprs) * cpu_operator_cost * PACKING_COST;
 }
 
-/* Under a LIMIT, reading a few groups in an index's order can beat any scan of the whole table. */
+/* Reading an index for min() and max(), or for a few groups under a LIMIT, can beat any scan of the whole table. */
 static List *paths_that_start_early(const PlannerInfo *root, List *paths) {
     List *kept = NIL;
 
-    for (int i = 0; root->tuple_fraction > 0 && i < list_length(paths); i++) {
+    for (int i = 0; i < list_length(paths); i++) {
         Path *path = list_nth(paths, i);
 
-        if (path->startup_cost < path->total_cost / 2)
+        if (IsA(path, MinMaxAggPath) || (root->tuple_fraction > 0 && path->startup_cost < path->total_cost / 2))
             kept = lappend(kept, path);
     }
     return kept;

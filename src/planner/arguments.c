@@ -1,33 +1,46 @@
 /* Calls in the arguments of aggregates and sets become columns of their node's input, where they can be batched. */
 #include "postgres.h"
 
+#include "access/transam.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planmain.h"
 
 #include "planner/columns.h"
+#include "planner/effects.h"
 #include "planner/expressions.h"
 #include "planner/plans.h"
-#include "planner/rewrite.h"
+#include "planner/position.h"
 
 typedef struct PushDown {
     Rewrite *rewrite;
     Plan *parent;
-    List *added; /* over the child's original columns */
+    bool is_tried; /* the node may not evaluate an argument for every row */
+    List *added;   /* over the child's original columns */
+    int count;     /* of those, once they are known */
 } PushDown;
+
+/* An argument that draws goes down with the calls, so that random() is called in the same order. */
+static bool is_worth_pushing(const PushDown *push, Node *argument) {
+    return contains_call(argument) ||
+           (!push->is_tried && (expression_effects(argument, push->rewrite->statement).writes & STATE_RANDOM));
+}
 
 static Expr *push_down(PushDown *push, Expr *argument, Expr *filter) {
     Node *column = masked((Node *)argument, filter);
     int first = list_length(push->parent->lefttree->targetlist) + 1;
+    int index = 0;
 
-    if (!contains_call((Node *)argument) || !is_repeatable((Node *)filter) ||
-        has_side_effects(column, push->rewrite->statement))
+    if (!is_worth_pushing(push, (Node *)argument) || !is_repeatable((Node *)filter) ||
+        has_side_effects(column, push->rewrite->statement) || (push->is_tried && !can_try(column)))
         return argument;
-    for (int i = 0; i < list_length(push->added); i++)
-        if (equal(list_nth(push->added, i), column) && is_repeatable(column))
-            return (Expr *)outer_var(column, first + i);
-    push->added = lappend(push->added, column);
-    return (Expr *)outer_var(column, first + list_length(push->added) - 1);
+    while (index < list_length(push->added) && !(equal(list_nth(push->added, index), column) && is_repeatable(column)))
+        index++;
+    if (index == list_length(push->added))
+        push->added = lappend(push->added, column);
+    if (push->is_tried)
+        return (Expr *)tried_value(push->rewrite, (Node *)argument, first + index, first + push->count);
+    return (Expr *)outer_var(column, first + index);
 }
 
 static Node *replace_arguments(Node *node, void *push) {
@@ -66,19 +79,23 @@ static void replace_beside_sets(PushDown *push, List *targets) {
     }
 }
 
-Var *add_input_column(Rewrite *rewrite, Plan **place, Node *expression) {
+static void add_input_columns(Rewrite *rewrite, Plan **place, List *expressions) {
     Plan *plan = *place;
-    AttrNumber column = (AttrNumber)(list_length(plan->targetlist) + 1);
+    ListCell *cell;
 
     if (!can_take_columns(plan)) {
         plan = (Plan *)makeNode(Result);
         plan_stack(plan, *place, rewrite->next_id++);
         *place = plan;
     }
-    plan_use_parameters(plan, expression, rewrite->statement);
-    plan->targetlist = lappend(
-        plan->targetlist, makeTargetEntry((Expr *)inline_columns(expression, plan->targetlist), column, NULL, false));
-    return outer_var(expression, column);
+    plan_use_parameters(plan, (Node *)expressions, rewrite->statement);
+    foreach (cell, expressions)
+        add_target(&plan->targetlist, inline_columns(lfirst(cell), plan->targetlist));
+}
+
+Var *add_input_column(Rewrite *rewrite, Plan **place, Node *expression) {
+    add_input_columns(rewrite, place, list_make1(expression));
+    return outer_var(expression, list_length((*place)->targetlist));
 }
 
 /* Adds the child's column to those that are kept, and returns its new number. */
@@ -124,17 +141,48 @@ static void drop_unused_columns(Agg *aggregate) {
     child->targetlist = targets;
 }
 
+static bool find_picking_function(Node *node, void *unused) {
+    if (node && IsA(node, WindowFunc))
+        return !((WindowFunc *)node)->winagg && ((WindowFunc *)node)->winfnoid < FirstNormalObjectId &&
+               contains_call((Node *)((WindowFunc *)node)->args);
+    return expression_tree_walker(node, find_picking_function, NULL);
+}
+
+static bool frame_holds_current_row(int frame) {
+    return !(frame & (FRAMEOPTION_START_OFFSET_FOLLOWING | FRAMEOPTION_END_OFFSET_PRECEDING | FRAMEOPTION_EXCLUSION));
+}
+
+/* lag() never evaluates the last row of a partition. A sorted Agg and a WindowAgg read further than they evaluate. */
+static bool evaluates_every_row(const Rewrite *rewrite, const Plan *plan, Position position) {
+    const WindowAgg *window = (const WindowAgg *)plan;
+
+    if (IsA(plan, WindowAgg))
+        return !may_skip_rows(rewrite, position) && !window->runCondition &&
+               frame_holds_current_row(window->frameOptions) && !find_picking_function((Node *)plan->targetlist, NULL);
+    return !IsA(plan, Agg) || ((const Agg *)plan)->aggstrategy != AGG_SORTED || !may_skip_rows(rewrite, position);
+}
+
 /* For an Agg, a WindowAgg or a ProjectSet. */
-void push_down_arguments(Rewrite *rewrite, Plan *plan) {
-    PushDown push = {rewrite, plan};
+void push_down_arguments(Rewrite *rewrite, Plan *plan, Position position) {
+    PushDown push = {rewrite, plan, !evaluates_every_row(rewrite, plan, position)};
+    Effects effects = expression_effects(plan_expressions(plan), rewrite->statement);
     Plan *child;
 
+    if (effects.reads & effects.writes & ~STATE_RANDOM)
+        return;
+    if (push.is_tried) {
+        replace_arguments(plan_expressions(plan), &push);
+        push.count = list_length(push.added);
+    }
     plan->targetlist = (List *)replace_arguments((Node *)plan->targetlist, &push);
     plan->qual = (List *)replace_arguments((Node *)plan->qual, &push);
     if (IsA(plan, ProjectSet))
         replace_beside_sets(&push, plan->targetlist);
-    for (int i = 0; i < list_length(push.added); i++)
-        add_input_column(rewrite, &plan->lefttree, list_nth(push.added, i));
+    if (push.is_tried && push.added)
+        plan->lefttree = try_expressions(rewrite, plan->lefttree, push.added,
+                                         child_position(rewrite, plan, position, plan->lefttree));
+    else if (push.added)
+        add_input_columns(rewrite, &plan->lefttree, push.added);
     child = plan->lefttree;
     if (IsA(plan, Agg) && can_take_columns(child) && contains_call(plan_expressions(child)))
         drop_unused_columns((Agg *)plan);

@@ -52,7 +52,7 @@ bool stage_add_cached_filters(Stage *stage, const Plan *source, List *conditions
     for (int i = list_length(conditions) - 1; i >= 0; i--)
         if (!stage_add_filter(&trial, list_nth(conditions, i)))
             return false;
-    if (!is_cached(source, device_inputs(&trial), stage->statement))
+    if (!is_cached(source, device_inputs(&trial), stage->rewrite->statement))
         return false;
     *stage = trial;
     return true;

@@ -34,6 +34,35 @@ List *make_targets(List *expressions) {
     return targets;
 }
 
+typedef struct Columns {
+    List *before;
+    List *after;
+} Columns;
+
+static Node *find_moved_column(Node *node, void *context) {
+    Columns *columns = context;
+    Var *var;
+    Expr *value;
+
+    if (!node || !IsA(node, Var))
+        return expression_tree_mutator(node, find_moved_column, context);
+    var = copyObject((Var *)node);
+    value = list_nth_node(TargetEntry, columns->before, var->varattno - 1)->expr;
+    if (!tlist_member(value, columns->after))
+        add_target(&columns->after, value);
+    var->varattno = tlist_member(value, columns->after)->resno;
+    return (Node *)var;
+}
+
+void set_columns(Plan *plan, List *targets) {
+    Columns columns = {plan->targetlist, targets};
+
+    if (IsA(plan, WindowAgg))
+        ((WindowAgg *)plan)->runCondition =
+            (List *)find_moved_column((Node *)((WindowAgg *)plan)->runCondition, &columns);
+    plan->targetlist = columns.after;
+}
+
 void inherit_parameters(Plan *plan, const Plan *parent) {
     plan->extParam = bms_add_members(plan->extParam, parent->allParam);
     plan->allParam = bms_add_members(plan->allParam, parent->allParam);

@@ -12,6 +12,9 @@ Node *inline_columns(Node *node, void *targets);
 
 List *make_targets(List *expressions);
 
+/* A WindowAgg's run condition reads the node's own columns, so it may get more columns than these. */
+void set_columns(Plan *plan, List *targets);
+
 /* Moved expressions may use their old node's parameters. */
 void inherit_parameters(Plan *plan, const Plan *parent);
 

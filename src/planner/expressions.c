@@ -3,6 +3,7 @@
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -147,9 +148,10 @@ bool has_side_effects(const Node *node, const PlannedStmt *statement) {
 bool plan_has_side_effects(Plan *plan, const PlannedStmt *statement) {
     List *children = plan_children(plan);
 
+    CHECK_FOR_INTERRUPTS();
     if (IsA(plan, Sort) || IsA(plan, Hash) || IsA(plan, ModifyTable))
         return false;
-    if (IsA(plan, LockRows) || has_side_effects(plan_expressions(plan), statement) ||
+    if (IsA(plan, LockRows) || writes_remotely(plan) || has_side_effects(plan_expressions(plan), statement) ||
         (IsA(plan, CteScan) && subplan_has_side_effects(((CteScan *)plan)->ctePlanId, statement)))
         return true;
     for (int i = 0; i < list_length(children); i++)
@@ -189,7 +191,7 @@ Expr *test_null(Expr *argument, NullTestType type) {
     return (Expr *)test;
 }
 
-static Node *make_case(Expr *argument, Expr *condition, Node *result) {
+Node *make_case(Expr *argument, Expr *condition, Node *result) {
     CaseExpr *choice = makeNode(CaseExpr);
     CaseWhen *when = makeNode(CaseWhen);
 
@@ -226,8 +228,18 @@ static Node *mutate_case_test(Node *node, void *context) {
     return test->mutate(node, unrepeatable_guard(), test->context);
 }
 
+CaseExpr *flat_copy_case(const CaseExpr *original) {
+    CaseExpr *choice = memcpy(palloc(sizeof(CaseExpr)), original, sizeof(CaseExpr));
+    ListCell *cell;
+
+    choice->args = list_copy(choice->args);
+    foreach (cell, choice->args)
+        lfirst(cell) = memcpy(palloc(sizeof(CaseWhen)), lfirst(cell), sizeof(CaseWhen));
+    return choice;
+}
+
 static Node *mutate_case(const CaseExpr *original, Expr *guard, GuardedMutator mutate, void *context) {
-    CaseExpr *choice = copyObject((CaseExpr *)original);
+    CaseExpr *choice = flat_copy_case(original);
     Expr *reached = guard;
     List *guards = NIL;
 
@@ -251,14 +263,18 @@ static Node *mutate_case(const CaseExpr *original, Expr *guard, GuardedMutator m
     return (Node *)choice;
 }
 
-/* Mutates each operand with its own guard, the last first: that way a guard's calls end up below those it guards. */
+static Node *copy_only_lists(Node *node, void *unused) {
+    return node && IsA(node, List) ? (Node *)list_copy((List *)node) : node;
+}
+
+/* Mutates each operand with its own guard, the last first: that way the earlier ones end up further down the plan. */
 Node *mutate_conditional(Node *node, Expr *guard, GuardedMutator mutate, void *context) {
     List *guards = NIL;
     List *operands;
 
     if (IsA(node, CaseExpr))
         return mutate_case((CaseExpr *)node, guard, mutate, context);
-    node = copyObject(node);
+    node = expression_tree_mutator(node, copy_only_lists, NULL);
     operands = IsA(node, BoolExpr) ? ((BoolExpr *)node)->args : ((CoalesceExpr *)node)->args;
     for (int i = 0; i < list_length(operands); i++) {
         Expr *operand = list_nth(operands, i);

@@ -32,6 +32,9 @@ bool is_repeatable(const Node *node);
 typedef Node *(*GuardedMutator)(Node *node, Expr *guard, void *context);
 bool is_conditional(const Node *node);
 Node *mutate_conditional(Node *node, Expr *guard, GuardedMutator mutate, void *context);
+CaseExpr *flat_copy_case(const CaseExpr *original);
+/* CASE argument WHEN condition THEN result END, where the argument may be missing. */
+Node *make_case(Expr *argument, Expr *condition, Node *result);
 Node *masked(Node *node, Expr *guard);
 Expr *narrow_guard(Expr *guard, Expr *condition);
 /* What stands under this guard stays where it is. */

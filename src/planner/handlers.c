@@ -10,17 +10,26 @@
 #include "planner/handlers.h"
 #include "planner/plans.h"
 
-static bool is_procedural(Oid function, void *unused) {
+/* InvalidOid for a function that is built in, or written in C or cuda. */
+static Oid interpreter_of(Oid function) {
     HeapTuple tuple;
     Oid language;
 
     if (function < FirstNormalObjectId ||
         !HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
-        return false;
+        return InvalidOid;
     language = ((Form_pg_proc)GETSTRUCT(tuple))->prolang;
     ReleaseSysCache(tuple);
-    return language != INTERNALlanguageId && language != ClanguageId && language != SQLlanguageId &&
-           !function_is_cuda(function);
+    return language == INTERNALlanguageId || language == ClanguageId || function_is_cuda(function) ? InvalidOid
+                                                                                                   : language;
+}
+
+bool is_interpreted(Oid function) {
+    return OidIsValid(interpreter_of(function));
+}
+
+static bool is_procedural(Oid function, void *unused) {
+    return is_interpreted(function) && interpreter_of(function) != SQLlanguageId;
 }
 
 static bool find_procedural(Node *node, void *unused) {

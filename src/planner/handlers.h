@@ -7,6 +7,9 @@
 
 #include "nodes/plannodes.h"
 
+/* Whether a user has written it in SQL or a procedural language. */
+bool is_interpreted(Oid function);
+
 /* For an expression or a Query. */
 bool may_catch_faults(Node *node);
 bool plan_may_catch_faults(Plan *plan);

@@ -12,7 +12,9 @@
 #include "utils/fmgroids.h"
 
 #include "compat.h"
+#include "executor/hazards.h"
 #include "executor/join.h"
+#include "planner/columns.h"
 #include "planner/expressions.h"
 #include "planner/joins.h"
 #include "planner/plans.h"
@@ -52,10 +54,6 @@ static JoinType type_for_pairs(int rules) {
     return rules & JOIN_KEEPS_INNER ? JOIN_RIGHT : JOIN_INNER;
 }
 
-static void add_target(List **targets, void *expression) {
-    *targets = lappend(*targets, makeTargetEntry(expression, (AttrNumber)(list_length(*targets) + 1), NULL, false));
-}
-
 /* Puts a KappaNumber above the plan, and returns its new column. The call is only what EXPLAIN shows. */
 static Var *number_rows(Rewrite *rewrite, Plan **place) {
     CustomScan *node = plan_wrap(*place, &kappa_number_methods, rewrite->next_id++);
@@ -89,7 +87,7 @@ static Node *all_hold(List *conditions, Expr *guard) {
 
 static Node *read_from_pairs(Node *node, void *context) {
     List **columns = context;
-    int index = JOIN_FIRST_VALUE;
+    int index = 0;
 
     if (!node || !IsA(node, Var))
         return expression_tree_mutator(node, read_from_pairs, context);
@@ -97,54 +95,77 @@ static Node *read_from_pairs(Node *node, void *context) {
         index++;
     if (index == list_length(*columns))
         add_target(columns, node);
-    return (Node *)scan_var(node, index + 1);
+    return (Node *)outer_var(node, index + 1);
 }
 
-static Plan *split_join(Rewrite *rewrite, Join *join, List *filters, int rules) {
+static Node *as_scan_columns(Node *node, void *unused) {
+    if (node && IsA(node, Var))
+        return (Node *)scan_var(node, ((Var *)node)->varattno);
+    return expression_tree_mutator(node, as_scan_columns, NULL);
+}
+
+/* PostgreSQL does not evaluate the filter for a row that has found its match. */
+static bool stops_at_match(int rules) {
+    return stops_at_outer_match(rules) || (rules & JOIN_ONCE_FOR_INNER);
+}
+
+static Plan *split_join(Rewrite *rewrite, Join *join, List *filters, int rules, Position position) {
     Var *outer_number = number_rows(rewrite, &outerPlan(join));
     Var *inner_number = mark_inner_rows(rewrite, join, rules);
-    Expr *is_pair =
-        narrow_guard(test_null((Expr *)outer_number, IS_NOT_NULL), test_null((Expr *)inner_number, IS_NOT_NULL));
-    List *columns = NIL;
+    Node *filter = all_hold(filters, narrow_guard(test_null((Expr *)outer_number, IS_NOT_NULL),
+                                                  test_null((Expr *)inner_number, IS_NOT_NULL)));
+    List *columns = make_targets(list_make2(outer_number, inner_number));
+    Node *targets = read_from_pairs((Node *)join->plan.targetlist, &columns);
+    Node *conditions = read_from_pairs((Node *)join->plan.qual, &columns);
+    Plan *pairs = &join->plan;
     List *inner_columns = NIL;
-    List *targets;
-    List *conditions;
     CustomScan *node;
 
-    add_target(&columns, outer_number);
-    add_target(&columns, inner_number);
-    add_target(&columns, all_hold(filters, is_pair));
-    targets = (List *)read_from_pairs((Node *)join->plan.targetlist, &columns);
-    conditions = (List *)read_from_pairs((Node *)join->plan.qual, &columns);
     for (int i = JOIN_FIRST_VALUE; i < list_length(columns); i++)
         if (((Var *)list_nth_node(TargetEntry, columns, i)->expr)->varno == INNER_VAR)
             inner_columns = lappend_int(inner_columns, i);
     join->jointype = type_for_pairs(rules);
-    join->plan.targetlist = columns;
     join->plan.qual = NIL;
+    if (stops_at_match(rules)) {
+        filter = read_from_pairs(filter, &columns);
+        join->plan.targetlist = columns;
+        pairs = try_expressions(rewrite, pairs, list_make1(filter), position);
+        filter = tried_value(rewrite, filter, list_length(columns) + 1, list_length(columns) + 2);
+    } else {
+        add_target(&columns, filter);
+        join->plan.targetlist = columns;
+        filter = (Node *)outer_var(filter, list_length(columns));
+    }
 
-    node = plan_wrap(&join->plan, &kappa_join_methods, rewrite->next_id++);
+    node = plan_wrap(pairs, &kappa_join_methods, rewrite->next_id++);
     node->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-    node->scan.plan.targetlist = targets;
-    node->scan.plan.qual = conditions;
+    node->scan.plan.targetlist = (List *)as_scan_columns(targets, NULL);
+    node->scan.plan.qual = (List *)as_scan_columns(conditions, NULL);
+    node->custom_exprs = list_make1(as_scan_columns(filter, NULL));
     node->custom_private = list_make2(makeInteger(rules), inner_columns);
     return (Plan *)node;
 }
 
-Plan *lift_join_filters(Rewrite *rewrite, Join *join) {
+/* A condition that stays in the join also runs for the pairs after a row's first match, so it must be harmless. */
+static bool stays_in_join(Node *condition, int rules) {
+    return !contains_call(condition) && !(stops_at_match(rules) && expression_hazard(condition) != HAZARD_NONE);
+}
+
+Plan *lift_join_filters(Rewrite *rewrite, Join *join, Position position) {
     int rules = rules_for(join->jointype);
     int first = 0;
     List *filters;
 
-    while (first < list_length(join->joinqual) && !contains_call(list_nth(join->joinqual, first)))
+    while (first < list_length(join->joinqual) && stays_in_join(list_nth(join->joinqual, first), rules))
         first++;
     filters = list_copy_tail(join->joinqual, first);
-    if (!filters || (follows_inner_rows(rules) && (!IsA(join, HashJoin) || join->plan.parallel_aware)))
+    if (!contains_call((Node *)filters) || (stops_at_match(rules) && !can_try((Node *)filters)) ||
+        (follows_inner_rows(rules) && (!IsA(join, HashJoin) || join->plan.parallel_aware)))
         return &join->plan;
     join->joinqual = list_truncate(join->joinqual, first);
     join->inner_unique = false;
     if (join->jointype != JOIN_INNER)
-        return split_join(rewrite, join, filters, rules);
+        return split_join(rewrite, join, filters, rules, position);
     join->plan.qual = list_concat(filters, join->plan.qual);
     return &join->plan;
 }

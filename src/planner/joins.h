@@ -8,7 +8,7 @@
 void push_down_join_keys(Rewrite *rewrite, Join *join);
 
 /* join_filters.c: takes calls out of the join's filter. Returns the join, or a KappaJoin that stands in for it. */
-Plan *lift_join_filters(Rewrite *rewrite, Join *join);
+Plan *lift_join_filters(Rewrite *rewrite, Join *join, Position position);
 void joins_init(void);
 
 #endif

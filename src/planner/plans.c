@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
@@ -32,6 +33,10 @@ List *plan_children(Plan *plan) {
 
 bool is_join(const Plan *plan) {
     return IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin);
+}
+
+bool writes_remotely(const Plan *plan) {
+    return IsA(plan, ForeignScan) && ((const ForeignScan *)plan)->operation != CMD_SELECT;
 }
 
 bool only_gathers(const Plan *plan) {
@@ -115,9 +120,22 @@ Var *scan_var(const Node *expression, int column) {
     return var;
 }
 
+/* For a custom_scan_tlist, which nothing evaluates: a column of the value's type that EXPLAIN shows as 'name'. */
+Expr *column_label(const char *name, const Node *value) {
+    Const *text = makeConst(UNKNOWNOID, -1, InvalidOid, -2, CStringGetDatum(pstrdup(name)), false, false);
+
+    return (Expr *)makeRelabelType((Expr *)text, exprType(value), exprTypmod(value), exprCollation(value),
+                                   COERCE_IMPLICIT_CAST);
+}
+
+void add_target(List **targets, void *expression) {
+    *targets = lappend(*targets, makeTargetEntry(expression, (AttrNumber)(list_length(*targets) + 1), NULL, false));
+}
+
 /*
  * Puts a new node above `child`, with the same estimates and columns. InitPlans move up with it, because the node
- * that owns one resets it on a rescan, and the parent may use it first.
+ * that owns one resets it on a rescan, and the parent may use it first. Constants stay constants, as an
+ * INSERT looks for NULL ones in the places of dropped and generated columns.
  */
 void plan_stack(Plan *parent, Plan *child, int id) {
     parent->startup_cost = child->startup_cost;
@@ -134,7 +152,8 @@ void plan_stack(Plan *parent, Plan *child, int id) {
     for (int i = 0; i < list_length(child->targetlist); i++) {
         TargetEntry *target = flatCopyTargetEntry(list_nth(child->targetlist, i));
 
-        target->expr = (Expr *)outer_var((Node *)target->expr, i + 1);
+        if (!IsA(target->expr, Const))
+            target->expr = (Expr *)outer_var((Node *)target->expr, i + 1);
         parent->targetlist = lappend(parent->targetlist, target);
     }
 }
@@ -147,8 +166,12 @@ CustomScan *plan_wrap(Plan *child, const CustomScanMethods *methods, int id) {
     plan_stack(&node->scan.plan, child, id);
     targets = node->scan.plan.targetlist;
     node->methods = methods;
-    node->custom_scan_tlist = copyObject(targets);
-    for (int i = 0; i < list_length(targets); i++)
-        ((Var *)list_nth_node(TargetEntry, targets, i)->expr)->varno = INDEX_VAR;
+    for (int i = 0; i < list_length(targets); i++) {
+        Node *column = (Node *)list_nth_node(TargetEntry, targets, i)->expr;
+
+        add_target(&node->custom_scan_tlist, outer_var(column, i + 1));
+        if (IsA(column, Var))
+            ((Var *)column)->varno = INDEX_VAR;
+    }
     return node;
 }

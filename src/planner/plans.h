@@ -8,6 +8,8 @@
 /* The places (Plan **) that hold a node's children. */
 List *plan_children(Plan *plan);
 bool is_join(const Plan *plan);
+/* Whether it hands a whole UPDATE or DELETE to a foreign server. */
+bool writes_remotely(const Plan *plan);
 
 /* Whether it is a Gather that does nothing to its workers' rows. */
 bool only_gathers(const Plan *plan);
@@ -17,6 +19,8 @@ int plan_unused_id(const PlannedStmt *statement);
 
 Var *outer_var(const Node *expression, int column);
 Var *scan_var(const Node *expression, int column);
+Expr *column_label(const char *name, const Node *value);
+void add_target(List **targets, void *expression);
 void plan_stack(Plan *parent, Plan *child, int id);
 CustomScan *plan_wrap(Plan *child, const CustomScanMethods *methods, int id);
 

@@ -1,31 +1,44 @@
 /* Replacing a node that calls cuda functions by KappaScans above what is left of it. */
 #include "postgres.h"
 
-#include "access/sysattr.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 
 #include "executor/nodes.h"
+#include "executor/step.h"
 #include "planner/columns.h"
 #include "planner/expressions.h"
 #include "planner/joins.h"
 #include "planner/plans.h"
 #include "planner/rewrite.h"
 #include "planner/stage.h"
+#include "planner/steps.h"
 
 typedef struct Batching {
     Rewrite *rewrite;
     Plan *node;
-    bool is_in_parallel;
-    Node *tid; /* for WHERE CURRENT OF */
+    Position position;
+    bool goes_back;
 } Batching;
 
+static Plan *build(const Batching *batching, List *targets, List *conditions);
+
 static bool can_lift(const Batching *batching, Node *expression) {
-    Stage trial = {.statement = batching->rewrite->statement};
+    Stage trial = {batching->rewrite};
 
     stage_lift(&trial, expression);
     return !stage_is_empty(&trial);
+}
+
+static Plan *build_step(const Batching *batching, List *columns, List *targets, List *conditions) {
+    CustomScan *step = makeNode(CustomScan);
+    List *labels;
+    Plan *child = build(batching, make_targets(expand_steps(batching->rewrite, columns, &labels)), conditions);
+
+    plan_stack(&step->scan.plan, child, batching->rewrite->next_id++);
+    step->scan.plan.targetlist = targets;
+    step->methods = &kappa_step_methods;
+    step->custom_scan_tlist = make_targets(labels);
+    return (Plan *)step;
 }
 
 /*
@@ -33,20 +46,22 @@ static bool can_lift(const Batching *batching, Node *expression) {
  * so that no call sees a row that an earlier condition removes.
  */
 static Plan *build(const Batching *batching, List *targets, List *conditions) {
-    Stage stage = {.statement = batching->rewrite->statement};
+    const Position *position = &batching->position;
+    Stage stage = {batching->rewrite};
     List *outputs = (List *)stage_lift(&stage, (Node *)targets);
     int below = list_length(conditions);
     List *above = NIL;
-    int tid_column = -1;
     CustomScan *scan;
     Plan *child;
 
     check_stack_depth();
+    if (stage_is_empty(&stage) && contains_step((Node *)stage.below))
+        return build_step(batching, stage.below, outputs, conditions);
     if (stage_is_empty(&stage)) {
         while (below > 0 && !can_lift(batching, list_nth(conditions, below - 1)))
             above = lcons(stage_lift(&stage, list_nth(conditions, --below)), above);
         if (below == 0) {
-            batching->node->targetlist = targets;
+            set_columns(batching->node, targets);
             batching->node->qual = conditions;
             return batching->node;
         }
@@ -58,41 +73,34 @@ static Plan *build(const Batching *batching, List *targets, List *conditions) {
     if (IsA(batching->node, SeqScan) &&
         stage_add_cached_filters(&stage, batching->node, list_truncate(list_copy(conditions), below)))
         below = 0;
-    if (batching->tid)
-        tid_column = ((Var *)stage_lift(&stage, batching->tid))->varattno - 1;
 
     scan = makeNode(CustomScan);
     child = build(batching, make_targets(stage.below), list_truncate(list_copy(conditions), below));
     plan_stack(&scan->scan.plan, child, batching->rewrite->next_id++);
-    scan->scan.plan.parallel_aware = batching->is_in_parallel;
+    scan->scan.plan.parallel_aware = position->is_in_parallel;
     scan->scan.plan.targetlist = outputs;
     scan->scan.plan.qual = above;
+    scan->flags = batching->goes_back ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0;
     scan->methods = &kappa_scan_methods;
     scan->custom_scan_tlist = make_targets(stage.scan_columns);
     scan->custom_exprs = list_make2(stage.filters, NIL);
-    scan->custom_private = list_make2_int(stage.lone_call == NULL, tid_column);
+    scan->custom_private = list_make4_int(stage.lone_call == NULL,
+                                          batching->rewrite->is_cursor && position->consumption.appetite != TAKES_ALL,
+                                          position->consumption.appetite, position->consumption.is_rescanned);
     batching->rewrite->has_batched = true;
     return (Plan *)scan;
 }
 
-static bool scans_table(const Plan *plan) {
-    return IsA(plan, SeqScan) || IsA(plan, SampleScan) || IsA(plan, IndexScan) || IsA(plan, BitmapHeapScan) ||
-           IsA(plan, TidScan) || IsA(plan, TidRangeScan);
-}
+static Plan *batch_expressions(Rewrite *rewrite, Plan *plan, Position position) {
+    Batching batching = {rewrite, plan, position, ExecSupportsBackwardScan(plan)};
 
-static Plan *batch_expressions(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
-    Batching batching = {rewrite, plan, is_in_parallel};
-
-    if (rewrite->is_cursor && scans_table(plan))
-        batching.tid =
-            (Node *)makeVar((int)((Scan *)plan)->scanrelid, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0);
     return build(&batching, plan->targetlist, plan->qual);
 }
 
-Plan *batch_node(Rewrite *rewrite, Plan *plan, bool is_in_parallel) {
-    Plan *top = is_join(plan) ? lift_join_filters(rewrite, (Join *)plan) : plan;
+Plan *batch_node(Rewrite *rewrite, Plan *plan, Position position) {
+    Plan *top = is_join(plan) ? lift_join_filters(rewrite, (Join *)plan, position) : plan;
 
-    if (top != plan)
-        top->lefttree = batch_expressions(rewrite, plan, is_in_parallel);
-    return batch_expressions(rewrite, top, is_in_parallel);
+    if (top != plan && top->lefttree == plan)
+        top->lefttree = batch_expressions(rewrite, plan, position);
+    return batch_expressions(rewrite, top, position);
 }

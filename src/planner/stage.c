@@ -12,6 +12,7 @@
 #include "planner/expressions.h"
 #include "planner/plans.h"
 #include "planner/stage.h"
+#include "planner/steps.h"
 
 typedef struct Visit {
     Stage *stage;
@@ -30,7 +31,7 @@ static int add_once(List **list, Node *expression) {
 }
 
 static Node *from_below(Stage *stage, Node *expression) {
-    stage->needs_filtered_rows |= !is_node_value(expression);
+    stage->needs_filtered_rows |= !is_node_value(expression) || is_step(expression);
     return (Node *)outer_var(expression, add_once(&stage->below, expression));
 }
 
@@ -65,7 +66,7 @@ bool add_to_kernel(List **functions, List *added) {
                 (other->is_isolated || function->is_isolated || strcmp(other->options, function->options) != 0))
                 return false;
         }
-        *functions = lappend(*functions, function);
+        *functions = list_append_unique_ptr(*functions, function);
     }
     return true;
 }
@@ -91,10 +92,9 @@ static bool find_obstacle(Node *node, void *functions) {
 
 static Node *for_device(Node *node, Expr *guard, void *stage);
 
-/* If a call decides whether PostgreSQL's part runs, the stage below would be left the same problem, without end. */
+/* As in `f(x) AND name LIKE 'a%'`. The kernel would need the LIKE as a column, which in turn needs f(x). */
 static bool call_guards_postgresql(const Stage *stage, Node *node) {
-    Stage trial = {
-        .statement = stage->statement, .functions = list_copy(stage->functions), .is_reduction = stage->is_reduction};
+    Stage trial = {stage->rewrite, list_copy(stage->functions), .is_reduction = stage->is_reduction, .is_trial = true};
 
     for_device(node, NULL, &trial);
     return trial.masks_with_call;
@@ -103,7 +103,7 @@ static bool call_guards_postgresql(const Stage *stage, Node *node) {
 static bool admit_expression(Stage *stage, Node *node) {
     List *functions = list_copy(stage->functions);
 
-    if (stage->lone_call || has_side_effects(node, stage->statement) || find_obstacle(node, &functions) ||
+    if (stage->lone_call || has_side_effects(node, stage->rewrite->statement) || find_obstacle(node, &functions) ||
         call_guards_postgresql(stage, node))
         return false;
     stage->functions = functions;
@@ -126,7 +126,7 @@ static Node *column_for_device(Stage *stage, Node *node, Expr *guard) {
 
     stage->needs_filtered_rows |= can_fail;
     stage->masks_with_call |= can_fail && contains_call((Node *)guard);
-    return from_below(stage, can_fail ? masked(node, guard) : node);
+    return stage->is_trial ? node : from_below(stage, can_fail ? masked(node, guard) : node);
 }
 
 static Node *call_for_device(Stage *stage, Node *node, Expr *guard, bool is_fused) {
@@ -161,7 +161,8 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
     KappaFunction *function = called_function(node);
     Visit visit = {stage, guard};
 
-    if (!node || is_safe_uniform(node))
+    CHECK_FOR_INTERRUPTS();
+    if (!node || is_safe_uniform(node) || (stage->is_trial && stage->masks_with_call))
         return node;
     if (function && !(stage->is_reduction && function->allocates) && admit_function(&stage->functions, function))
         return call_for_device(stage, node, guard, true);
@@ -223,7 +224,7 @@ static bool is_eager(const Node *node) {
 static Node *lift_call(Stage *stage, Node *node, Expr *guard) {
     Node *call;
 
-    if (has_side_effects(node, stage->statement))
+    if (has_side_effects(node, stage->rewrite->statement))
         return pass_through(node, stage);
     if (!stage_is_empty(stage) &&
         (!stage->lone_call || !equal(stage->lone_call, masked(node, guard)) || !is_repeatable(node)))
@@ -251,8 +252,13 @@ static Node *lift_subquery_test(Stage *stage, Node *test, Expr *guard, List *sub
 /* Reading from a NULL container skips the subscripts. */
 static Node *lift_subscripts(Stage *stage, const SubscriptingRef *original, Expr *guard) {
     SubscriptingRef *rest = copyObject((SubscriptingRef *)original);
-    Expr *reached = rest->refassgnexpr ? guard : narrow_guard(guard, test_null(rest->refexpr, IS_NOT_NULL));
+    Expr *reached = guard;
 
+    if (!rest->refassgnexpr) {
+        if (contains_call((Node *)rest->refexpr))
+            rest->refexpr = (Expr *)step_for(stage->rewrite, (Node *)rest->refexpr, guard);
+        reached = narrow_guard(guard, test_null(rest->refexpr, IS_NOT_NULL));
+    }
     if (uses_case_value((Node *)reached))
         reached = unrepeatable_guard();
     rest->refassgnexpr = (Expr *)lift((Node *)rest->refassgnexpr, reached, stage);
@@ -299,7 +305,8 @@ static Node *lift(Node *node, Expr *guard, void *context) {
     bool can_move = !uses_case_value(node);
 
     check_stack_depth();
-    if (!node || !contains_call(node) || !is_repeatable((Node *)guard))
+    CHECK_FOR_INTERRUPTS();
+    if (!node || !contains_call(node) || !is_repeatable((Node *)guard) || contains_call((Node *)guard))
         return pass_through(node, stage);
     if (can_move && !IsA(node, List) && !IsA(node, TargetEntry) && admit_expression(stage, node))
         return scan_column(stage,
@@ -307,7 +314,7 @@ static Node *lift(Node *node, Expr *guard, void *context) {
     if (can_move && called_function(node))
         return lift_call(stage, node, guard);
     if (is_conditional(node))
-        return mutate_conditional(node, guard, lift, stage);
+        return mutate_conditional(name_deciding_calls(stage->rewrite, node, guard), guard, lift, stage);
     if (is_eager(node))
         return expression_tree_mutator(node, lift_operand, &visit);
     if (IsA(node, SubscriptingRef))
@@ -320,12 +327,14 @@ Node *stage_lift(Stage *stage, Node *expression) {
 }
 
 Node *stage_fuse(Stage *stage, Node *expression, Expr *guard) {
+    if (call_guards_postgresql(stage, expression))
+        return column_for_device(stage, expression, guard);
     return for_device(expression, guard, stage);
 }
 
 /* Whether the condition needs nothing from below but columns that are cheap to send. */
 static bool is_all_builtin(const Stage *stage, Node *condition) {
-    Stage trial = {.statement = stage->statement, .functions = stage->functions, .compares_text = stage->compares_text};
+    Stage trial = {stage->rewrite, list_copy(stage->functions), .compares_text = stage->compares_text};
     ListCell *cell;
 
     for_device(condition, NULL, &trial);
@@ -340,8 +349,8 @@ static bool is_all_builtin(const Stage *stage, Node *condition) {
 }
 
 bool stage_add_filter(Stage *stage, Node *condition) {
-    bool is_worthwhile =
-        contains_call(condition) || ((stage->is_reduction || stage->reads_cache) && is_all_builtin(stage, condition));
+    bool is_worthwhile = contains_call(condition) || ((stage->is_reduction || stage->reads_cache) &&
+                                                      !stage->rewrite->hides_rows && is_all_builtin(stage, condition));
 
     if (stage->needs_filtered_rows || !is_worthwhile || !admit_expression(stage, condition))
         return false;

@@ -2,10 +2,10 @@
 #ifndef KAPPA_STAGE_H
 #define KAPPA_STAGE_H
 
-#include "nodes/plannodes.h"
+#include "planner/rewrite.h"
 
 typedef struct Stage {
-    const PlannedStmt *statement;
+    Rewrite *rewrite;
     List *functions;    /* KappaFunction, fused so far */
     Node *lone_call;    /* instead of fused functions: one call of any kind, as it was written */
     List *below;        /* expressions for the child to compute, in the terms of the original node */
@@ -14,6 +14,7 @@ typedef struct Stage {
     bool is_reduction;        /* for KappaAgg, whose kernel has no heap, and needs no call */
     bool reads_cache;         /* a condition left to PostgreSQL would make it read the heap */
     bool needs_filtered_rows; /* something below might fail on a row that a filter would remove */
+    bool is_trial;            /* which only asks for masks_with_call */
     bool masks_with_call;     /* something below is under a guard that holds a call */
     bool compares_text;       /* the text below is known to be short enough to send for that */
 } Stage;

@@ -285,7 +285,8 @@ static void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *o
         }
     if (!has_cuda && may_catch_faults((Node *)root->parse))
         return;
-    if (!kappa_enable_batching || !form_groups(&planning, windows_of(original), functions))
+    if (!kappa_enable_batching || !form_groups(&planning, windows_of(original), functions) ||
+        could_fail_for_unreached_row(&planning, windows_of(original)))
         return;
     keep_early_starters(&planning);
     add_stacked_windows(&planning);

@@ -41,6 +41,7 @@ typedef struct Planning {
 
 /* window_calls.c */
 void check_window_uniforms(const WindowFunc *function);
+bool arguments_can_fail(const WindowFunc *function);
 /* NULL if PostgreSQL must run it. */
 WindowCall *window_call(PlannerInfo *root, WindowFunc *function, const WindowAggPath *window);
 /* Why a cuda function or aggregate was left to this node, for EXPLAIN. */
@@ -48,6 +49,8 @@ const char *window_refusal(const WindowFunc *function, const WindowAgg *window);
 
 /* window_costs.c */
 bool suits_built_in_aggregates(const Planning *planning, const WindowClause *clause);
+/* KappaWindow evaluates the arguments for all rows, where these WindowAggPaths may stop after the first few. */
+bool could_fail_for_unreached_row(const Planning *planning, List *windows);
 /* Leaves those of PostgreSQL's own paths that may still win, at their true cost. */
 void keep_early_starters(const Planning *planning);
 

@@ -9,6 +9,7 @@
 #include "utils/lsyscache.h"
 
 #include "compat.h"
+#include "executor/hazards.h"
 #include "language/window_scan.h"
 #include "planner/expressions.h"
 #include "planner/window.h"
@@ -26,6 +27,18 @@ void check_window_uniforms(const WindowFunc *call) {
         if (argument->is_uniform && !has_one_value(list_nth(call->args, i)))
             refuse_varying_uniform(function, argument);
     }
+}
+
+static Node *without_aggregates(Node *node, void *unused) {
+    if (node && IsA(node, Aggref))
+        return (Node *)makeNullConst(exprType(node), -1, InvalidOid);
+    return expression_tree_mutator(node, without_aggregates, NULL);
+}
+
+/* Aggregates are computed before the window. */
+bool arguments_can_fail(const WindowFunc *function) {
+    return expression_hazard(without_aggregates((Node *)list_make2(function->args, function->aggfilter), NULL)) !=
+           HAZARD_NONE;
 }
 
 static void describe_function(WindowCall *call) {
@@ -119,5 +132,7 @@ const char *window_refusal(const WindowFunc *function, const WindowAgg *window) 
         return "the device does not scan this kind of frame";
     if (function->winagg && !scan_aggregate_lookup(function->winfnoid, &refusal))
         return refusal;
+    if (arguments_can_fail(function))
+        return "its arguments could fail for a row that is never fetched";
     return "PostgreSQL's WindowAgg runs it here";
 }

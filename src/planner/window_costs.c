@@ -3,10 +3,12 @@
 
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
 #include "optimizer/tlist.h"
 #include "utils/selfuncs.h"
 
 #include "columns/sorter.h"
+#include "compat.h"
 #include "language/aggregate.h"
 #include "planner/window.h"
 #include "settings.h"
@@ -74,6 +76,31 @@ static bool add_unbatched_costs(const Planning *planning, Path *path) {
                 return false;
     }
     return true;
+}
+
+static bool may_stop_early_in(const Planning *planning, List *windows) {
+    const PlannerInfo *root = planning->root;
+    List *order = ((Path *)llast(windows))->pathkeys;
+    ListCell *cell;
+
+    foreach (cell, windows)
+        if (window_run_condition((WindowAggPath *)lfirst(cell)))
+            return true;
+    return root->tuple_fraction > 0 && pathkeys_contained_in(root->sort_pathkeys, order) &&
+           pathkeys_contained_in(root->distinct_pathkeys, order);
+}
+
+bool could_fail_for_unreached_row(const Planning *planning, List *windows) {
+    ListCell *cell;
+
+    foreach (cell, may_stop_early_in(planning, windows) ? planning->groups : NIL) {
+        const WindowGroup *group = lfirst(cell);
+
+        for (int i = 0; i < list_length(group->calls); i++)
+            if (arguments_can_fail(((WindowCall *)list_nth(group->calls, i))->function))
+                return true;
+    }
+    return false;
 }
 
 /* KappaWindow reads all its input, so WindowAgg can be the faster where only the first rows are wanted. */

@@ -1,0 +1,13 @@
+/*
+ * KappaStep gives a name to a value that the plan below it computes and the plan above it uses more than once, such as
+ * the first terms of an OR, which decide whether the next term's call runs. EXPLAIN then shows each such value once.
+ */
+#ifndef KAPPA_STEP_H
+#define KAPPA_STEP_H
+
+#include "nodes/extensible.h"
+
+/* custom_scan_tlist has an entry for each column of the child: a Var, or a label. */
+extern const CustomScanMethods kappa_step_methods;
+
+#endif
