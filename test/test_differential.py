@@ -1,4 +1,4 @@
-"""Random tables, and queries that mix every kind of body with guards and unfused built-ins, against their SQL twins.
+"""Random tables, and statements that mix every kind of body with guards and unfused built-ins, against their twins.
 
 KAPPA_EXAMPLES=500 makes a long run.
 """
@@ -10,24 +10,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from support import assert_batched, assert_reduced, assert_same, configure, define, define_twins, use_workers
+from support import assert_batched, assert_reduced, assert_same, configure, define, define_twins, twin, use_workers
+from twins import create_mines, define_sixty, outcome
 
 EXAMPLES = int(os.environ.get("KAPPA_EXAMPLES", "10"))
-# Each fails for zero, so a row that should have been guarded or filtered out is noticed.
-BODIES = {
-    "row": 'if (n == 0) kappa::raise("zero"); return 60 / n;',
-    "team": '#pragma kappa team(2)\nif (n == 0) kappa::raise("zero"); return 60 / n;',
-    "host": """
-        #pragma kappa host
-        auto from = n.host();
-        auto to = result.host();
-        for (int64_t i = 0; i < rows; i++) {
-          if (from[i] == 0) kappa::raise("zero");
-          to[i] = 60 / from[i];
-        }
-        result.upload();
-    """,
-}
 CALLS = st.sampled_from(["cuda_row", "cuda_row", "cuda_team", "cuda_host"])
 FORMS = st.sampled_from(
     [
@@ -64,6 +50,55 @@ QUERIES = {
         "SELECT {a}, {f}({b}), {g}(cuda_row(id)) FROM t GROUP BY 1, {key}",
     ],
 }
+# Statements whose plans stop early, go back, or rely on the places of their columns. {m} fails for some rows of mines,
+# {a} for none, and {n} is a number of rows. Their rows, side effects and failures must be their twins'.
+W = "WINDOW w AS ({partition} ORDER BY id)"
+STATEMENTS = {
+    "run condition": f"SELECT * FROM (SELECT {{a}} AS v, id, s, {{rank}} OVER w AS n FROM mines {W}) z WHERE n <= {{n}}",
+    "run condition in a delete": f"""DELETE FROM mines WHERE id NOT IN (SELECT id FROM (
+        SELECT {{call}}((lead(id) OVER w - id))::int8 AS v, {{rank}} OVER w AS n, id FROM mines {W}) z
+        WHERE n <= {{n}} AND v > 0) RETURNING id""",
+    "window argument": f"SELECT * FROM (SELECT {{pick}}({{m}}) OVER w, {{rank}} OVER w AS n FROM mines {W}) z WHERE n < {{n}}",
+    "limit": "SELECT id, {a} FROM mines WHERE {m} IS NOT NULL ORDER BY id LIMIT {n}",
+    "recursion": """WITH RECURSIVE r(i) AS (SELECT 1 UNION ALL SELECT i * 2 FROM r)
+                    SELECT i FROM r WHERE {call}(i) < {n} LIMIT 1""",
+    "semi join": "SELECT k FROM generate_series(1, {n}) k WHERE {exists} (SELECT FROM mines WHERE {m} * 0 + id >= k)",
+    "min and max": "SELECT {call}({extreme}(id)) FROM mines WHERE {call}(id - 200) IS NOT NULL",
+    "cursor": """DECLARE c {scroll} CURSOR FOR SELECT {call}(id) FROM {source};; FETCH {n} FROM c;; FETCH PRIOR FROM c;;
+                 UPDATE {table} SET g = -1 WHERE CURRENT OF c RETURNING id;; FETCH LAST FROM c""",
+    "random": """SELECT setseed(0.{n});; SELECT random(), {call}((random() * 9 + 1)::int4), {a} FROM mines LIMIT {n};;
+                 SELECT random()""",
+    "setting": """SELECT set_config('my.v', '1', true);;
+                  SELECT set_config('my.v', id::text, true), {call}(current_setting('my.v')::int4) FROM mines""",
+    "dropped column": """CREATE TABLE target (gone int4, v int4, w int4 GENERATED ALWAYS AS (v + 1) STORED);;
+                         ALTER TABLE target DROP gone;;
+                         INSERT INTO target SELECT n FROM cuda_counted(kappa.table('mines'));; TABLE target""",
+    "long condition": "SET LOCAL statement_timeout = '10s';; SELECT id FROM mines WHERE {terms}",
+    "parameter in workers": """{workers};; SELECT length(s), sum({call}(length(s))) FILTER (WHERE id < (SELECT {n}))
+                               FROM mines GROUP BY 1""",
+    "parallel hash join": """{workers};; CREATE TABLE big AS SELECT generate_series(1, 40000) AS id;; ANALYZE big;;
+        SET LOCAL work_mem = '64kB';; SET LOCAL enable_mergejoin = off;; SET LOCAL enable_nestloop = off;;
+        SELECT a.id FROM big a WHERE a.id % 1000 < 1 AND {exists}
+        (SELECT FROM big b WHERE b.id = a.id AND {call}(a.id + b.id) = 0)""",
+}
+WORKERS = {"parallel_setup_cost": 0, "parallel_tuple_cost": 0, "min_parallel_table_scan_size": 0}
+WORKERS |= {"max_parallel_workers_per_gather": 3, "max_parallel_workers": 3, "parallel_leader_participation": "off"}
+SOURCES = {"mines": "mines", "mines WHERE id < 300 ORDER BY id": "mines", "parent": "parent"}
+SOURCES |= {"mines WHERE now() > '2000-01-01'": "mines"}
+HOLES = {
+    "call": ["cuda_row", "cuda_team", "cuda_host"],
+    "a": ["cuda_row(id)", "cuda_team(id)", "CASE WHEN d <> 0 THEN cuda_host(d) END"],
+    "m": ["cuda_row(d)", "cuda_team(d)", "cuda_host(s::int4)", "cuda_team(1000 / d)"],
+    "n": [3, 99, 40, 100, 250],
+    "partition": ["PARTITION BY g", ""],
+    "rank": ["row_number()", "rank()", "dense_rank()", "count(*)"],
+    "pick": ["sum", "lag", "first_value", "array_agg"],
+    "exists": ["EXISTS", "NOT EXISTS"],
+    "extreme": ["min", "max"],
+    "scroll": ["", "SCROLL"],
+    "source": list(SOURCES),
+    "term": ["cuda_team(id) = {0}", "cuda_row(id) = {0} AND s LIKE '%{0}'"],
+}
 # The number of rows, the seed of their values, and the share of NULLs among them.
 TABLES = st.tuples(st.sampled_from([200, 65, 1, 0]), st.integers(0, 99), st.sampled_from([0.1, 0, 0.6, 1]))
 SETTINGS = [(65536, 4, 0), (37, 1, 0), (16, 3, 2)]
@@ -71,11 +106,7 @@ SETTINGS = [(65536, 4, 0), (37, 1, 0), (16, 3, 2)]
 
 @pytest.fixture(autouse=True)
 def functions(db):
-    for kind, body in BODIES.items():
-        define(db, f"cuda_{kind}(n int4) RETURNS int4", body)
-        db.execute(f"""
-            CREATE FUNCTION sql_{kind}(n int4) RETURNS int4 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE
-            AS 'BEGIN RETURN 60 / n; END'""")
+    define_sixty(db)
     define_twins(db, "plus(a int4, b int4) RETURNS int4", "return a + b;", "a + b")
     for prefix in ["cuda", "sql"]:
         db.execute(f"""
@@ -121,3 +152,29 @@ def test_random_queries(db, topic, data):
     db.execute("DELETE FROM t WHERE id > 20")
     configure(db, enable_batching="off")
     assert_same(db, query)
+
+
+@pytest.mark.timeout(120 + 5 * EXAMPLES)
+@pytest.mark.parametrize("shape", STATEMENTS)
+def test_random_statements(db, shape):
+    create_mines(db)
+    db.execute(
+        "CREATE TABLE parent (LIKE mines); CREATE TABLE child () INHERITS (parent); INSERT INTO child TABLE mines"
+    )
+    db.execute("VACUUM mines")
+    use_workers(db, 0)
+    if "cuda_counted" in STATEMENTS[shape]:
+        counted = "counted(t kappa.input) RETURNS TABLE (n int4)"
+        define(db, f"cuda_{counted}", "#pragma kappa input t(id int4)\n#pragma kappa row\nemit(t.id);")
+        db.execute(f"CREATE FUNCTION sql_{counted} LANGUAGE plpgsql AS 'BEGIN RETURN QUERY SELECT id FROM mines; END'")
+    generator = random.Random(shape)
+    for _ in range(max(EXAMPLES // 3, 1)):
+        holes = {name: generator.choice(choices) for name, choices in HOLES.items()}
+        script = STATEMENTS[shape].format(
+            **holes,
+            table=SOURCES[holes["source"]],
+            terms=" OR ".join(holes["term"].format(i) for i in range(generator.randrange(12, 16))),
+            workers=";;".join(f"SET LOCAL {name} = {setting}" for name, setting in WORKERS.items()),
+        )
+        configure(db, chunk_rows=generator.choice([65536, 37, 1000]))
+        assert outcome(db, script) == outcome(db, twin(script)), script

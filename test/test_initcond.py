@@ -77,7 +77,9 @@ def test_array_state_and_built_in_combine(db):
 
 def test_without_an_identity_to_find_only_an_ordered_call_runs(db):
     define(db, "odd_sum(a float8, b float8) RETURNS float8", "return a + b - 42;")
-    db.execute("CREATE AGGREGATE odd(float8) (STYPE = float8, INITCOND = '100', SFUNC = odd_sum, COMBINEFUNC = odd_sum)")
+    db.execute(
+        "CREATE AGGREGATE odd(float8) (STYPE = float8, INITCOND = '100', SFUNC = odd_sum, COMBINEFUNC = odd_sum)"
+    )
     with fails("22023", "INITCOND", "identity", hint=True):
         db.execute("SELECT odd(x) FROM points")
     assert value(db, "SELECT odd(x ORDER BY id) - sum(x - 42) FROM points") == 100
