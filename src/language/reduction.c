@@ -96,6 +96,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     List *structs = NIL;
     List *keys = NIL;
     StringInfo source;
+    FusionPart part;
 
     *program = (KappaProgram){.name = request->aggregates ? ((KappaAggregate *)linitial(request->aggregates))->name
                                                           : "GROUP BY",
@@ -108,12 +109,16 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     define_state(fusion->definitions, structs);
     set_outputs(program, keys, request->aggregates);
 
+    fusion->notes_rows = true;
     read_columns(fusion, request->inputs);
     fuse_filters(fusion, request->filters);
     fusion_add(fusion, "groups.add(kappa_key{%s}, [&](kappa_state &state) {",
                joined(fuse_all(fusion, request->keys), ""));
-    for (int i = 0; i < list_length(request->calls); i++)
+    part = fusion_start_part(fusion);
+    for (int i = 0; i < list_length(request->calls); i++) {
         add_row(fusion, list_nth(request->calls, i), list_nth(structs, i), i);
+        fusion_end_part_if_long(fusion, &part);
+    }
     fusion_add(fusion, "});");
 
     source = fusion_start_source(fusion, program, "reduce");

@@ -60,6 +60,7 @@ struct partial {
 
 template <class Key, class State>
 KAPPA_APART void deposit(KappaReduction table, partial<Key, State> group) {
+    const without_row merging;
     const uint64_t hash = group.key.hash();
 
     if (merge_in_warp(group.key, hash, group.state))
@@ -131,7 +132,7 @@ class thread_groups {
 // Stands in for a column within one row. Loading all of a row's values first lets their latencies overlap.
 template <class T>
 struct loaded {
-    loaded(const column<T> &from, int64_t row) : value(from.value_or_null(row)) {}
+    loaded(const input_column<T> &from, int64_t row) : value(from.value_or_null(row)) {}
     const optional<T> &value_or_null(int64_t) const { return value; }
 
     optional<T> value;
@@ -156,9 +157,12 @@ inline const KappaChunk *chunk_to_reduce(const KappaFrame &frame) {
 template <class Key, class State, class Body>
 inline void reduce_rows(const KappaFrame &frame, Body body) {
     thread_groups<Key, State> groups(frame.reduction);
+    const KappaChunk *chunk = chunk_to_reduce(frame);
 
-    for_my_rows(frame.first, frame.reduction.chunks ? chunk_to_reduce(frame)->rows : frame.count,
-                [&](int64_t row) { body(row, groups); });
+    for_my_rows(frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&](int64_t row) {
+        note_row(chunk, row);
+        body(row, groups);
+    });
     groups.finish();
 }
 
@@ -173,6 +177,7 @@ template <class Key, class State>
 inline void tend_groups(const KappaFrame &frame) {
     const KappaReduction &table = frame.reduction;
     const KappaChunk *input = frame.inputs[0];
+    const without_row merging;
 
     if (table.step == KAPPA_REDUCE_STATES) {
         for_my_rows(frame.first, frame.count, [&](int64_t row) {
