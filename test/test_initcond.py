@@ -7,11 +7,14 @@ from support import (
     assert_close,
     assert_reduced,
     assert_reduced_same,
+    assert_same,
     configure,
     create_points,
     define,
     define_twins,
     fails,
+    plan_nodes,
+    unbatched,
     use_workers,
     value,
 )
@@ -36,6 +39,13 @@ def test_plain_and_grouped(db, workers):
     assert_reduced_same(db, "SELECT cuda_from100(x) FROM points")
     assert_reduced_same(db, "SELECT cuda_from100(x) FROM points WHERE id::text = 'none'")
     assert_reduced_same(db, "SELECT cat, cuda_from100(x) FROM points GROUP BY cat")
+
+
+def test_where_postgresql_aggregates_with_workers(db):
+    use_workers(db, 2, "points")
+    query = "SELECT cuda_from100(x), sum(id::numeric) FROM points WHERE id < 200"
+    assert unbatched(plan_nodes(db, query))
+    assert_same(db, query)
 
 
 def test_groups_that_come_back_in_parts(db):

@@ -7,6 +7,7 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
 #include "optimizer/planner.h"
 #include "optimizer/prep.h"
 #include "optimizer/restrictinfo.h"
@@ -24,6 +25,7 @@
 #define PACKING_COST 0.25
 
 static create_upper_paths_hook_type previous_hook;
+static set_rel_pathlist_hook_type previous_scan_hook;
 
 /* A member of a UNION ALL has its own columns and conditions, and only those that the query needs. */
 static bool calls_cuda(PlannerInfo *root, bool below_aggregates) {
@@ -148,7 +150,21 @@ static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptIn
         offer_paths(root, input, output, extra);
 }
 
+/*
+ * Where PostgreSQL runs a cuda aggregate itself, each partial aggregation would start from INITCOND, which must count
+ * once. No later hook comes before those paths are made.
+ */
+static void keep_aggregates_whole(PlannerInfo *root, RelOptInfo *relation, Index index, RangeTblEntry *entry) {
+    if (previous_scan_hook)
+        previous_scan_hook(root, relation, index, entry);
+    if (root->parse->hasAggs && relation->reloptkind == RELOPT_BASEREL)
+        root->hasNonPartialAggs |=
+            calls_aggregate_with_initcond((Node *)list_make2(root->processed_tlist, root->parse->havingQual), NULL);
+}
+
 void aggregate_paths_init(void) {
+    previous_scan_hook = set_rel_pathlist_hook;
+    set_rel_pathlist_hook = keep_aggregates_whole;
     previous_hook = create_upper_paths_hook;
     create_upper_paths_hook = add_upper_paths;
 }
