@@ -15,6 +15,7 @@
 #include "executor/nodes.h"
 #include "executor/pack.h"
 #include "language/aggregate.h"
+#include "language/inputs.h"
 #include "planner/aggregate.h"
 #include "planner/columns.h"
 #include "planner/effects.h"
@@ -139,9 +140,8 @@ static Node *split_key(Split *split, Node *key) {
 static Split split_reduction(const Reduction *reduction, List *targets) {
     List *keys = targets ? (List *)inline_columns((Node *)reduction->keys, targets) : reduction->keys;
     List *calls = targets ? (List *)inline_columns((Node *)reduction->calls, targets) : reduction->calls;
-    Split split = {.stage = {.rewrite = reduction->rewrite,
-                             .functions = list_copy(reduction->functions),
-                             .is_reduction = true}};
+    Split split = {
+        .stage = {.rewrite = reduction->rewrite, .functions = list_copy(reduction->functions), .is_reduction = true}};
 
     for (int i = 0; i < list_length(calls); i++)
         split.calls = lappend(split.calls, split_call(&split, list_nth(calls, i)));
@@ -175,7 +175,8 @@ static bool find_leaders_work(Node *node, void *unused) {
                     expression_tree_walker(node, find_leaders_work, NULL));
 }
 
-static List *input_values(const Split *split) {
+static List *input_values(const Split *split, const Plan *source) {
+    Node *expressions = (Node *)list_make3(split->stage.filters, split->keys, split->calls);
     List *values = NIL;
 
     for (int i = 0; i < list_length(split->stage.below); i++) {
@@ -183,7 +184,8 @@ static List *input_values(const Split *split) {
         KappaType *type =
             bms_is_member(i + 1, split->passed_columns) ? type_for_passing(oid) : type_require(oid, -1, "an argument");
 
-        values = lappend(values, nullable_value("an argument", type));
+        values = lappend(values, fused_input(type, (Expr *)outer_var(list_nth(split->stage.below, i), i + 1),
+                                             expressions, source, split->stage.rewrite->statement->rtable));
     }
     return values;
 }
@@ -228,7 +230,7 @@ static Split plan_input(Reduction *reduction, Split split) {
         give_conditions_back(source, fuse_conditions(&split, source, shared.conditions));
         source = replace_columns(reduction->rewrite, source, split.stage.below, top);
     }
-    request.values = input_values(&split);
+    request.values = input_values(&split, source);
     if (split.stage.functions)
         request.name = ((KappaFunction *)linitial(split.stage.functions))->name;
     parent->lefttree = (Plan *)pack_plan(source, &request, in_workers, reduction->rewrite->next_id++);
