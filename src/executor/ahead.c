@@ -46,8 +46,7 @@ static TupleTableSlot *block_next(CustomScanState *node) {
 }
 
 /* The nodes above are rescanned for each portion. Only KappaTry knows when the input is to start again. */
-static void block_rescan(CustomScanState *node) {
-}
+static void block_rescan(CustomScanState *node) {}
 
 Plan *try_block(Plan *try_plan) {
     return is_custom(try_plan, &kappa_block_methods) ? try_plan : try_block(try_plan->lefttree);
@@ -102,7 +101,8 @@ static bool can_compute(TryState *state) {
     const char *reason;
 
     if (!state->can_compute)
-        state->can_compute = plan_hazard(&(Lookout){outerPlanState(state), .ends_at_block = true}, &reason) != HAZARD_UNSAFE;
+        state->can_compute =
+            plan_hazard(&(Lookout){outerPlanState(state), .ends_at_block = true}, &reason) != HAZARD_UNSAFE;
     return state->can_compute;
 }
 
@@ -130,7 +130,7 @@ static TupleTableSlot *next_of_portion(TryState *state) {
 
     if (!state->is_computing)
         return block_next(&state->block->node);
-    error = attempt(compute_row, state, outerPlanState(state));
+    error = attempt_work(compute_row, state, outerPlanState(state));
     if (!error && !TupIsNull(state->computed))
         return state->computed;
     if (error) {

@@ -1,7 +1,8 @@
 /*
- * A subtransaction cannot be used here: it would own the pins of the scans below, and a parallel plan may not start one.
- * So only an error that leaves nothing to clean up is caught. It must blame a value, and come straight from a function
- * that holds no lock. A procedural language, SPI and a parallel worker all show on the stack of error contexts.
+ * A subtransaction cannot be used here: it would own the pins of the scans below, and a parallel plan may not start
+ * one. So only an error that leaves nothing to clean up is caught. It must blame a value, and come straight from a
+ * function that holds no lock. A procedural language, SPI and a parallel worker all show on the stack of error
+ * contexts.
  */
 #include "postgres.h"
 
@@ -21,7 +22,8 @@ static bool blames_a_value(int code) {
 
     return category == ERRCODE_DATA_EXCEPTION || category == ERRCODE_CARDINALITY_VIOLATION ||
            category == ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION || category == ERRCODE_PLPGSQL_ERROR ||
-           category == ERRCODE_EXTERNAL_ROUTINE_EXCEPTION || category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
+           category == ERRCODE_EXTERNAL_ROUTINE_EXCEPTION || category == ERRCODE_SQL_ROUTINE_EXCEPTION ||
+           category == ERRCODE_PROGRAM_LIMIT_EXCEEDED;
 }
 
 /* Runs as an error is raised, while its locks and contexts are still in place. */
@@ -43,7 +45,7 @@ static bool stop_timers(PlanState *node, void *unused) {
     return planstate_tree_walker(node, stop_timers, NULL);
 }
 
-ErrorData *attempt(void (*work)(void *argument), void *argument, PlanState *plan) {
+ErrorData *attempt_work(void (*work)(void *argument), void *argument, PlanState *plan) {
     MemoryContext caller = CurrentMemoryContext;
     Attempt own = {.context = {.previous = error_context_stack, .callback = note_origin, .arg = &own}};
     ErrorData *volatile error = NULL;

@@ -8,7 +8,7 @@
  * Returns NULL, or a copy of the error that ended the work. `plan` is what the work executes, if anything. After an
  * error it may only be rescanned or ended, and hazards.h says for which plans that is enough.
  */
-ErrorData *attempt(void (*work)(void *argument), void *argument, PlanState *plan);
+ErrorData *attempt_work(void (*work)(void *argument), void *argument, PlanState *plan);
 
 void raise_deferred(ErrorData *error) __attribute__((noreturn));
 

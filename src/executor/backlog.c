@@ -128,7 +128,7 @@ static void fill(Backlog *backlog) {
     reassess(backlog);
     if (backlog->hazard != HAZARD_DEFERRABLE) {
         read_rows(backlog);
-    } else if ((backlog->error = attempt(read_rows, backlog, backlog->reader->plan)) && unfinished->rows > 0) {
+    } else if ((backlog->error = attempt_work(read_rows, backlog, backlog->reader->plan)) && unfinished->rows > 0) {
         keep_batch(backlog, unfinished, (CachedSlice){0});
         if (foresight->pauses)
             foresight->pauses(unfinished, foresight->context);

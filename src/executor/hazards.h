@@ -6,7 +6,7 @@
 
 typedef enum Hazard {
     HAZARD_NONE,
-    HAZARD_DEFERRABLE, /* it can fail, and attempt() can set the error aside */
+    HAZARD_DEFERRABLE, /* it can fail, and attempt_work() can set the error aside */
     HAZARD_UNSAFE      /* it must not run ahead */
 } Hazard;
 
@@ -15,7 +15,7 @@ typedef struct Lookout {
     bool is_rescanned;   /* so an error must not leave a node with a part of its rows */
     bool counts_draws;   /* random() must be called no more often than PostgreSQL would */
     bool only_inner;     /* the plan is a nested loop, whose outer side is read to its end anyway */
-    bool ends_at_block; /* the plan is what a KappaTry computes with */
+    bool ends_at_block;  /* the plan is what a KappaTry computes with */
     bool trusts_nothing; /* ignores that nodes have finished, so the answer also holds after a rescan */
 } Lookout;
 

@@ -316,7 +316,7 @@ static Chunk *take_from_backlog(ChunkQueue *queue) {
             start_kernel(queue);
         if (portion == 1)
             run_portion(queue);
-        if (portion == 1 || !attempt(run_portion, queue, NULL)) {
+        if (portion == 1 || !attempt_work(run_portion, queue, NULL)) {
             backlog_take(queue->backlog, portion - queue->rows_left);
             return queue->chunks;
         }
