@@ -38,7 +38,7 @@ CUDA_HEADERS := $(or $(CUDA_HEADERS),$(if $(wildcard $(CUDA_HOME)/cuda_nvrtc/inc
 ifneq ($(CUDA_HEADERS),)
 LEFT_OUT := src/engine/no_cuda.c
 else
-LEFT_OUT := src/engine/cuda.c src/engine/compile/nvrtc.c
+LEFT_OUT := src/engine/cuda.c src/engine/cuda_driver.c src/engine/compile/nvrtc.c
 $(info No CUDA toolkit in $(CUDA_HOME), so kappa will run on the CPU only. Set CUDA_HOME to build for GPUs.)
 endif
 

@@ -1,12 +1,8 @@
 /* An NVIDIA GPU as a device, through the Driver API. */
-#include <cuda.h>
-#include <dlfcn.h>
-#include <glob.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "engine/compile/compile.h"
-#include "engine/device.h"
+#include "engine/cuda_driver.h"
 
 /* Freed memory up to this much stays with the engine, because growing the pool costs milliseconds. */
 #define POOL_BYTES MEGABYTES(256)
@@ -17,59 +13,14 @@
 #define HAND_OVER_NS 2000000000
 #define HAND_OVER_POLL_US 20000
 
-/* clang-format off */
-#define DRIVER_FUNCTIONS(X) \
-    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) \
-    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) \
-    X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) X(cuMemHostAlloc) X(cuMemFreeHost) \
-    X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute) X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8Async) \
-    X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) \
-    X(cuStreamQuery) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
-    X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchKernel) X(cuLaunchCooperativeKernel) \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) \
-    X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemAddressReserve) X(cuMemAddressFree) \
-    X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)
-/* clang-format on */
-
 typedef struct Stream {
     CUstream stream;
     CUevent started;
     CUevent stopped;
 } Stream;
 
-static struct { DRIVER_FUNCTIONS(DECLARE_FUNCTION) } driver;
-
-static CUcontext context;
 static int multiprocessors;
 static char architecture[16];
-
-static const char *describe(CUresult result) {
-    const char *text = NULL;
-
-    if (driver.cuGetErrorString)
-        driver.cuGetErrorString(result, &text);
-    return text ? text : "unknown error";
-}
-
-static bool report_fault(CUresult result) {
-    STORE(control->is_broken, 1);
-    return fail(SQLSTATE_FAULT, "a kernel faulted: %s", describe(result));
-}
-
-/* After a kernel's fault on any stream every call fails alike, so the one that finds it out is not to blame. */
-static bool is_from_fault(CUresult error) {
-    return context && driver.cuStreamQuery(NULL) == error;
-}
-
-static bool check(CUresult result, const char *doing) {
-    if (result == CUDA_SUCCESS)
-        return true;
-    if (is_from_fault(result))
-        return report_fault(result);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        return fail(SQLSTATE_MEMORY, "the GPU has no memory left to %s", doing);
-    return fail(SQLSTATE_SYSTEM, "the GPU could not %s: %s (CUDA error %d)", doing, describe(result), result);
-}
 
 static bool cuda_wait(void *stream) {
     int64_t spin_until = MAX(now_ns() + SPIN_NS, device_spins_until);
@@ -84,74 +35,6 @@ static bool cuda_wait(void *stream) {
 
 static bool check_stream(void *stream, CUresult result, const char *doing) {
     return result == CUDA_SUCCESS || (cuda_wait(stream) && check(result, doing));
-}
-
-/* Loads and starts the driver. Without a GPU to drive, that is no failure. */
-static bool load_driver(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    const char *missing = NULL;
-    CUresult result;
-    glob_t nodes;
-
-    if (!library) {
-        if (glob("/dev/nvidia[0-9]*", 0, NULL, &nodes) == 0)
-            fail(SQLSTATE_SYSTEM, "could not load the driver: %s", dlerror());
-        globfree(&nodes);
-        return false;
-    }
-#define LOAD_DRIVER_FUNCTION(name) LOAD_FUNCTION(driver, name)
-    DRIVER_FUNCTIONS(LOAD_DRIVER_FUNCTION)
-    result = driver.cuInit ? driver.cuInit(0) : CUDA_SUCCESS;
-    if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY || !check(result, "start its driver"))
-        return false;
-    return !missing || fail(SQLSTATE_SYSTEM, "the driver is older than the toolkit: it lacks %s", missing);
-}
-
-/* 0 if the driver does not know it. */
-static int attribute_of(CUdevice gpu, CUdevice_attribute attribute) {
-    int value = 0;
-
-    driver.cuDeviceGetAttribute(&value, attribute, gpu);
-    return value;
-}
-
-static bool is_usable(CUdevice gpu) {
-    if (attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
-        return fail(SQLSTATE_SYSTEM, "its compute mode is prohibited: change that with nvidia-smi --compute-mode");
-    return nvrtc_load() && nvrtc_targets(attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                                         attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-}
-
-static void note_unusable(KappaGpuReport *report) {
-    snprintf(report->unusable, sizeof(report->unusable), "%.255s", failure.status.message);
-    clear_failure();
-}
-
-/* Creates no context, so it takes no GPU from a process that has one to itself. */
-int cuda_probe(KappaGpuReport *reports) {
-    int count = 0;
-
-    if (!(load_driver() && check(driver.cuDeviceGetCount(&count), "be counted")) && failure.status.is_set) {
-        note_unusable(&reports[0]);
-        return 1;
-    }
-    count = MIN(count, KAPPA_MAX_GPUS);
-    for (int i = 0; i < count; i++) {
-        CUdevice gpu;
-        size_t memory = 0;
-
-        driver.cuDeviceGet(&gpu, i);
-        driver.cuDeviceGetName(reports[i].name, sizeof(reports[i].name), gpu);
-        driver.cuDeviceTotalMem(&memory, gpu);
-        reports[i].memory = (int64_t)memory;
-        /* The server of the Multi-Process Service is then the one process, and shares the GPU among its clients. */
-        reports[i].is_exclusive =
-            attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
-            !attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
-        if (!is_usable(gpu))
-            note_unusable(&reports[i]);
-    }
-    return count;
 }
 
 static void cuda_enter_thread(void) {

@@ -1,4 +1,4 @@
-/* Takes the place of cuda.c and nvrtc.c in a build without the CUDA toolkit. */
+/* Takes the place of cuda.c, cuda_driver.c and nvrtc.c in a build without the CUDA toolkit. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>
