@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "pool/errors.h"
 #include "pool/pool.h"
 #include "pool/run_state.h"
 
@@ -263,8 +264,11 @@ void reply_raise(KappaRun *run, const Reply *error) {
     CHECK_FOR_INTERRUPTS();
     if (strncmp(status->sqlstate, "38000", 5) == 0)
         stats_note_fault(run);
-    report_failure(run->name, status, (const char *)(status + 1),
-                   error ? error->bytes - (int64)sizeof(KappaStatus) : 0);
+    /* The reason that an engine has gone may be about another run's row. */
+    if (!error)
+        report_failure(run->name, status, NULL, 0);
+    report_run_failure(run->name, &run->options, status, (const char *)(status + 1),
+                       error->bytes - (int64)sizeof(KappaStatus));
 }
 
 KappaOutput *reply_output(KappaRun *run, Reply *reply) {
