@@ -17,6 +17,9 @@
 
 #include "pool/pool.h"
 
+/* Version 0.1's compile cache, which pg_rewind would copy and a backup user could not read. */
+#define OLD_CACHE_DIRECTORY KAPPA_DIRECTORY "/cache"
+
 static int64 buffers_bytes(void) {
     return (int64)kappa_pinned_memory * 1024 / KAPPA_BUFFER_BYTES * KAPPA_BUFFER_BYTES;
 }
@@ -42,31 +45,15 @@ void spawn_remove_sockets(void) {
     globfree(&sockets);
 }
 
-/* Leaves nothing in kappa's directory but the compile cache, whichever version of kappa ran last. */
-static void remove_leftovers(void) {
-    glob_t paths;
-    struct stat status;
-
-    if (glob(KAPPA_DIRECTORY "/*", GLOB_NOSORT, NULL, &paths) == 0) {
-        for (char **path = paths.gl_pathv; *path; path++) {
-            if (strcmp(*path, KAPPA_CACHE_DIRECTORY) == 0)
-                continue;
-            if (lstat(*path, &status) == 0 && S_ISDIR(status.st_mode))
-                rmtree(*path, true);
-            else
-                unlink(*path);
-        }
-    }
-    globfree(&paths);
-}
-
 void spawn_prepare(void) {
     spawn_remove_sockets();
-    remove_leftovers();
+    if (remove(OLD_CACHE_DIRECTORY) != 0 && errno == ENOTEMPTY)
+        rmtree(OLD_CACHE_DIRECTORY, true);
     MakePGDirectory(KAPPA_SOCKET_DIRECTORY);
     make_directory(KAPPA_DIRECTORY);
     make_directory(KAPPA_CACHE_DIRECTORY);
     make_directory(KAPPA_SCRATCH_DIRECTORY);
+    rmtree(KAPPA_SCRATCH_DIRECTORY, false);
     setenv(KAPPA_SUPERVISOR_VARIABLE, psprintf("%d", MyProcPid), 1);
     /* Idle OpenMP threads would otherwise spin on the cores that backends need. */
     setenv("OMP_WAIT_POLICY", "passive", 0);
