@@ -24,13 +24,16 @@ static int files;
 
 CUresult cuInit(unsigned flags) {
     char *rest = getenv("GPUS");
+    const char *directory = getenv("GPU_FILES");
 
+    if (!rest || !directory)
+        return CUDA_ERROR_NO_DEVICE;
     for (gpu_count = 0; *rest; gpu_count++, rest += *rest == ',') {
         gpus[gpu_count].capability = (int)strtol(rest, &rest, 10);
         gpus[gpu_count].mode = (int)strtol(rest + 1, &rest, 10);
         gpus[gpu_count].has_mps = (int)strtol(rest + 1, &rest, 10);
     }
-    files = open(getenv("GPU_FILES"), O_DIRECTORY | O_CLOEXEC);
+    files = open(directory, O_DIRECTORY | O_CLOEXEC);
     return CUDA_SUCCESS;
 }
 

@@ -88,8 +88,10 @@ struct KappaRun {
     Branch branches[MAX_LEASED];
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define FOR_EACH_ENGINE(engine, run)                                                                                   \
     for (int engine = (run)->section.first; (engine) < (run)->section.first + (run)->engine_count; (engine)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* replies.c */
 extern dlist_head open_runs;
