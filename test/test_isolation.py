@@ -244,6 +244,25 @@ def test_statements_that_each_need_a_second_engine(db, connect, definer):
     assert sorted(rows(sessions[0], "SELECT cuda_f(late(i)) FROM many")) == [(0,)] * 1999 + [(definer % 1000,)]
 
 
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "ALTER TABLE t RENAME TO v; ALTER TABLE v ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON v USING (shown < 10)",
+        "CREATE VIEW v WITH (security_barrier) AS SELECT * FROM t WHERE shown < 10",
+    ],
+)
+def test_hidden_rows_never_reach_an_engine(db, outsider, secret, guard, is_cached):
+    db.execute("UPDATE t SET hidden = 0 WHERE shown < 10; GRANT SELECT (shown) ON t TO reader")
+    if is_cached:
+        cache(db, "t")
+    db.execute(f"{guard}; GRANT SELECT ON v TO outsider")
+    for query in ["SELECT sum(cuda_f(hidden)) FROM v", "SELECT shown FROM v WHERE cuda_f(hidden) = 0 AND shown > 0"]:
+        assert row_sources(outsider, query)[0] == 0
+        assert_same(outsider, query)
+        assert not finds(outsider, secret)
+
+
 def test_change_of_device_within_a_table_functions_input(db, definer):
     source = "#pragma kappa input t(x float8)\n#pragma kappa row\nemit(t.x);"
     define(db, "echo(t kappa.input) RETURNS TABLE (id int4, x float8)", source)
