@@ -5,6 +5,12 @@
 #include "kappa/device.cuh"
 #include "kappa/infinity.cuh"
 
+#ifdef KAPPA_CPU
+#define KAPPA_APART __attribute__((noinline))
+#else
+#define KAPPA_APART __noinline__
+#endif
+
 namespace kappa {
 
 namespace detail {
@@ -213,12 +219,7 @@ inline int64_t place_survivor(KappaChunk *chunk, int64_t row) {
 }
 
 template <class Part>
-#ifdef KAPPA_CPU
-__attribute__((noipa))
-#else
-__noinline__
-#endif
-void run_apart(Part part) {
+KAPPA_APART void run_apart(Part part) {
     part();
 }
 
