@@ -7,6 +7,7 @@ import pytest
 
 from support import (
     analyzed,
+    assert_reduced,
     column,
     configure,
     define,
@@ -203,6 +204,21 @@ def test_lookups_use_the_math_that_built_the_index(db):
     db.execute("CREATE INDEX ON t (exp(cuda_f(x))); SET enable_bitmapscan = off")
     assert "exp(" in analyzed(db, query)["Filter"]
     assert value(db, "SELECT count(*) FROM t WHERE exp(cuda_f(x)) = exp(2 * x + 1 + 0 * random())") == 1000
+
+
+def test_aggregate_in_a_wrapper_adds_in_order(db):
+    define_f(db)
+    db.execute("""
+        CREATE FUNCTION total(a float8[]) RETURNS float8 IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN (SELECT sum(cuda_f(x)) FROM unnest(a) x); END';
+        CREATE TABLE t (a float8[], y float8 GENERATED ALWAYS AS (total(a)) STORED)""")
+    array = "ARRAY(SELECT exp(i % 31) * sin(i) FROM generate_series(1, 200) i)"
+    in_order = value(db, f"SELECT sum(2 * x + 1) FROM unnest({array}) x")
+    for chunk_rows in [7, 1000]:
+        configure(db, chunk_rows=chunk_rows)
+        assert_reduced(db, f"SELECT sum(cuda_f(x)) FROM unnest({array}) x")
+        db.execute(f"SELECT total({array}) FROM generate_series(1, 8)")  # leaves a batched plan behind
+        assert value(db, f"INSERT INTO t SELECT {array} RETURNING y") == in_order
 
 
 def test_server_chooses_the_device(new_cluster):

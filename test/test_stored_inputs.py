@@ -10,7 +10,7 @@ from stored_support import (
     create_sources,
     define_echoed,
 )
-from support import assert_same, collect_notices, column, fails, ordinary_role, value
+from support import assert_same, collect_notices, column, define, fails, ordinary_role, value
 
 
 @pytest.fixture
@@ -54,6 +54,25 @@ def test_restore(cluster, database):
         assert_definitions_hold(restored, "app")
         assert column(restored, definitions) == column(db, definitions)
         assert_drops_are_refused(restored)
+
+
+def test_restore_of_types_that_call_functions(cluster, database):
+    db = database("typed")
+    db.execute("CREATE EXTENSION kappa")
+    define(db, "z_module() RETURNS kappa.module", "constexpr double limit = 10;")
+    define(db, "y_fits(x float8) RETURNS bool", '#include "z_module"\n#pragma kappa row\nreturn x < limit;')
+    db.execute("""
+        CREATE DOMAIN c_small AS float8 CHECK (y_fits(VALUE));
+        CREATE TYPE b_span AS (low c_small, high c_small);
+        CREATE DOMAIN a_span AS b_span DEFAULT '(1,2)';
+        CREATE TABLE t (s a_span, x float8) PARTITION BY LIST (y_fits(x));
+        CREATE TABLE fitting PARTITION OF t FOR VALUES IN (true);
+        INSERT INTO t (x) VALUES (3)""")
+    restored = database("typed_again")
+    restore(cluster, "typed", "typed_again", jobs=2)
+    assert value(restored, "SELECT fitting::text FROM fitting") == '("(1,2)",3)'
+    with fails("23514"):
+        restored.execute("SELECT '(1,10)'::a_span")
 
 
 def assert_drops_are_refused(db):

@@ -12,6 +12,7 @@
 #include "optimizer/planner.h"
 #include "tcop/utility.h"
 #include "utils/fmgrprotos.h"
+#include "utils/guc.h"
 #include "utils/plancache.h"
 
 #include "compat.h"
@@ -37,7 +38,7 @@ typedef struct Frame {
 bool plan_must_be_exact;
 
 static const Frame *innermost;
-static bool has_foreign_constants; /* a function's cached plan may hold a result of another device */
+static bool has_session_plans; /* a function's cached plan may be batched, or hold a constant from another device */
 
 static planner_hook_type next_planner;
 static ExecutorStart_hook_type next_executor_start;
@@ -81,8 +82,8 @@ static void enter(Frame *frame) {
     frame->is_restricted |= InSecurityRestrictedOperation();
     frame->trigger_depth = trigger_depth();
     innermost = frame;
-    if (has_foreign_constants && (kappa_is_storing || frame->reach != REACH_NOTHING)) {
-        has_foreign_constants = false;
+    if (has_session_plans && (kappa_is_storing || frame->reach != REACH_NOTHING)) {
+        has_session_plans = false;
         ResetPlanCache();
     }
 }
@@ -107,29 +108,45 @@ static void enter(Frame *frame) {
         PG_END_TRY();                                                                                                  \
     } while (0)
 
-/* A function's query is planned once, perhaps for an ordinary caller, and may later serve a stored expression. */
-static void prepare_for_reuse(Frame *frame) {
-    if (!have_common_oid(frame->functions, all_stored_functions()))
-        return;
-    frame->is_exact = true;
-    if (have_common_oid(frame->functions, domain_functions()))
-        frame->reach = REACH_ALL;
+/* The device adds floats in an order that depends on kappa.chunk_rows and on chance. PostgreSQL adds them in turn. */
+static PlannedStmt *plan_unbatched(Query *query, const char *text, int options, ParamListInfo parameters) {
+    int level = NewGUCNestLevel();
+    PlannedStmt *statement;
+
+    set_config_option("kappa.enable_batching", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+    statement = next_planner(query, text, options, parameters);
+    AtEOXact_GUC(true, level);
+    return statement;
+}
+
+static PlannedStmt *plan_in_frame(Frame *frame, planner_hook_type plan, Query *query, const char *text, int options,
+                                  ParamListInfo parameters) {
+    PlannedStmt *volatile statement = NULL;
+
+    IN_FRAME(frame, statement = plan(query, text, options, parameters));
+    return statement;
 }
 
 static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
-    Frame frame = {.is_planning = true};
-    PlannedStmt *volatile statement = NULL;
     bool has_stored = has_stored_functions();
+    QueryUse use = has_stored ? query_use(query) : (QueryUse){0};
+    Frame frame = {.reach = use.reach, .is_planning = true, .functions = use.functions};
+    planner_hook_type plan = next_planner;
+    PlannedStmt *statement;
 
-    if (has_stored)
-        frame.reach = reach_of_query(query, &frame.functions);
-    if (has_stored && is_inside_function(NULL))
-        prepare_for_reuse(&frame);
-    IN_FRAME(&frame, statement = next_planner(query, text, options, parameters));
+    /* A function's query is planned once, perhaps for an ordinary caller, and may later serve a stored expression. */
+    if (has_stored && is_inside_function(NULL) && have_common_oid(use.functions, all_stored_functions())) {
+        frame.is_exact = true;
+        if (have_common_oid(use.functions, domain_functions()))
+            frame.reach = REACH_ALL;
+        if (frame.reach != REACH_ALL && !may_serve_stored_expression())
+            has_session_plans |= use.aggregates_values || strcmp(kappa_device, kappa_stored_device) != 0;
+        else if (use.aggregates_values)
+            plan = plan_unbatched;
+    }
+    statement = plan_in_frame(&frame, plan, query, text, options, parameters);
     if (has_stored)
         plan_note_reach(statement, frame.reach);
-    if (frame.is_exact && frame.reach != REACH_ALL && !may_serve_stored_expression())
-        has_foreign_constants |= strcmp(kappa_device, kappa_stored_device) != 0;
     return statement;
 }
 

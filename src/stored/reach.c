@@ -21,6 +21,7 @@ typedef struct Named {
     List *read;
     List *written; /* tables, and domains that values are cast to */
     bool may_read_others;
+    bool has_aggregates;
 } Named;
 
 static int count_cuda(List *functions) {
@@ -75,6 +76,7 @@ static bool collect_names(Node *node, void *context) {
     if (IsA(node, Query)) {
         Query *query = (Query *)node;
 
+        named->has_aggregates |= query->hasAggs || query->hasWindowFuncs;
         if (query->resultRelation > 0)
             named->written = lappend_oid(named->written, rt_fetch(query->resultRelation, query->rtable)->relid);
         return query_tree_walker(query, collect_names, context, QTW_EXAMINE_RTES_BEFORE);
@@ -87,21 +89,22 @@ static bool collect_names(Node *node, void *context) {
 
 /* A query that only reads matters if it calls what its tables store: an index scan must find what a sequential one
  * does. */
-Reach reach_of_query(Query *query, List **functions) {
+QueryUse query_use(Query *query) {
     Named named = {0};
     Reach reading;
     Reach writing;
+    List *functions;
     List *stored;
 
     collect_names((Node *)query, &named);
-    *functions = with_callees(named.functions);
+    functions = with_callees(named.functions);
     stored = named.may_read_others ? all_stored_functions() : stored_functions_of(named.read);
-    reading = reach_of_functions(list_difference_oid(stored, list_difference_oid(stored, *functions)));
+    reading = reach_of_functions(list_difference_oid(stored, list_difference_oid(stored, functions)));
     /* The planner folds an index's wrapper(1), and that cannot be told from a wrapper that the query calls. */
     if (reading != REACH_ALL && wraps_cuda(stored))
-        reading = wraps_cuda(*functions) ? REACH_ALL : REACH_WRAPPERS;
+        reading = wraps_cuda(functions) ? REACH_ALL : REACH_WRAPPERS;
     writing = reach_of_writing(named.written);
-    return Max(reading, writing);
+    return (QueryUse){Max(reading, writing), functions, named.has_aggregates && named.read == NIL};
 }
 
 /* Finds the calls that inlining has brought in from views. */

@@ -12,8 +12,14 @@ typedef enum Reach {
 } Reach;
 
 Reach reach_of_writing(List *tables);
-/* Also gives the functions that the query may call. */
-Reach reach_of_query(Query *query, List **functions);
+
+typedef struct QueryUse {
+    Reach reach;
+    List *functions;        /* that it may call */
+    bool aggregates_values; /* it has an aggregate or a window but no table, as an immutable function's query may */
+} QueryUse;
+
+QueryUse query_use(Query *query);
 
 /* A plan keeps what its query reached, since constant folding can leave no trace of a call. */
 void plan_note_reach(PlannedStmt *statement, Reach reach);
