@@ -27,7 +27,7 @@ OBJS = $(SHARED_OBJS) \
 	$(patsubst %.c,%.o,$(call find,src -name '*.c' -not -path 'src/engine/*' -not -path 'src/protocol/*'))
 REGRESS = $(basename $(notdir $(wildcard $(SOURCE)/sql/*.sql)))
 REGRESS_OPTS = --load-extension=kappa
-PG_CPPFLAGS = -I$(SOURCE)/src -MMD
+PG_CPPFLAGS = -I$(SOURCE)/src -MMD -MP
 # These three come from PostgreSQL's own callbacks, initialisers and macros.
 PG_CFLAGS = $(WARNINGS) -Wno-unused-parameter -Wno-missing-field-initializers -Wno-sign-compare
 override with_llvm = no
@@ -44,7 +44,7 @@ endif
 
 ENGINE_C_OBJS := $(patsubst %.c,%.o,$(filter-out $(LEFT_OUT),$(call find,src/engine -name '*.c')))
 ENGINE_CXX_OBJS := $(patsubst %.cpp,%.o,$(call find,kernels/cpu -name '*.cpp'))
-ENGINE_FLAGS = -O2 -g $(COPT) -MMD $(WARNINGS) -I$(SOURCE)/src -I$(SOURCE)/kernels/cpu/include
+ENGINE_FLAGS = -O2 -g $(COPT) -MMD -MP $(WARNINGS) -I$(SOURCE)/src -I$(SOURCE)/kernels/cpu/include
 DEPENDENCIES = $(patsubst %.o,%.d,$(OBJS) $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS))
 EXTRA_CLEAN = kappa-engine build_id.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES) $(LEFT_OUT:.c=.[od])
 

@@ -14,7 +14,7 @@ QUERIES = {
     "inheritance under a one-time filter": "SELECT id, cuda_row(id) FROM parent WHERE now() > '2000-01-01'",
     "limit": "SELECT id, cuda_row(id) FROM mines LIMIT 80 OFFSET 3",
     "security barrier": "SELECT id, cuda_row(id) FROM barrier",
-    "steps": "SELECT id, cuda_team(id) > 9 OR cuda_host(id) > 1 FROM mines",
+    "terms": "SELECT id, cuda_team(id) > 9 OR cuda_host(id) > 1 FROM mines",
 }
 MOVES = ["3", "PRIOR", "FORWARD 40", "BACKWARD 30", "LAST", "PRIOR", "ABSOLUTE 65", "ALL", "BACKWARD 2", "FIRST"]
 MOVES += ["BACKWARD ALL", "NEXT", "RELATIVE 0"]

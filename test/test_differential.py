@@ -10,7 +10,17 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from support import assert_batched, assert_reduced, assert_same, configure, define, define_twins, twin, use_workers
+from support import (
+    assert_batched,
+    assert_reduced,
+    assert_same,
+    configure,
+    define,
+    define_twins,
+    twin,
+    use_workers,
+    value,
+)
 from twins import create_mines, define_sixty, outcome
 
 EXAMPLES = int(os.environ.get("KAPPA_EXAMPLES", "10"))
@@ -73,6 +83,8 @@ STATEMENTS = {
     "dropped column": """CREATE TABLE target (gone int4, v int4, w int4 GENERATED ALWAYS AS (v + 1) STORED);;
                          ALTER TABLE target DROP gone;;
                          INSERT INTO target SELECT n FROM cuda_counted(kappa.table('mines'));; TABLE target""",
+    "foreign update": """{foreign};; UPDATE far SET d = {call}(id) WHERE id < {n};;
+                         UPDATE far SET d = {call}(id + 1) WHERE id < 9 RETURNING id, d;; TABLE far""",
     "long condition": "SET LOCAL statement_timeout = '10s';; SELECT id FROM mines WHERE {terms}",
     "parameter in workers": """{workers};; SELECT length(s), sum({call}(length(s))) FILTER (WHERE id < (SELECT {n}))
                                FROM mines GROUP BY 1""",
@@ -83,6 +95,12 @@ STATEMENTS = {
 }
 WORKERS = {"parallel_setup_cost": 0, "parallel_tuple_cost": 0, "min_parallel_table_scan_size": 0}
 WORKERS |= {"max_parallel_workers_per_gather": 3, "max_parallel_workers": 3, "parallel_leader_participation": "off"}
+# A server is sent only the functions of the extensions that it is said to have.
+FOREIGN_TABLE = """ALTER EXTENSION postgres_fdw ADD FUNCTION {call};;
+    CREATE SERVER loop FOREIGN DATA WRAPPER postgres_fdw
+    OPTIONS (host '{host}', dbname 'postgres', extensions 'postgres_fdw');;
+    CREATE USER MAPPING FOR CURRENT_USER SERVER loop OPTIONS (user 'postgres');;
+    CREATE FOREIGN TABLE far (id int4, d int4) SERVER loop OPTIONS (schema_name '{schema}', table_name 'mines')"""
 SOURCES = {"mines": "mines", "mines WHERE id < 300 ORDER BY id": "mines", "parent": "parent"}
 SOURCES |= {"mines WHERE now() > '2000-01-01'": "mines"}
 HOLES = {
@@ -156,7 +174,7 @@ def test_random_queries(db, topic, data):
 
 @pytest.mark.timeout(120 + 5 * EXAMPLES)
 @pytest.mark.parametrize("shape", STATEMENTS)
-def test_random_statements(db, shape):
+def test_random_statements(db, cluster, require_extension, shape):
     create_mines(db)
     db.execute(
         "CREATE TABLE parent (LIKE mines); CREATE TABLE child () INHERITS (parent); INSERT INTO child TABLE mines"
@@ -167,14 +185,21 @@ def test_random_statements(db, shape):
         counted = "counted(t kappa.input) RETURNS TABLE (n int4)"
         define(db, f"cuda_{counted}", "#pragma kappa input t(id int4)\n#pragma kappa row\nemit(t.id);")
         db.execute(f"CREATE FUNCTION sql_{counted} LANGUAGE plpgsql AS 'BEGIN RETURN QUERY SELECT id FROM mines; END'")
+    if "{foreign}" in STATEMENTS[shape]:
+        require_extension("postgres_fdw")
     generator = random.Random(shape)
     for _ in range(max(EXAMPLES // 3, 1)):
         holes = {name: generator.choice(choices) for name, choices in HOLES.items()}
         script = STATEMENTS[shape].format(
             **holes,
+            foreign=FOREIGN_TABLE.format(
+                host=cluster.host, schema=value(db, "SELECT current_schema()"), call=holes["call"]
+            ),
             table=SOURCES[holes["source"]],
             terms=" OR ".join(holes["term"].format(i) for i in range(generator.randrange(12, 16))),
             workers=";;".join(f"SET LOCAL {name} = {setting}" for name, setting in WORKERS.items()),
         )
         configure(db, chunk_rows=generator.choice([65536, 37, 1000]))
-        assert outcome(db, script) == outcome(db, twin(script)), script
+        expected = outcome(db, twin(script))
+        assert not isinstance(expected[-1], str) or expected[-1][:2] in ("22", "P0", "24"), script
+        assert outcome(db, script) == expected, script

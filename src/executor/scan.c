@@ -10,7 +10,7 @@
 #include "executor/history.h"
 #include "executor/kernel.h"
 #include "executor/queue.h"
-#include "executor/step.h"
+#include "executor/term.h"
 
 typedef struct KappaScanState {
     CustomScanState node;
@@ -51,7 +51,7 @@ static ScanState *find_table_scan(PlanState *node) {
     case T_SubqueryScanState:
         return find_table_scan(((SubqueryScanState *)node)->subplan);
     case T_CustomScanState:
-        if (is_custom(node->plan, &kappa_step_methods))
+        if (is_custom(node->plan, &kappa_term_methods))
             return find_table_scan(outerPlanState(node));
         return ((ScanState *)node)->ss_currentRelation ? (ScanState *)node : NULL;
     case T_ResultState:

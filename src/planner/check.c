@@ -49,7 +49,7 @@ static void check_var(const Check *check, const Var *var) {
     } else if ((var->varno == OUTER_VAR || var->varno == INNER_VAR) && child) {
         column_of(check, child->targetlist, var);
     } else if (var->varno < ROWID_VAR) {
-        refuse(check, "a step was never computed");
+        refuse(check, "a term was never computed");
     }
 }
 
@@ -72,7 +72,8 @@ static bool check_expression(Node *node, void *context) {
         check_var(check, (Var *)node);
     if (IsA(node, Param) && ((Param *)node)->paramkind == PARAM_EXEC && check->is_in_worker &&
         !bms_is_member(((Param *)node)->paramid, check->given))
-        refuse(check, psprintf("a worker reads parameter %d, which its Gather does not pass", ((Param *)node)->paramid));
+        refuse(check,
+               psprintf("a worker reads parameter %d, which its Gather does not pass", ((Param *)node)->paramid));
     if (IsA(node, SubPlan))
         inner.given = with_parameters(check->given, ((SubPlan *)node)->paramIds);
     return expression_tree_walker(node, check_expression, &inner);

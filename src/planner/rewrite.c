@@ -14,7 +14,7 @@
 
 #include "executor/ahead.h"
 #include "executor/nodes.h"
-#include "executor/step.h"
+#include "executor/term.h"
 #include "executor/window.h"
 #include "planner/aggregate.h"
 #include "planner/columns.h"
@@ -372,7 +372,7 @@ void planner_init(void) {
     RegisterCustomScanMethods(&kappa_flow_methods);
     RegisterCustomScanMethods(&kappa_notes_methods);
     RegisterCustomScanMethods(&kappa_pack_methods);
-    RegisterCustomScanMethods(&kappa_step_methods);
+    RegisterCustomScanMethods(&kappa_term_methods);
     RegisterCustomScanMethods(&kappa_try_methods);
     RegisterCustomScanMethods(&kappa_block_methods);
     consumption_init();

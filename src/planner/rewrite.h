@@ -20,7 +20,7 @@ typedef struct Rewrite {
     bool hides_rows; /* a policy or a security barrier does, and those rows must not reach an engine */
     bool has_batched;
     List *notes; /* String: each call that stays unbatched, and why */
-    List *steps; /* their definitions: see steps.h */
+    List *terms; /* their definitions: see terms.h */
     List *tried; /* what tried_value has returned */
     Position **subplan_positions;
 } Rewrite;

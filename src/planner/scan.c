@@ -4,14 +4,14 @@
 #include "miscadmin.h"
 
 #include "executor/nodes.h"
-#include "executor/step.h"
+#include "executor/term.h"
 #include "planner/columns.h"
 #include "planner/expressions.h"
 #include "planner/joins.h"
 #include "planner/plans.h"
 #include "planner/rewrite.h"
 #include "planner/stage.h"
-#include "planner/steps.h"
+#include "planner/terms.h"
 
 typedef struct Batching {
     Rewrite *rewrite;
@@ -29,16 +29,16 @@ static bool can_lift(const Batching *batching, Node *expression) {
     return !stage_is_empty(&trial);
 }
 
-static Plan *build_step(const Batching *batching, List *columns, List *targets, List *conditions) {
-    CustomScan *step = makeNode(CustomScan);
+static Plan *build_term(const Batching *batching, List *columns, List *targets, List *conditions) {
+    CustomScan *term = makeNode(CustomScan);
     List *labels;
-    Plan *child = build(batching, make_targets(expand_steps(batching->rewrite, columns, &labels)), conditions);
+    Plan *child = build(batching, make_targets(expand_terms(batching->rewrite, columns, &labels)), conditions);
 
-    plan_stack(&step->scan.plan, child, batching->rewrite->next_id++);
-    step->scan.plan.targetlist = targets;
-    step->methods = &kappa_step_methods;
-    step->custom_scan_tlist = make_targets(labels);
-    return (Plan *)step;
+    plan_stack(&term->scan.plan, child, batching->rewrite->next_id++);
+    term->scan.plan.targetlist = targets;
+    term->methods = &kappa_term_methods;
+    term->custom_scan_tlist = make_targets(labels);
+    return (Plan *)term;
 }
 
 /*
@@ -55,8 +55,8 @@ static Plan *build(const Batching *batching, List *targets, List *conditions) {
     Plan *child;
 
     check_stack_depth();
-    if (stage_is_empty(&stage) && contains_step((Node *)stage.below))
-        return build_step(batching, stage.below, outputs, conditions);
+    if (stage_is_empty(&stage) && contains_term((Node *)stage.below))
+        return build_term(batching, stage.below, outputs, conditions);
     if (stage_is_empty(&stage)) {
         while (below > 0 && !can_lift(batching, list_nth(conditions, below - 1)))
             above = lcons(stage_lift(&stage, list_nth(conditions, --below)), above);

@@ -12,7 +12,7 @@
 #include "planner/expressions.h"
 #include "planner/plans.h"
 #include "planner/stage.h"
-#include "planner/steps.h"
+#include "planner/terms.h"
 
 typedef struct Visit {
     Stage *stage;
@@ -31,7 +31,7 @@ static int add_once(List **list, Node *expression) {
 }
 
 static Node *from_below(Stage *stage, Node *expression) {
-    stage->needs_filtered_rows |= !is_node_value(expression) || is_step(expression);
+    stage->needs_filtered_rows |= !is_node_value(expression) || is_term(expression);
     return (Node *)outer_var(expression, add_once(&stage->below, expression));
 }
 
@@ -256,7 +256,7 @@ static Node *lift_subscripts(Stage *stage, const SubscriptingRef *original, Expr
 
     if (!rest->refassgnexpr) {
         if (contains_call((Node *)rest->refexpr))
-            rest->refexpr = (Expr *)step_for(stage->rewrite, (Node *)rest->refexpr, guard);
+            rest->refexpr = (Expr *)term_for(stage->rewrite, (Node *)rest->refexpr, guard);
         reached = narrow_guard(guard, test_null(rest->refexpr, IS_NOT_NULL));
     }
     if (uses_case_value((Node *)reached))

@@ -8,46 +8,46 @@
 #include "language/builtins.h"
 #include "planner/expressions.h"
 #include "planner/plans.h"
-#include "planner/steps.h"
+#include "planner/terms.h"
 
 /* Below PostgreSQL's own special varnos. No finished plan has it. */
-#define STEP_VAR (-100)
+#define TERM_VAR (-100)
 
-/* A branch's guard repeats the conditions before it, which is cheaper than a step only while they are few. */
+/* A branch's guard repeats the conditions before it, which is cheaper than a term only while they are few. */
 #define MOST_PLAIN_BRANCHES 4
 
-bool is_step(const Node *node) {
-    return node && IsA(node, Var) && ((const Var *)node)->varno == STEP_VAR;
+bool is_term(const Node *node) {
+    return node && IsA(node, Var) && ((const Var *)node)->varno == TERM_VAR;
 }
 
-static bool find_step(Node *node, void *unused) {
-    return is_step(node) || expression_tree_walker(node, find_step, NULL);
+static bool find_term(Node *node, void *unused) {
+    return is_term(node) || expression_tree_walker(node, find_term, NULL);
 }
 
-bool contains_step(const Node *node) {
-    return find_step((Node *)node, NULL);
+bool contains_term(const Node *node) {
+    return find_term((Node *)node, NULL);
 }
 
-Node *step_for(Rewrite *rewrite, Node *expression, Expr *guard) {
+Node *term_for(Rewrite *rewrite, Node *expression, Expr *guard) {
     Node *definition = masked(expression, guard);
-    int index = list_length(rewrite->steps) - 1;
-    Var *step;
+    int index = list_length(rewrite->terms) - 1;
+    Var *term;
 
     if (!is_repeatable(expression) || uses_case_value(expression))
         return expression;
-    while (index >= 0 && !equal(list_nth(rewrite->steps, index), definition))
+    while (index >= 0 && !equal(list_nth(rewrite->terms, index), definition))
         index--;
     if (index < 0) {
-        index = list_length(rewrite->steps);
-        rewrite->steps = lappend(rewrite->steps, definition);
+        index = list_length(rewrite->terms);
+        rewrite->terms = lappend(rewrite->terms, definition);
     }
     if (index >= PG_INT16_MAX)
         ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX),
                 errmsg("the statement has more than %d cuda calls that depend on others", PG_INT16_MAX),
                 errhint("Put the values that differ in a table, and join to it."));
-    step = outer_var(definition, index + 1);
-    step->varno = STEP_VAR;
-    return (Node *)step;
+    term = outer_var(definition, index + 1);
+    term->varno = TERM_VAR;
+    return (Node *)term;
 }
 
 static Node *combine(const Node *like, List *operands) {
@@ -78,8 +78,8 @@ static Node *name_first_operands(Rewrite *rewrite, Node *node, Expr *guard) {
     if (list_length(with_calls) < 2)
         return node;
     count = list_nth_int(with_calls, list_length(with_calls) / 2);
-    first = step_for(rewrite, combine(node, list_truncate(list_copy(operands), count)), guard);
-    if (!is_step(first))
+    first = term_for(rewrite, combine(node, list_truncate(list_copy(operands), count)), guard);
+    if (!is_term(first))
         return node;
     return name_first_operands(rewrite, combine(node, lcons(first, list_copy_tail(operands, count))), guard);
 }
@@ -105,7 +105,7 @@ static Node *choose_result(const CaseExpr *original, Node *branch, int first, in
     return (Node *)choice;
 }
 
-/* The step is the number of the branch that is taken. */
+/* The term is the number of the branch that is taken. */
 static Node *name_branch(Rewrite *rewrite, CaseExpr *choice, Expr *guard) {
     List *tests = NIL;
     Node *branch;
@@ -114,8 +114,8 @@ static Node *name_branch(Rewrite *rewrite, CaseExpr *choice, Expr *guard) {
     foreach (cell, choice->args)
         tests = lappend(tests, make_case(choice->arg, lfirst_node(CaseWhen, cell)->expr,
                                          make_integer(foreach_current_index(cell))));
-    branch = step_for(rewrite, combine(NULL, lappend(tests, make_integer(list_length(choice->args)))), guard);
-    return is_step(branch) ? choose_result(choice, branch, 0, list_length(choice->args) + 1) : (Node *)choice;
+    branch = term_for(rewrite, combine(NULL, lappend(tests, make_integer(list_length(choice->args)))), guard);
+    return is_term(branch) ? choose_result(choice, branch, 0, list_length(choice->args) + 1) : (Node *)choice;
 }
 
 static Node *name_case_tests(Rewrite *rewrite, const CaseExpr *original, Expr *guard) {
@@ -126,7 +126,7 @@ static Node *name_case_tests(Rewrite *rewrite, const CaseExpr *original, Expr *g
     ListCell *cell;
 
     if (contains_call((Node *)choice->arg) && contains_call((Node *)list_make2(choice->args, choice->defresult)))
-        choice->arg = (Expr *)step_for(rewrite, (Node *)choice->arg, guard);
+        choice->arg = (Expr *)term_for(rewrite, (Node *)choice->arg, guard);
     foreach (cell, choice->args) {
         const CaseWhen *when = lfirst(cell);
         bool tests_call = contains_call((Node *)when->expr);
@@ -149,38 +149,38 @@ Node *name_deciding_calls(Rewrite *rewrite, Node *conditional, Expr *guard) {
 
 typedef struct Needs {
     const Rewrite *rewrite;
-    Bitmapset *steps;
+    Bitmapset *terms;
 } Needs;
 
-static Node *definition_of(const Rewrite *rewrite, const Node *step) {
-    return list_nth(rewrite->steps, ((const Var *)step)->varattno - 1);
+static Node *definition_of(const Rewrite *rewrite, const Node *term) {
+    return list_nth(rewrite->terms, ((const Var *)term)->varattno - 1);
 }
 
 static bool add_needs(Node *node, void *context) {
     Needs *needs = context;
 
-    if (!is_step(node))
+    if (!is_term(node))
         return expression_tree_walker(node, add_needs, context);
-    if (bms_is_member(((Var *)node)->varattno, needs->steps))
+    if (bms_is_member(((Var *)node)->varattno, needs->terms))
         return false;
-    needs->steps = bms_add_member(needs->steps, ((Var *)node)->varattno);
+    needs->terms = bms_add_member(needs->terms, ((Var *)node)->varattno);
     return add_needs(definition_of(needs->rewrite, node), context);
 }
 
-List *expand_steps(const Rewrite *rewrite, List *columns, List **labels) {
+List *expand_terms(const Rewrite *rewrite, List *columns, List **labels) {
     Needs needs = {rewrite};
     List *expanded = NIL;
     ListCell *cell;
 
     foreach (cell, columns)
-        add_needs(is_step(lfirst(cell)) ? definition_of(rewrite, lfirst(cell)) : lfirst(cell), &needs);
+        add_needs(is_term(lfirst(cell)) ? definition_of(rewrite, lfirst(cell)) : lfirst(cell), &needs);
     *labels = NIL;
     foreach (cell, columns) {
         Node *column = lfirst(cell);
-        bool is_due = is_step(column) && !bms_is_member(((Var *)column)->varattno, needs.steps);
+        bool is_due = is_term(column) && !bms_is_member(((Var *)column)->varattno, needs.terms);
 
         expanded = lappend(expanded, is_due ? definition_of(rewrite, column) : column);
-        *labels = lappend(*labels, is_due ? column_label(psprintf("step %d", ((Var *)column)->varattno), column)
+        *labels = lappend(*labels, is_due ? column_label(psprintf("term %d", ((Var *)column)->varattno), column)
                                           : (Expr *)outer_var(column, list_length(expanded)));
     }
     return expanded;

@@ -1,10 +1,10 @@
 #include "postgres.h"
 
 #include "executor/nodes.h"
-#include "executor/step.h"
+#include "executor/term.h"
 #include "planner/plans.h"
 
-static void step_begin(CustomScanState *node, EState *estate, int flags) {
+static void term_begin(CustomScanState *node, EState *estate, int flags) {
     custom_state_start_child(node, estate, flags);
 }
 
@@ -14,12 +14,12 @@ static TupleTableSlot *next_row(CustomScanState *node) {
     return TupIsNull(row) ? NULL : borrow_values(node, row);
 }
 
-static TupleTableSlot *step_next(CustomScanState *node) {
+static TupleTableSlot *term_next(CustomScanState *node) {
     return custom_state_next(node, next_row);
 }
 
-static void step_explain(CustomScanState *node, List *ancestors, ExplainState *explain) {
-    List *steps = NIL;
+static void term_explain(CustomScanState *node, List *ancestors, ExplainState *explain) {
+    List *terms = NIL;
     ListCell *cell;
 
     foreach (cell, ((CustomScan *)node->ss.ps.plan)->custom_scan_tlist) {
@@ -27,22 +27,22 @@ static void step_explain(CustomScanState *node, List *ancestors, ExplainState *e
         Node *label = (Node *)column->expr;
 
         if (!IsA(label, Var))
-            steps = lappend(steps, psprintf("%s = %s", explained_text(label, &node->ss.ps, ancestors, explain),
+            terms = lappend(terms, psprintf("%s = %s", explained_text(label, &node->ss.ps, ancestors, explain),
                                             explained_text((Node *)outer_var(label, column->resno), &node->ss.ps,
                                                            ancestors, explain)));
     }
-    ExplainPropertyList("Steps", steps, explain);
+    ExplainPropertyList("Terms", terms, explain);
 }
 
-static Node *step_create(CustomScan *plan) {
-    static const CustomExecMethods methods = {.CustomName = "KappaStep",
-                                              .BeginCustomScan = step_begin,
-                                              .ExecCustomScan = step_next,
+static Node *term_create(CustomScan *plan) {
+    static const CustomExecMethods methods = {.CustomName = "KappaTerm",
+                                              .BeginCustomScan = term_begin,
+                                              .ExecCustomScan = term_next,
                                               .ReScanCustomScan = custom_state_rescan_child,
                                               .EndCustomScan = custom_state_end_child,
-                                              .ExplainCustomScan = step_explain};
+                                              .ExplainCustomScan = term_explain};
 
     return (Node *)custom_state_create(sizeof(CustomScanState), &methods);
 }
 
-const CustomScanMethods kappa_step_methods = {"KappaStep", step_create};
+const CustomScanMethods kappa_term_methods = {"KappaTerm", term_create};
