@@ -7,6 +7,9 @@
 #include "language/generate.h"
 #include "language/reduction.h"
 
+/* More than these do not fit in registers anyway. */
+#define MOST_INLINE_STATES 24
+
 /* All of them come first, so that their numbers are the input's own. */
 static void read_columns(Fusion *fusion, List *inputs) {
     appendStringInfoString(fusion->setup, "    const KappaChunk *chunk = kappa::detail::chunk_to_reduce(frame);\n");
@@ -50,12 +53,15 @@ static void define_key(StringInfo out, List *keys, int compared) {
 static void define_state(StringInfo out, List *structs) {
     StringInfo merge = makeStringInfo();
 
-    appendStringInfoString(out, "struct alignas(8) kappa_state {\n");
+    appendStringInfoString(out, "struct alignas(8) kappa_states {\n");
     for (int i = 0; i < list_length(structs); i++) {
         appendStringInfo(out, "    %s::State state%d;\n", (char *)list_nth(structs, i), i);
         appendStringInfo(merge, " %s::merge(state%d, later.state%d);", (char *)list_nth(structs, i), i, i);
     }
-    appendStringInfo(out, "    void merge(const kappa_state &later) {%s }\n};\n", merge->data);
+    appendStringInfo(out, "    void merge(const kappa_states &later) {%s }\n};\n", merge->data);
+    appendStringInfo(out, "using kappa_state = %s;\n",
+                     list_length(structs) > MOST_INLINE_STATES ? "kappa::detail::many_states<kappa_states>"
+                                                               : "kappa_states");
 }
 
 static char *joined(List *names, const char *first) {

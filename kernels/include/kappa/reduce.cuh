@@ -3,12 +3,7 @@
 #pragma once
 
 #include "kappa/groups.cuh"
-
-#ifdef KAPPA_CPU
-#define KAPPA_APART __attribute__((noinline))
-#else
-#define KAPPA_APART __noinline__
-#endif
+#include "kappa/many_states.cuh"
 
 namespace kappa::detail {
 
@@ -59,12 +54,23 @@ struct partial {
 };
 
 template <class Key, class State>
-KAPPA_APART void deposit(KappaReduction table, partial<Key, State> group) {
+inline void merge_into_table(const KappaReduction &table, partial<Key, State> &group) {
     const without_row merging;
     const uint64_t hash = group.key.hash();
 
     if (merge_in_warp(group.key, hash, group.state))
         merge_into(cell_for<State>(table, find_group<Key, State>(table, group.key, hash)), group.state);
+}
+
+template <class Key, class State>
+KAPPA_APART void deposit(KappaReduction table, partial<Key, State> group) {
+    merge_into_table(table, group);
+}
+
+// A copy would double the stack that this takes, and no caller looks at the group again.
+template <class Key, class States>
+KAPPA_APART void deposit(KappaReduction table, const partial<Key, many_states<States>> &group) {
+    merge_into_table(table, const_cast<partial<Key, many_states<States>> &>(group));
 }
 
 // The first keys that a thread meets keep their places, and the last place follows runs of equal keys.
