@@ -321,7 +321,10 @@ class TestCache:
         assert finds(reader, secret) and not finds(outsider, secret)
         assert not finds(db, secret)  # an engine that has run users' code, and may be damaged, loads nothing
 
-    def test_other_columns(self, db, reader, outsider, secret):
+    @pytest.mark.parametrize("where", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu_only)])
+    def test_other_columns(self, db, reader, outsider, secret, where):
+        for session in (db, reader, outsider):
+            configure(session, device=where)
         db.execute("""
             ALTER TABLE t ADD label text, ADD small int4; UPDATE t SET label = shown, small = nullif(shown % 7, 0);
             GRANT SELECT (shown, label, small) ON t TO outsider""")

@@ -43,6 +43,13 @@ void arena_unmap(int engine) {
     arenas[engine].control = NULL;
 }
 
+void arena_swap(int engine, int other) {
+    Arena arena = arenas[engine];
+
+    arenas[engine] = arenas[other];
+    arenas[other] = arena;
+}
+
 char *arena_buffer(int engine, int buffer) {
     return (char *)arena_control(engine) + KAPPA_CONTROL_BYTES + buffer * KAPPA_BUFFER_BYTES;
 }

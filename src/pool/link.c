@@ -26,6 +26,7 @@ typedef struct Link {
     uint64 generation; /* 0 without a socket */
     int fd;
     int slot;
+    Owner owner;
     bool is_sending; /* if an error leaves this set, the engine has half a message */
 
     /* The message that is arriving. */
@@ -40,7 +41,7 @@ typedef struct Link {
     char staged[16384];
 } Link;
 
-static Link links[MAX_LEASED];
+static Link links[MAX_LEASED]; /* those past the lease are idle */
 static int64 spin_until;
 
 int64 clock_ns(void) {
@@ -186,6 +187,7 @@ static bool try_to_connect(int engine, uint64 generation) {
                 errhint("Raise the server's limit on open files."));
     ReserveExternalFD();
     link->slot = lease.slots[engine];
+    link->owner = pool->slots[link->slot].owner;
     link->generation = generation;
     engine_address(generation, &address);
     PG_TRY();
@@ -221,11 +223,38 @@ static void connect_link(int engine) {
             errhint("Look in the server's log for the reason."));
 }
 
+static bool leads_to(int engine, int slot) {
+    return links[engine].generation != 0 && links[engine].slot == slot;
+}
+
+/* Brings an idle link to the leased slot into place, or else an unused one. What was there becomes idle. */
+static void place_link(int engine) {
+    int slot = lease.slots[engine];
+    int other = engine;
+    Link link;
+
+    for (int i = lease.count; i < MAX_LEASED && !leads_to(other, slot); i++)
+        if (leads_to(i, slot) || links[i].generation == 0)
+            other = i;
+    if (other == engine)
+        return;
+    link = links[engine];
+    links[engine] = links[other];
+    links[other] = link;
+    arena_swap(engine, other);
+}
+
 /* Makes sure that these links lead to their leased slots' present engines. */
 void links_connect(int first, int count) {
-    for (int engine = first; engine < MAX_LEASED; engine++)
-        if (links[engine].generation != 0 && (engine >= lease.count || links[engine].slot != lease.slots[engine]))
+    for (int engine = first; engine < first + count; engine++) {
+        place_link(engine);
+        if (!leads_to(engine, lease.slots[engine]))
             disconnect(engine);
+    }
+    /* Links to other owners' engines stay, because connecting takes many times as long as a call after SET ROLE. */
+    for (int idle = lease.count; idle < MAX_LEASED; idle++)
+        if (links[idle].generation != 0 && owner_equals(links[idle].owner, pool->slots[lease.slots[first]].owner))
+            disconnect(idle);
     links_check();
     /* The others start while the first is awaited. */
     for (int engine = first + 1; engine < first + count; engine++)

@@ -29,6 +29,7 @@ void link_skip_payload(int engine);
 KappaControl *arena_control(int engine);
 bool arena_map(int engine, int fd);
 void arena_unmap(int engine);
+void arena_swap(int engine, int other);
 int arena_take_buffer(int engine, int64 bytes);
 char *arena_buffer(int engine, int buffer);
 void arena_free_buffer(int engine, int buffer);
