@@ -237,3 +237,18 @@ def test_text_compares_by_its_bytes(db):
     words = "FROM unnest('{\"\",a,ab,A,é,éa}'::text[]) a, unnest('{\"\",a,ab,é}'::text[]) b"
     expected = "(a = b)::int + 2 * (a <> b)::int + 4 * (a = 'é')::int + 8 * ('' <> b)::int"
     assert_batched_same(db, f"SELECT a, b, f(a, b) {words}", f"SELECT a, b, {expected} {words}")
+
+
+def test_a_counter_counts_each_row_once(db):
+    source = """
+        #pragma kappa input t(copies int4)
+        __device__ int64_t next = 1;
+        #pragma kappa row
+        for (int i = 0; i < t.copies; i++) emit(atomicAdd(&next, (int64_t)1));
+    """
+    define(db, "numbered(t kappa.input) RETURNS TABLE (n int8)", source)
+    hundred = "kappa.query('SELECT {} AS copies FROM generate_series(1, 100)')"
+    query = f"SELECT min(n), max(n), count(*) FROM numbered({hundred})"
+    assert rows(db, query.format(300)) == [(1, 30000, 30000)]
+    with fails("54000", "twice"):
+        db.execute(query.format(10000))

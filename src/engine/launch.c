@@ -86,6 +86,19 @@ static KappaChunk *fetch_output(Run *run, Lane *lane, const KappaFrame *frame, c
     return output;
 }
 
+/* A launch that changes __device__ variables should not have to be repeated, so it starts with ample room. */
+static void make_ample(const Run *run, int64_t count, int64_t *rows, int64_t *heap) {
+    int64_t bytes = MIN(MEGABYTES(8) + 1024 * count, MIN(SPLIT_BYTES, run->open.memory_limit / 64));
+    int64_t row_bytes = 0;
+
+    for (int i = 0; i < run->output_header->column_count; i++)
+        row_bytes += KAPPA_COLUMNS(run->output_header)[i].width + 1;
+    if (run->table)
+        *rows = MAX(*rows, bytes / row_bytes);
+    if (variable_columns(run->output_header))
+        *heap = MAX(*heap, bytes);
+}
+
 /* Runs the frame's rows or partitions, and hands over the output, in several pieces if a table function's is large. */
 bool launch_program(Run *run, Lane *lane, KappaFrame frame, OutputHandler handle, void *context) {
     const KappaChunk *result = lane->pinned;
@@ -93,6 +106,8 @@ bool launch_program(Run *run, Lane *lane, KappaFrame frame, OutputHandler handle
     int64_t rows = MAX(frame.count, LOAD(run->rows_hint));
     int64_t heap = MAX(variable_columns(run->output_header) ? 16384 + 16 * frame.count : 0, LOAD(run->heap_hint));
 
+    if (run->open.shape.has_globals)
+        make_ample(run, frame.count, &rows, &heap);
     frame.uniforms = run->device_uniforms;
     while (frame.count > 0 && !failure.status.is_set && !LOAD(run->is_over)) {
         KappaChunk *room = lay_out_output(run, rows, heap);
@@ -115,6 +130,9 @@ bool launch_program(Run *run, Lane *lane, KappaFrame frame, OutputHandler handle
                 report_categories_done(run, frame.count);
             frame.first += frame.count;
             frame.count = MIN(had_spare_room ? 2 * frame.count : frame.count, end - frame.first);
+        } else if (outcome == OVERFLOWED && run->open.shape.accumulates) {
+            fail(SQLSTATE_LIMIT,
+                 "a launch's output outgrew its room, and repeating it would update __device__ variables twice");
         } else if (outcome == OVERFLOWED && run->table && frame.count > 1 && room->bytes > SPLIT_BYTES / 2) {
             frame.count = (frame.count + 1) / 2;
         } else if (outcome == OVERFLOWED) {

@@ -308,6 +308,7 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
         program->functions = list_append_unique_oid(program->functions, function->oid);
         program->options = function->options;
         program->shape.has_globals |= function->has_globals;
+        program->shape.accumulates |= may_accumulate(function);
         program->shape.prints |= function->prints;
     }
     program->options = compiler_options(program->options);

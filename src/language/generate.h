@@ -44,6 +44,11 @@ static inline bool has_row_arguments(const KappaFunction *function) {
     return !function->is_table && !function->is_window && function->body != KAPPA_HOST;
 }
 
+static inline bool may_accumulate(const KappaFunction *function) {
+    return function->has_globals &&
+           (strstr(function->device_declarations, "atomic") || strstr(function->body_text, "atomic"));
+}
+
 /* Goes before the prelude of a kernel that calls note_row. */
 void generate_row_notes(StringInfo out, const KappaFunction *function);
 

@@ -81,6 +81,7 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
                                   .per_chunk = function->per_chunk,
                                   .one_flow = *function->symbols != '\0',
                                   .has_globals = function->has_globals,
+                                  .accumulates = may_accumulate(function),
                                   .prints = function->prints};
     for (int i = 0; has_row_arguments(function) && i < list_length(function->arguments); i++)
         if (!((KappaValue *)list_nth(function->arguments, i))->is_uniform)

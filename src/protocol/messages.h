@@ -84,6 +84,7 @@ typedef struct KappaShape {
     bool per_chunk;    /* host bodies of table functions */
     bool one_flow;     /* uses kappa::symbol */
     bool has_globals;  /* needs a freshly loaded module for each run */
+    bool accumulates;  /* has globals and atomics, so a repeated launch could count its rows twice */
     bool prints;
 } KappaShape;
 
