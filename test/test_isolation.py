@@ -8,7 +8,7 @@ import pytest
 
 from cache_support import SETTINGS, cache, cache_nodes, reconfigure, row_sources, uncache_all
 from harness import Cluster
-from harness.cluster import cross_compile_settings
+from harness.cluster import cross_compile_settings, has_gpu
 from soak.processes import total
 from support import (
     analyzed,
@@ -321,7 +321,7 @@ class TestCache:
         assert finds(reader, secret) and not finds(outsider, secret)
         assert not finds(db, secret)  # an engine that has run users' code, and may be damaged, loads nothing
 
-    @pytest.mark.parametrize("where", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu_only)])
+    @pytest.mark.parametrize("where", ["cpu", "gpu"] if has_gpu() else ["cpu"])
     def test_other_columns(self, db, reader, outsider, secret, where):
         for session in (db, reader, outsider):
             configure(session, device=where)
