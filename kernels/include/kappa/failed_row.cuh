@@ -1,6 +1,6 @@
 // The row that each thread is working on, which an error copies into the status. It is kept only where the generated
-// source defines KAPPA_NOTED_ROWS, as the number of rows that a block works on at once. Where no user's code can fail,
-// nothing reads these variables, and compilers drop the stores.
+// source defines KAPPA_NOTED_ROWS, as the number of rows that a block works on at once. A row costs two stores to
+// shared memory.
 #pragma once
 
 #include "kappa/standard.cuh"
