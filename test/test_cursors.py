@@ -46,7 +46,7 @@ def test_moves_and_current_row(db, query):
 
 
 def test_a_cursor_goes_back_only_where_its_twin_does(db):
-    declaration = "DECLARE c CURSOR FOR SELECT cuda_row(a.id + b.id) FROM mines a JOIN mines b USING (id)"
+    declaration = "DECLARE c CURSOR FOR SELECT cuda_row(a.id + b.id) FROM mines a JOIN mines b USING (s)"
     assert_like_twin(db, f"{declaration};; FETCH 3 FROM c;; FETCH PRIOR FROM c", "55000")
 
 
