@@ -36,9 +36,9 @@ CUDA_HEADERS := $(dir $(firstword $(wildcard $(foreach at,. targets/* cu13,$(CUD
 # pip's CUDA 12 has a folder for each package.
 CUDA_HEADERS := $(or $(CUDA_HEADERS),$(if $(wildcard $(CUDA_HOME)/cuda_nvrtc/include),$(wildcard $(CUDA_HOME)/*/include)))
 ifneq ($(CUDA_HEADERS),)
-LEFT_OUT := src/engine/no_cuda.c
+LEFT_OUT := src/engine/device/no_cuda.c
 else
-LEFT_OUT := src/engine/cuda.c src/engine/cuda_driver.c src/engine/compile/nvrtc.c
+LEFT_OUT := src/engine/device/cuda.c src/engine/device/cuda_driver.c src/engine/compile/nvrtc.c
 $(info No CUDA toolkit in $(CUDA_HOME), so kappa will run on the CPU only. Set CUDA_HOME to build for GPUs.)
 endif
 

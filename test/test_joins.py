@@ -53,7 +53,7 @@ def tables(db):
 
 
 def join_types(db, query):
-    return [node["Join Type"] for node in plan_nodes(db, query) if node.get("Custom Plan Provider") == "KappaJoin"]
+    return [node["Join Type"] for node in plan_nodes(db, query) if node.get("Custom Plan Provider") == "KappaMatch"]
 
 
 @pytest.mark.parametrize("method", JOIN_METHODS)

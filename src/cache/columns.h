@@ -4,7 +4,7 @@
 
 #include "cache/registry.h"
 #include "columns/batch.h"
-#include "language/function.h"
+#include "functions/function.h"
 
 typedef struct CacheColumn {
     AttrNumber attribute;

@@ -13,7 +13,7 @@
 
 #include "cache/coverage.h"
 #include "cache/load.h"
-#include "cache/scan.h"
+#include "rows/cached.h"
 #include "columns/builder.h"
 #include "columns/deform.h"
 #include "compat.h"

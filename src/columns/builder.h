@@ -3,7 +3,7 @@
 #define KAPPA_BUILDER_H
 
 #include "columns/batch.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 /* Fills the link, and still fits a core's cache. A fresh worker also pays for every page that it touches. */
 #define CHUNK_CACHE_BYTES ((int64)1536 * 1024)

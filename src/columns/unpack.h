@@ -4,7 +4,7 @@
 
 #include "access/tupmacs.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 
 typedef struct Unpacker Unpacker;
 

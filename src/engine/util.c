@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/crash.h"
+#include "engine/server/crash.h"
 
 _Thread_local Failure failure;
 

@@ -7,12 +7,12 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "executor/ahead.h"
+#include "executor/batch/try.h"
 #include "executor/hazards.h"
-#include "executor/join.h"
+#include "executor/batch/match.h"
 #include "executor/nodes.h"
-#include "executor/window.h"
-#include "planner/plans.h"
+#include "executor/device/window.h"
+#include "plan/nodes.h"
 
 /* The most digits that a numeric can have on either side of its point, and be sure to fit a float8. */
 #define FLOAT8_DIGITS 300
@@ -259,7 +259,7 @@ static Node *expressions_of(const Place *place, const PlanState *node) {
 
     if (IsA(node, FunctionScanState) && has_finished(place, node, ((const FunctionScanState *)node)->ordinal > 0))
         return (Node *)list_make2(plan->targetlist, plan->qual);
-    if (is_custom(plan, &kappa_scan_methods) || is_custom(plan, &kappa_join_methods))
+    if (is_custom(plan, &kappa_scan_methods) || is_custom(plan, &kappa_match_methods))
         return (Node *)list_make3(plan_expressions(plan), ((const CustomScan *)plan)->custom_scan_tlist,
                                   ((const CustomScan *)plan)->custom_exprs);
     if (IsA(plan, Result))

@@ -11,7 +11,7 @@
 
 #include "compat.h"
 #include "executor/consumption.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 /*
  * KappaScan. Each entry of custom_scan_tlist is a column of the child that passes through, or an expression for the

@@ -4,14 +4,14 @@
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 
-#include "cache/request.h"
-#include "columns/partitioner.h"
-#include "columns/reader.h"
-#include "columns/sorter.h"
+#include "rows/request.h"
+#include "rows/partitioner.h"
+#include "rows/reader.h"
+#include "rows/sorter.h"
 #include "executor/nodes.h"
 #include "executor/pack.h"
-#include "planner/plans.h"
-#include "pool/failed_row.h"
+#include "plan/nodes.h"
+#include "client/failed_row.h"
 #include "settings.h"
 
 /* custom_private, and its description of each value */

@@ -7,7 +7,7 @@
 #include "nodes/plannodes.h"
 
 #include "columns/keys.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 typedef enum PackKind {
     PACK_SEGMENTS,  /* chunks sorted by category. Output may come meanwhile, so the leader must take part */

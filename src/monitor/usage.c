@@ -9,7 +9,7 @@
 #include "utils/tuplestore.h"
 
 #include "monitor/state.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 #define MAX_ENTRIES 5000
 

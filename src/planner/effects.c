@@ -7,12 +7,12 @@
 
 #include "compat.h"
 #include "executor/hazards.h"
-#include "language/builtins.h"
-#include "planner/columns.h"
+#include "types/builtins.h"
+#include "planner/batch/columns.h"
 #include "planner/effects.h"
 #include "planner/expressions.h"
 #include "planner/handlers.h"
-#include "planner/plans.h"
+#include "plan/nodes.h"
 
 #define ALL_SETTINGS (STATE_OWN_SETTINGS | STATE_BUILT_IN_SETTINGS)
 

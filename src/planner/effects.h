@@ -2,7 +2,7 @@
 #ifndef KAPPA_EFFECTS_H
 #define KAPPA_EFFECTS_H
 
-#include "planner/rewrite.h"
+#include "planner/batch/rewrite.h"
 
 enum {
     STATE_RANDOM = 1 << 0,           /* the place in random()'s sequence */

@@ -9,10 +9,10 @@
 #include "optimizer/clauses.h"
 #include "utils/lsyscache.h"
 
-#include "language/aggregate.h"
-#include "language/builtins.h"
+#include "functions/aggregate.h"
+#include "types/builtins.h"
 #include "planner/expressions.h"
-#include "planner/plans.h"
+#include "plan/nodes.h"
 
 KappaFunction *called_function(const Node *node) {
     Oid oid = InvalidOid;

@@ -4,7 +4,7 @@
 
 #include "nodes/plannodes.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 
 /* The plain cuda function that this node calls, as a function or an operator; or NULL. */
 KappaFunction *called_function(const Node *node);

@@ -6,9 +6,9 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/syscache.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 #include "planner/handlers.h"
-#include "planner/plans.h"
+#include "plan/nodes.h"
 
 /* InvalidOid for a function that is built in, or written in C or cuda. */
 static Oid interpreter_of(Oid function) {

@@ -7,12 +7,12 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
-#include "language/builtins.h"
-#include "language/program.h"
+#include "types/builtins.h"
+#include "codegen/program.h"
 #include "planner/expressions.h"
-#include "planner/plans.h"
+#include "plan/nodes.h"
 #include "planner/stage.h"
-#include "planner/terms.h"
+#include "planner/batch/terms.h"
 
 typedef struct Visit {
     Stage *stage;

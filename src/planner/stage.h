@@ -2,7 +2,7 @@
 #ifndef KAPPA_STAGE_H
 #define KAPPA_STAGE_H
 
-#include "planner/rewrite.h"
+#include "planner/batch/rewrite.h"
 
 typedef struct Stage {
     Rewrite *rewrite;

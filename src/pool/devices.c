@@ -11,7 +11,7 @@
 #include "utils/tuplestore.h"
 
 #include "pool/pool.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 #define CPU_HINT "To run kernels on the CPU, set %s to cpu."
 

@@ -8,7 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "pool/pool.h"
-#include "pool/run.h"
+#include "client/run.h"
 
 #define SUPERVISOR_PATIENCE_MS 90000
 

@@ -9,7 +9,7 @@
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 
-#include "pool/run.h"
+#include "client/run.h"
 #include "protocol/cache.h"
 #include "settings.h"
 

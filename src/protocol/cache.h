@@ -17,7 +17,7 @@
 #define KAPPA_CACHED_SPIN_NS 3000000
 
 /* The program of a run that keeps a range. The range's id is its one uniform. */
-#define KAPPA_WIDEN_SOURCE "#include <kappa/widen.cuh>\n"
+#define KAPPA_WIDEN_SOURCE "#include <kappa/steps/widen.cuh>\n"
 
 /*
  * Consecutive cached rows. A chunk with the flag KAPPA_CACHED has no planes: its header describes the columns, and is

@@ -60,7 +60,7 @@ typedef enum KappaReduceStep {
 /* Groups below 2 to this power all have the most spare cells. */
 #define KAPPA_FIRST_LEVEL 4
 
-/* The table of groups of a KappaAgg; see kappa/groups.cuh. */
+/* The table of groups of a KappaAgg; see kappa/steps/groups.cuh. */
 typedef struct KappaReduction {
     int32_t step; /* KappaReduceStep */
     int32_t replica_bits;

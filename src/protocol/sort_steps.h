@@ -1,4 +1,4 @@
-/* The launches that make up a sort: the engine describes each one, and kappa/sort.cuh carries it out. */
+/* The launches that make up a sort: the engine describes each one, and kappa/steps/sort.cuh carries it out. */
 #ifndef KAPPA_SORT_STEPS_H
 #define KAPPA_SORT_STEPS_H
 

@@ -2,7 +2,7 @@
 #ifndef KAPPA_STORED_DEPARSE_H
 #define KAPPA_STORED_DEPARSE_H
 
-#include "executor/input.h"
+#include "executor/table/input.h"
 
 /* In the order of those arguments. NULL for one that is NULL, or that is a regclass. */
 enum { INPUT_SOURCE, INPUT_PARTITION_BY, INPUT_ORDER_BY, INPUT_TEXTS };

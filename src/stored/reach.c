@@ -8,7 +8,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 #include "stored/catalog.h"
 #include "stored/reach.h"
 #include "stored/uses.h"

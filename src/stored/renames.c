@@ -13,7 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 #include "stored/catalog.h"
 #include "stored/definition.h"
 #include "stored/renames.h"

@@ -20,7 +20,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "language/function.h"
+#include "functions/function.h"
 #include "stored/catalog.h"
 #include "stored/uses.h"
 

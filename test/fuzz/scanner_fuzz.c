@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "language/scanner/scanner.h"
+#include "functions/cuda/scanner/scanner.h"
 
 #define MODULE_COUNT 4
 

@@ -1,5 +1,5 @@
-// Checked assignments. src/language/assignments.c puts checked_variable and checked_elements around their left sides,
-// so that everywhere else an OUT parameter or an element is a plain C++ number.
+// Checked assignments. src/functions/cuda/assignments.c puts checked_variable and checked_elements around their left
+// sides, so that everywhere else an OUT parameter or an element is a plain C++ number.
 #pragma once
 
 #include "kappa/values.cuh"

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
-#include "engine/device.h"
+#include "engine/device/device.h"
 
 char *include_directory;
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
-#include "engine/limits.h"
+#include "engine/server/limits.h"
 
 /* Runs a command on a file, and collects what it prints. */
 bool run_command(const char *command, int input, Bytes *output) {

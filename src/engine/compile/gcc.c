@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
-#include "engine/limits.h"
+#include "engine/server/limits.h"
 
 /* The static variable that the scanner puts in the host's stand-in for each kernel. */
 #define SLOT_SUFFIX "::kappa_kernel_slot"

@@ -1,0 +1,177 @@
+// The table of groups that a reduction fills: a hash of keys, and a locked cell for each group's state.
+#pragma once
+
+#include "kappa/sql/initcond.cuh"
+
+namespace kappa::detail {
+
+// Keys are equal by their bytes, but for floats: there all NaNs are one key, and so are both zeros.
+template <class T>
+inline uint64_t key_word(T value) {
+    if constexpr (sql::is_float<T>)
+        return isnan(value) ? 1 : value == 0 ? 0 : __double_as_longlong(value) ^ 0x5555;
+    else
+        return (uint64_t)value;
+}
+
+template <class T>
+inline bytes key_bytes(const T &value) {
+    if constexpr (storage<T>::is_variable)
+        return value;
+    else
+        return {(uint8_t *)&value, sizeof(T)};
+}
+
+template <class T>
+inline bool same_key(const optional<T> &a, const optional<T> &b) {
+    if (!a.is_present || !b.is_present)
+        return a.is_present == b.is_present;
+    if constexpr (sql::is_float<T>) {
+        return a.stored == b.stored || (isnan(a.stored) && isnan(b.stored));
+    } else if constexpr (sizeof(T) <= sizeof(uint64_t)) {
+        return a.stored == b.stored;
+    } else {
+        const bytes left = key_bytes(a.stored);
+        const bytes right = key_bytes(b.stored);
+        bool is_same = left.count == right.count;
+
+        for (int64_t i = 0; is_same && i < left.count; i++)
+            is_same = left.items[i] == right.items[i];
+        return is_same;
+    }
+}
+
+template <class T>
+inline uint64_t hash_key(uint64_t hash, const optional<T> &key) {
+    if (!key.is_present) {
+        hash = ~hash;
+    } else if constexpr (sizeof(T) <= sizeof(uint64_t)) {
+        hash ^= key_word(key.stored);
+    } else {
+        for (uint8_t byte : key_bytes(key.stored))
+            hash = (hash ^ byte) * 0x100000001B3;
+    }
+    hash = (hash ^ hash >> 32) * 0x9E3779B97F4A7C15;
+    return (hash ^ hash >> 29) * 0xBF58476D1CE4E5B9;
+}
+
+#ifdef KAPPA_CPU
+inline uint32_t load_acquire(const uint32_t *word) {
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+inline void store_release(uint32_t *word, uint32_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+
+inline bool claim(uint32_t *word) {
+    uint32_t unclaimed = 0;
+
+    return __atomic_compare_exchange_n(word, &unclaimed, 1, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+}
+#else
+inline uint32_t load_acquire(const uint32_t *word) {
+    uint32_t value;
+
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
+inline void store_release(uint32_t *word, uint32_t value) {
+    asm volatile("st.release.gpu.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+}
+
+inline bool claim(uint32_t *word) {
+    uint32_t old;
+
+    asm volatile("atom.acquire.gpu.cas.b32 %0, [%1], 0, 1;" : "=r"(old) : "l"(word) : "memory");
+    return old == 0;
+}
+#endif
+
+// The thread that holds a word may have raised an error, and then never lets go.
+inline void await_other_thread() {
+    if (*(volatile int32_t *)&kappa_module.has_failed)
+        end_thread();
+    __nanosleep(20);
+}
+
+template <class State>
+struct cell {
+    uint32_t lock;
+    uint32_t is_used;
+    State state;
+};
+
+// A chunk of groups has the keys' columns, and then the cells.
+template <class State>
+inline cell<State> *cells_of(const KappaChunk *groups) {
+    return (cell<State> *)KAPPA_PLANE(groups, KAPPA_COLUMNS(groups)[groups->column_count - 1].values);
+}
+
+template <class State>
+inline void merge_into(cell<State> *place, const State &state) {
+    while (!claim(&place->lock))
+        await_other_thread();
+    place->state.merge(state);
+    place->is_used = 1;
+    store_release(&place->lock, 0);
+}
+
+enum : uint32_t { slot_empty, slot_claimed, slot_overflowed, slot_first_group };
+
+// A table that overflows is thrown away. The engine sees that from its counts.
+template <class Key, class State>
+inline void add_group(KappaChunk *groups, uint32_t *slot, const Key &key) {
+    const int64_t group = atomicAdd(&groups->rows, (int64_t)1);
+    bool fits = group < groups->capacity;
+
+    if (fits) {
+        key.store(groups, group);
+        cells_of<State>(groups)[group] = {};
+        fits = *(volatile int64_t *)&groups->heap_used <= KAPPA_COLUMNS(groups)[0].heap_bytes;
+    }
+    store_release(slot, fits ? (uint32_t)group + slot_first_group : slot_overflowed);
+}
+
+// Groups are numbered as they come, so the frequent ones tend to get low numbers.
+template <class Key, class State>
+inline uint32_t find_group(const KappaReduction &table, const Key &key, uint64_t hash) {
+    for (uint64_t probe = hash >> 32;;) {
+        uint32_t *slot = table.slots + (probe & table.slot_mask);
+        const uint32_t seen = load_acquire(slot);
+
+        if (seen == slot_empty && claim(slot))
+            add_group<Key, State>(table.groups, slot, key);
+        else if (seen == slot_empty || seen == slot_claimed)
+            await_other_thread();
+        else if (seen == slot_overflowed)
+            end_thread();
+        else if (key.is_same(Key::load(table.groups, seen - slot_first_group)))
+            return seen - slot_first_group;
+        else
+            probe++;
+    }
+}
+
+// Low-numbered groups have spare cells, so that thousands of warps do not queue for one lock. Each level has
+// 2^replica_bits of them: the first for groups below 2^KAPPA_FIRST_LEVEL, and each next one for twice as many.
+template <class State>
+inline cell<State> *cell_for(const KappaReduction &table, uint32_t group) {
+    if (table.replica_bits == 0 || group >> table.replica_bits != 0)
+        return cells_of<State>(table.groups) + group;
+    const int level = max(KAPPA_FIRST_LEVEL, 32 - __clz((int)group));
+    const uint32_t copies = 1U << (table.replica_bits - level);
+    const uint32_t warp = ((blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+
+    return (cell<State> *)table.replicas + ((level - KAPPA_FIRST_LEVEL) << table.replica_bits) + group * copies +
+           (warp & (copies - 1));
+}
+
+inline uint32_t group_of_replica(const KappaReduction &table, int64_t replica) {
+    const int level = KAPPA_FIRST_LEVEL + (int)(replica >> table.replica_bits);
+
+    return (uint32_t)(replica & ((1 << table.replica_bits) - 1)) >> (table.replica_bits - level);
+}
+
+} // namespace kappa::detail

@@ -1,0 +1,130 @@
+/* The backend's end of a run: one program at work on the leased engines. */
+#ifndef KAPPA_RUN_H
+#define KAPPA_RUN_H
+
+#include "codegen/program.h"
+#include "monitor/monitor.h"
+#include "pool/owner.h"
+
+/* The most engines that a process uses at once, and so the most entries in kappa.device. */
+#define MAX_LEASED 16
+
+/* Some of the pool's slots. */
+typedef struct Lease {
+    int count;
+    int slots[MAX_LEASED];
+} Lease;
+
+typedef struct KappaCacheStats {
+    bool has_table; /* some table that was scanned is cached */
+    int64 cache_rows;
+    int64 heap_rows;
+    const char *refusal; /* a literal, so the same in every process */
+} KappaCacheStats;
+
+/* What EXPLAIN shows. Plain data, so that workers can hand theirs to the leader. */
+typedef struct KappaStats {
+    KappaCounters engine;
+    int64 scan_ns;
+    int64 wait_ns;
+    int processes;
+    bool read_pages;
+    bool read_slots;
+    KappaCacheStats cache;
+    int64 largest_category;
+    int64 median_category;
+    const char *sort_refusal; /* why PostgreSQL sorted; only the leader knows */
+    bool sorted_on_device;
+    int engine_count; /* 0 until a run opens */
+    int devices[MAX_LEASED];
+    int64 engine_chunks[MAX_LEASED];
+} KappaStats;
+
+void stats_add(KappaStats *total, const KappaStats *part);
+int64 clock_ns(void);
+/* "cpu", or "gpu 0 (its name)". */
+char *device_describe(int device);
+
+/* One OUTPUT message, whose chunks have passed chunk_is_sound. The caller frees it with pfree. */
+typedef struct KappaOutput {
+    KappaChunk *chunk;
+    KappaChunk *keys; /* table functions only: one column of KappaSpan */
+} KappaOutput;
+
+typedef struct KappaRunOptions {
+    const KappaProgram *program;
+    const KappaChunk *uniforms; /* never NULL; it and the program must outlive the run */
+    KappaSort sort;
+    List *steps; /* of a window: KappaRunOptions, with a program, uniforms and a step each */
+    KappaStep step;
+    bool is_partitioned;
+    bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
+    bool is_timed;
+    bool is_unbatched;   /* each chunk is one call by PostgreSQL */
+    uint32 cache_device; /* the DEVICE_BIT that it loads the cache on, with an engine that runs no user's code; or 0 */
+    KappaStats *stats;   /* added to as replies arrive; may be NULL */
+    StringInfo compile_log; /* gets the compilers' warnings as the run opens; may be NULL */
+    /* Table functions: takes each output. Called only from this run's own calls below, never for another run's. */
+    void (*consume)(KappaOutput *output, void *context);
+    void *context;
+} KappaRunOptions;
+
+typedef struct KappaRun KappaRun;
+
+/* How a run's first input is shared among several engines. */
+typedef enum Spread {
+    SPREAD_NOTHING,    /* the first engine does everything */
+    SPREAD_CHUNKS,     /* each goes to the least loaded */
+    SPREAD_CATEGORIES, /* each keeps to one engine */
+    SPREAD_REDUCTION   /* as chunks, and the second input meets on the first engine */
+} Spread;
+
+/* What a parallel worker needs to feed its leader's run. Plain data, and only the pool looks inside. */
+typedef struct KappaInvitation {
+    uint64 id;
+    Lease slots;
+    Owner owner;
+    Spread spread;
+    KappaSort sort;
+    Account account;
+} KappaInvitation;
+
+/* Talks to no engine yet. The run lives in the current context, and is abandoned when that goes. */
+KappaRun *run_create(const KappaRunOptions *options);
+/* Opens it if need be, and waits until it is built. */
+void run_open(KappaRun *run);
+/* The same, for a run that parallel workers are to join. */
+void run_invite(KappaRun *run, KappaInvitation *invitation);
+/* For a worker that feeds its leader's table function. Outputs go to the leader. */
+KappaRun *run_join(const KappaInvitation *invitation, const char *name, KappaStats *stats);
+
+/* Room for a chunk of `bytes`: a pinned buffer if it fits one. Nothing may wait or fail before run_send. */
+KappaChunk *run_reserve(KappaRun *run, int64 bytes);
+/*
+ * Sends the reserved chunk, and returns its job number. `flags` may have KAPPA_ALONE. With several engines, a side
+ * table goes to all, a partitioned chunk is split by category, and any other goes to the least loaded.
+ */
+int64 run_send(KappaRun *run, int input, const KappaChunk *segments, int flags);
+
+/* Plain functions: waits for a job's output. An error is raised only when its job is asked for. */
+KappaOutput *run_take_output(KappaRun *run, int64 job);
+
+/* Table functions: consumes outputs until at most `jobs` an engine are unanswered. Returns the DONE flags so far. */
+int run_throttle(KappaRun *run, int jobs);
+/* Consumes outputs for about a millisecond. */
+void run_poll(KappaRun *run);
+/* Ends a pass over the input, and consumes all outputs. Returns whether a flow wants another pass. */
+bool run_finish(KappaRun *run);
+
+/* Drops unanswered jobs and frees the run. */
+void run_destroy(KappaRun *run);
+
+/* How many engines kappa.device asks for. */
+int engines_wanted(void);
+
+/* pool.c: shared memory, the supervisor and the hooks that bound leases. Called while preloading. */
+void pool_init(void);
+/* Raises the error for a server that did not preload kappa. */
+void pool_require(void);
+
+#endif

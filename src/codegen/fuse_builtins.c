@@ -1,0 +1,219 @@
+/* The statements for each kind of expression that builtin_is_fusable accepts. */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "types/builtins.h"
+#include "codegen/fusion.h"
+#include "codegen/generate.h"
+
+static const char *require_builtin(Oid function) {
+    const char *name = builtin_function(function) ? builtin_function(function) : text_comparison(function);
+
+    if (!name)
+        elog(ERROR, "function %u cannot run in a fused kernel", function);
+    return name;
+}
+
+static void fuse_function(Fusion *fusion, Oid function, List *operands, const char *target) {
+    List *names = fuse_all(fusion, operands);
+    StringInfo arguments = makeStringInfo();
+    ListCell *cell;
+
+    foreach (cell, names)
+        append_item(arguments, psprintf("%s.stored", (char *)lfirst(cell)));
+    fusion_add(fusion, "if (%s) %s = %s(%s);", fusion_all_present(names), target, require_builtin(function),
+               arguments->data);
+}
+
+/* IS DISTINCT FROM and NULLIF. */
+static void fuse_equality(Fusion *fusion, OpExpr *test, const char *target) {
+    List *names = fuse_all(fusion, test->args);
+    const char *left = linitial(names);
+    const char *right = lsecond(names);
+    const char *equal = psprintf("(%s && %s(%s.stored, %s.stored))", fusion_all_present(names),
+                                 require_builtin(get_opcode(test->opno)), left, right);
+
+    if (IsA(test, NullIfExpr))
+        fusion_add(fusion, "if (!%s) %s = %s;", equal, target, left);
+    else
+        fusion_add(fusion, "%s = (%s.is_present || %s.is_present) && !%s;", target, left, right, equal);
+}
+
+/* Kernels' arrays hold neither NULLs nor text. So a list travels without its NULLs, and texts as one string of bytes.
+ */
+static Const *pack_list(Fusion *fusion, Expr *expression, bool *has_null) {
+    NullableDatum list = fusion->evaluate(expression, fusion->context);
+    Oid type = getBaseType(exprType((Node *)expression));
+    ArrayBuildState *kept = initArrayResult(get_element_type(type), CurrentMemoryContext, false);
+    ArrayIterator items = list.isnull ? NULL : array_create_iterator(DatumGetArrayTypeP(list.value), 0, NULL);
+    StringInfo texts = makeStringInfo();
+    NullableDatum item;
+
+    *has_null = false;
+    while (items && array_iterate(items, &item.value, &item.isnull)) {
+        if (item.isnull) {
+            *has_null = true;
+        } else if (type == TEXTARRAYOID) {
+            appendStringInfoString(texts, TextDatumGetCString(item.value));
+            appendStringInfoChar(texts, '\0');
+        } else {
+            accumArrayResult(kept, item.value, false, kept->element_type, CurrentMemoryContext);
+        }
+    }
+    list.value = type == TEXTARRAYOID ? PointerGetDatum(cstring_to_text_with_len(texts->data, texts->len))
+                                      : makeArrayResult(kept, CurrentMemoryContext);
+    return makeConst(type == TEXTARRAYOID ? BYTEAOID : type, -1, InvalidOid, -1, list.value, list.isnull, false);
+}
+
+/* ANY is decided by an item that passes, and ALL by one that fails. Without one, a NULL item leaves it unknown. */
+static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *target) {
+    const char *decisive = test->useOr ? "true" : "false";
+    const char *value = fuse(fusion, linitial(test->args));
+    bool has_null;
+    const char *list = fuse(fusion, (Expr *)pack_list(fusion, lsecond(test->args), &has_null));
+    const char *lacks_item = fuse(fusion, (Expr *)makeBoolConst(has_null, false));
+
+    fusion_add(fusion, "if (%s.is_present && (%s.is_present || %s.stored.size() == 0)) {", list, value, list);
+    fusion_add(fusion, "bool is_decided = false;");
+    fusion_add(fusion,
+               "kappa::sql::for_each_item(%s.stored, [&](auto item) { is_decided |= %s(%s.stored, item) == %s; });",
+               list, require_builtin(get_opcode(test->opno)), value, decisive);
+    fusion_add(fusion, "if (is_decided || !%s.stored) %s = is_decided == %s;", lacks_item, target, decisive);
+    fusion_add(fusion, "}");
+}
+
+static void fuse_logic(Fusion *fusion, BoolExpr *logic, const char *target) {
+    const char *decisive = logic->boolop == OR_EXPR ? "true" : "false";
+    FusionPart part;
+    ListCell *cell;
+
+    if (logic->boolop == NOT_EXPR) {
+        const char *operand = fuse(fusion, linitial(logic->args));
+
+        fusion_add(fusion, "if (%s.is_present) %s = !%s.stored;", operand, target, operand);
+        return;
+    }
+    fusion_add(fusion, "%s = !%s;", target, decisive);
+    part = fusion_start_part(fusion);
+    foreach (cell, logic->args) {
+        const char *operand;
+
+        fusion_add(fusion, "if (%s.value_or(!%s) != %s) {", target, decisive, decisive);
+        operand = fuse(fusion, lfirst(cell));
+        fusion_add(fusion, "if (%s.value_or(%s) == %s) %s = %s;", operand, decisive, decisive, target, operand);
+        fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
+    }
+}
+
+static void fuse_boolean_test(Fusion *fusion, BooleanTest *test, const char *target) {
+    const char *operand = fuse(fusion, test->arg);
+    BoolTestType kind = test->booltesttype;
+    const char *negation = kind == IS_TRUE || kind == IS_NOT_FALSE || kind == IS_NOT_UNKNOWN ? "" : "!";
+
+    if (kind == IS_UNKNOWN || kind == IS_NOT_UNKNOWN)
+        fusion_add(fusion, "%s = %s%s.is_present;", target, negation, operand);
+    else
+        fusion_add(fusion, "%s = %s%s.value_or(%s);", target, negation, operand,
+                   kind == IS_TRUE || kind == IS_NOT_TRUE ? "false" : "true");
+}
+
+static void fuse_case(Fusion *fusion, CaseExpr *choice, const char *target) {
+    const char *outer_value = fusion->case_value;
+    FusionPart part;
+    ListCell *cell;
+
+    if (choice->arg)
+        fusion->case_value = fuse(fusion, choice->arg);
+    /* A flag, rather than nesting in `else`, keeps a long CASE within the compilers' limits. */
+    fusion_add(fusion, "bool %s_is_open = true;", target);
+    part = fusion_start_part(fusion);
+    foreach (cell, choice->args) {
+        CaseWhen *when = lfirst(cell);
+
+        fusion_add(fusion, "if (%s_is_open) {", target);
+        fusion_add(fusion, "if (%s.value_or(false)) {", fuse(fusion, when->expr));
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, when->result));
+        fusion_add(fusion, "%s_is_open = false;", target);
+        fusion_add(fusion, "}");
+        fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
+    }
+    if (!is_null_constant(choice->defresult)) {
+        fusion_add(fusion, "if (%s_is_open) {", target);
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, choice->defresult));
+        fusion_add(fusion, "}");
+    }
+    fusion->case_value = outer_value;
+}
+
+static void fuse_coalesce(Fusion *fusion, CoalesceExpr *choice, const char *target) {
+    FusionPart part = fusion_start_part(fusion);
+    ListCell *cell;
+
+    foreach (cell, choice->args) {
+        fusion_add(fusion, "if (!%s.is_present) {", target);
+        fusion_add(fusion, "%s = %s;", target, fuse(fusion, lfirst(cell)));
+        fusion_add(fusion, "}");
+        fusion_end_part_if_long(fusion, &part);
+    }
+}
+
+static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target) {
+    FusionPart part = fusion_start_part(fusion);
+    ListCell *cell;
+
+    foreach (cell, choice->args) {
+        const char *operand = fuse(fusion, lfirst(cell));
+
+        fusion_add(fusion, "if (%s.is_present && (!%s.is_present || kappa::sql::%s(%s.stored, %s.stored))) %s = %s;",
+                   operand, target, choice->op == IS_GREATEST ? "greater" : "less", operand, target, target, operand);
+        fusion_end_part_if_long(fusion, &part);
+    }
+}
+
+void fuse_builtin(Fusion *fusion, Expr *expression, const char *target) {
+    switch (nodeTag(expression)) {
+    case T_FuncExpr:
+        fuse_function(fusion, ((FuncExpr *)expression)->funcid, ((FuncExpr *)expression)->args, target);
+        break;
+    case T_OpExpr:
+        fuse_function(fusion, get_opcode(((OpExpr *)expression)->opno), ((OpExpr *)expression)->args, target);
+        break;
+    case T_DistinctExpr:
+    case T_NullIfExpr:
+        fuse_equality(fusion, (OpExpr *)expression, target);
+        break;
+    case T_ScalarArrayOpExpr:
+        fuse_list_test(fusion, (ScalarArrayOpExpr *)expression, target);
+        break;
+    case T_BoolExpr:
+        fuse_logic(fusion, (BoolExpr *)expression, target);
+        break;
+    case T_BooleanTest:
+        fuse_boolean_test(fusion, (BooleanTest *)expression, target);
+        break;
+    case T_NullTest:
+        fusion_add(fusion, "%s = %s%s.is_present;", target,
+                   ((NullTest *)expression)->nulltesttype == IS_NULL ? "!" : "",
+                   fuse(fusion, ((NullTest *)expression)->arg));
+        break;
+    case T_CaseExpr:
+        fuse_case(fusion, (CaseExpr *)expression, target);
+        break;
+    case T_CoalesceExpr:
+        fuse_coalesce(fusion, (CoalesceExpr *)expression, target);
+        break;
+    case T_MinMaxExpr:
+        fuse_extreme(fusion, (MinMaxExpr *)expression, target);
+        break;
+    default:
+        elog(ERROR, "node type %d cannot run in a fused kernel", (int)nodeTag(expression));
+    }
+}

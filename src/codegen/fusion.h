@@ -1,0 +1,66 @@
+/* A fused kernel while it is being written. */
+#ifndef KAPPA_FUSION_H
+#define KAPPA_FUSION_H
+
+#include "codegen/program.h"
+
+typedef struct Fusion {
+    KappaLeaves *leaves;
+    ConstantEvaluator evaluate;
+    void *context;
+    List *members;
+    bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */
+    StringInfo definitions; /* between the functions and the kernel */
+    StringInfo setup;
+    StringInfo step;
+    const char *case_value; /* the variable that holds the x of `CASE x WHEN` */
+    int depth;
+    int variable_count;
+    int operations;            /* in the step, outside its parts */
+    int column_count;          /* that fuse has added to the leaves */
+    bool notes_rows;           /* the kernel calls note_row, so that an error can show the row */
+    struct HTAB *device_nodes; /* Node *: those found so far that have a Var or a cuda call in them */
+} Fusion;
+
+/* Statements that may become a function of their own. */
+typedef struct FusionPart {
+    int start;
+    int earlier_operations;
+} FusionPart;
+
+Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *context);
+
+/* Fills in what the program's functions decide, and returns the source up to its kernel, with kappa/`header`.cuh. */
+StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header);
+
+/* Adds a line to the kernel's step, indented by its braces. */
+void fusion_add(Fusion *fusion, const char *format, ...) pg_attribute_printf(2, 3);
+
+/*
+ * Call the second after each item of a list that can be long. It counts an operation, and may end the part and start
+ * another. The part's statements must not leave it by `break` or `return`, or declare what is used after it.
+ */
+FusionPart fusion_start_part(const Fusion *fusion);
+void fusion_end_part_if_long(Fusion *fusion, FusionPart *part);
+
+/* Adds an expression's statements, and returns the name of the kappa::optional that holds its value. */
+const char *fuse(Fusion *fusion, Expr *expression);
+List *fuse_all(Fusion *fusion, List *expressions);
+
+/* Adds statements that return if a filter fails. */
+void fuse_filters(Fusion *fusion, List *filters);
+
+/* Sets the target, unless STRICT skips the call. Of `operands` only constants are read; `names` hold the values. */
+void fuse_call(Fusion *fusion, KappaFunction *function, List *operands, List *names, const char *target);
+
+/* Adds statements that set `target`, which starts as NULL. */
+void fuse_builtin(Fusion *fusion, Expr *expression, const char *target);
+
+/* The condition that none of these variables is NULL. */
+char *fusion_all_present(List *names);
+
+static inline bool is_null_constant(const Expr *expression) {
+    return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);
+}
+
+#endif

@@ -1,0 +1,53 @@
+/* A program is generated source, and what the engine needs to drive it. It is the same for every device. */
+#ifndef KAPPA_PROGRAM_H
+#define KAPPA_PROGRAM_H
+
+#include "lib/stringinfo.h"
+#include "nodes/primnodes.h"
+
+#include "functions/function.h"
+
+typedef struct KappaProgram {
+    const char *name; /* of its functions, for messages */
+    List *functions;  /* their OIDs, for kappa.stat_functions */
+    KappaShape shape;
+    const char *device_source;
+    const char *host_source; /* "" without a host body */
+    const char *options;
+    const char *libraries;
+    const char *symbols;
+    List *inputs;                /* KappaValue: the input's columns, where an error can show a row of them */
+    List *outputs;               /* KappaValue: the output's columns, less the origin of a sparse one */
+    KappaColumn *output_columns; /* shape.output_count of them, with the origin; all but that have NULL planes */
+} KappaProgram;
+
+/*
+ * The program for one function. `constants` has a value for each argument, of which the constant ones are read.
+ *
+ * Plain function: input 0 has a column for each argument that is not uniform, and the output a row for each row.
+ * Table function: input i has the declared columns of the i-th kappa.input; `outputs` lists the results that the
+ * body emits. In both, the uniforms chunk has a column for each uniform argument, constants too. Callers skip rows
+ * for STRICT, and refuse a NULL that is not nullable. A column's NULL plane may be absent.
+ */
+KappaProgram *program_for_function(const KappaFunction *function, const NullableDatum *constants, List *outputs);
+
+/* What a fused program reads, in the order of its input and uniform columns. */
+typedef struct KappaLeaves {
+    List *columns;  /* Var, each once */
+    List *uniforms; /* Expr without Vars or cuda calls: one for each place where one stands */
+} KappaLeaves;
+
+/* Evaluates the argument of a `constant` parameter. */
+typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
+
+/*
+ * One kernel for row-bodied calls with one scalar result, and the built-ins around them. Rows that fail a filter are
+ * dropped, in the filters' order; with filters the output is sparse, and its origin is the row's number in the chunk.
+ */
+KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,
+                                      void *context);
+
+/* Builds the function's program on an engine, with each constant at its DEFAULT or 1. */
+void program_check(KappaFunction *function);
+
+#endif

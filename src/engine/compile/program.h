@@ -1,0 +1,30 @@
+/* Built programs, and loaded instances of them. A run has its instance to itself. */
+#ifndef KAPPA_ENGINE_PROGRAM_H
+#define KAPPA_ENGINE_PROGRAM_H
+
+#include "engine/compile/compile.h"
+#include "engine/device/library.h"
+#include "protocol/host.h"
+
+typedef struct Program Program;
+
+typedef struct Instance {
+    struct Instance *next;
+    Program *program;
+    void *module;
+    void *kernel;          /* kappa_main, of a row or team program */
+    void *status_variable; /* the module's KappaModuleState */
+    int status_index;      /* the status that it names; -1 if it must be set up */
+    int registers;         /* the most that one of its kernels uses */
+    void **symbols;
+    Library *host;
+    __typeof__(kappa_call) *call;
+    __typeof__(kappa_end_flow) *end_flow;
+} Instance;
+
+Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled);
+void instance_release(Instance *instance, bool keep_module);
+void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log);
+void *instance_symbol(const Instance *instance, const char *name);
+
+#endif

@@ -1,0 +1,125 @@
+/* Joining pieces of blocks into one aligned chunk on the device. One launch does it, however many there are. */
+#include "engine/steps/flows/flows.h"
+
+#define COPY_BYTES 32768
+#define COPIES_PER_LAUNCH 65536
+#define GATHER_THREADS 256
+
+typedef struct Copies {
+    Run *run;
+    Lane *lane;
+    Bytes list;
+} Copies;
+
+static void *gather_kernel;
+
+/* Loads one of kappa's own programs, once for the engine. */
+bool builtin_kernel(const char *source, int64_t cache_bytes, void **kernel) {
+    Sources sources = {{source, "", "", "", "", ""}};
+    bool compiled;
+    Instance *instance = LOAD(*kernel) ? NULL : instance_acquire(&sources, cache_bytes, &compiled);
+
+    if (instance)
+        STORE(*kernel, instance->kernel);
+    return LOAD(*kernel) != NULL;
+}
+
+bool gather_prepare(int64_t cache_bytes) {
+    return builtin_kernel("#include <kappa/steps/gather.cuh>\n", cache_bytes, &gather_kernel);
+}
+
+static void launch_copies(Copies *copies) {
+    Lane *lane = copies->lane;
+    void *list = copies->list.size > 0 ? run_allocate(copies->run, lane, (int64_t)copies->list.size) : NULL;
+    Grid grid = {(int64_t)(copies->list.size / sizeof(KappaCopy)), 1, device->architecture() ? GATHER_THREADS : 1};
+
+    if (list && device->copy(lane->stream, list, copies->list.data, copies->list.size))
+        lane_launch(lane, gather_kernel, grid, &list, sizeof(list));
+    run_wait(copies->run, lane);
+    run_free(copies->run, lane, list);
+    copies->list.size = 0;
+}
+
+/* Long copies are cut up, since each gets one thread block. */
+static void add_copy(Copies *copies, char *to, const char *from, int64_t bytes, int32_t stride, int64_t shift) {
+    int64_t step = stride ? COPY_BYTES / stride * stride : COPY_BYTES;
+
+    for (int64_t done = 0; done < bytes; done += step) {
+        KappaCopy copy = {to + done, from + done, (int32_t)MIN(step, bytes - done), stride, shift};
+
+        bytes_add(&copies->list, &copy, sizeof(copy));
+        if (copies->list.size == COPIES_PER_LAUNCH * sizeof(KappaCopy))
+            launch_copies(copies);
+    }
+}
+
+/* `heap_index` counts the variable-length columns before this one. */
+static void copy_column(Copies *copies, const Block *block, const Pieces *pieces, int index, int heap_index) {
+    const KappaColumn *to = &KAPPA_COLUMNS(block->header)[index];
+    int64_t row = 0;
+    int64_t heap = 0;
+
+    for (const Piece *piece = pieces->first; piece; row += piece->rows, piece = piece->next) {
+        const KappaColumn *from = &KAPPA_COLUMNS(piece->block->header)[index];
+        const char *source = piece->block->memory;
+        KappaHeapRange range = to->is_variable ? piece->heaps[heap_index] : (KappaHeapRange){0};
+
+        add_copy(copies, block->memory + to->values + row * to->width, source + from->values + piece->start * to->width,
+                 piece->rows * to->width, to->is_variable ? to->width : 0, heap - range.start);
+        if (from->nulls)
+            add_copy(copies, block->memory + to->nulls + row, source + from->nulls + piece->start, piece->rows, 0, 0);
+        add_copy(copies, block->memory + to->heap + heap, source + from->heap + range.start, range.end - range.start, 0,
+                 0);
+        heap += range.end - range.start;
+    }
+}
+
+static KappaChunk *lay_out(const KappaChunk *shape, const Pieces *pieces) {
+    KappaChunk *header = header_copy(shape);
+
+    for (int i = 0, heap_index = 0; i < header->column_count; i++) {
+        KappaColumn *column = &KAPPA_COLUMNS(header)[i];
+
+        column->heap_bytes = 0;
+        column->has_nulls = false;
+        for (const Piece *piece = pieces->first; piece; piece = piece->next) {
+            column->has_nulls = column->has_nulls || KAPPA_COLUMNS(piece->block->header)[i].nulls;
+            if (column->is_variable)
+                column->heap_bytes += piece->heaps[heap_index].end - piece->heaps[heap_index].start;
+        }
+        heap_index += column->is_variable;
+    }
+    chunk_lay_out(header, pieces->rows);
+    return header;
+}
+
+/* The block has its header on the device too, once the lane has been waited for. */
+Block *block_create_zeroed(Run *run, Lane *lane, const KappaChunk *header) {
+    Block *block = block_create(run, lane, header);
+
+    if (block) {
+        device->zero(lane->stream, block->memory, (size_t)header->bytes);
+        device->copy(lane->stream, block->memory, block->header, chunk_header_bytes(header->column_count));
+    }
+    return block;
+}
+
+/* `shape` gives the columns, as there may be no piece. The block is complete on return. */
+Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *pieces) {
+    KappaChunk *header = lay_out(shape, pieces);
+    Block *block = block_create_zeroed(run, lane, header);
+    Copies copies = {.run = run, .lane = lane};
+
+    free(header);
+    if (!block)
+        return NULL;
+    header = block->header;
+    for (int i = 0, heap_index = 0; i < header->column_count; heap_index += KAPPA_COLUMNS(header)[i++].is_variable)
+        copy_column(&copies, block, pieces, i, heap_index);
+    launch_copies(&copies);
+    bytes_free(&copies.list);
+    if (!failure.status.is_set)
+        return block;
+    block_release(run, lane, block);
+    return NULL;
+}

@@ -1,0 +1,165 @@
+#include "engine/server/connection.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Waking a sleeping thread costs as much as a whole call, so keep looking for a moment. */
+#define SPIN_NS 200000
+#define QUEUE_BYTES MEGABYTES(16)
+
+typedef struct Packet {
+    struct Packet *next;
+    Bytes bytes;
+    size_t sent;
+} Packet;
+
+struct Connection {
+    int fd;
+    int wake_fd;
+    int references;
+    pthread_t thread; /* which reads the socket, and sends the queue */
+    pthread_mutex_t lock;
+    pthread_cond_t drained;
+    Packet *first;
+    Packet *last;
+    int64_t queued_bytes;
+};
+
+Connection *connection_open(int fd) {
+    Connection connection = {.fd = fd,
+                             .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                             .references = 1,
+                             .thread = pthread_self(),
+                             .lock = PTHREAD_MUTEX_INITIALIZER,
+                             .drained = PTHREAD_COND_INITIALIZER};
+
+    return duplicate(&connection, sizeof(connection));
+}
+
+Connection *connection_hold(Connection *connection) {
+    ADD(connection->references, 1);
+    return connection;
+}
+
+/* Sends what the socket takes. For a backend that has gone, that is everything. Needs the lock. */
+static void flush(Connection *connection) {
+    for (Packet *packet; (packet = connection->first);) {
+        size_t left = packet->bytes.size - packet->sent;
+        ssize_t sent = send(connection->fd, packet->bytes.data + packet->sent, left, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+        if (sent < 0 && (errno == EAGAIN || errno == EINTR))
+            return;
+        packet->sent += sent < 0 ? left : (size_t)sent;
+        if (packet->sent == packet->bytes.size) {
+            connection->first = packet->next;
+            connection->queued_bytes -= (int64_t)packet->sent;
+            bytes_free(&packet->bytes);
+            free(packet);
+            pthread_cond_broadcast(&connection->drained);
+        }
+    }
+}
+
+void connection_release(Connection *connection) {
+    if (ADD(connection->references, -1) > 0)
+        return;
+    shutdown(connection->fd, SHUT_RDWR);
+    flush(connection);
+    close(connection->fd);
+    close(connection->wake_fd);
+    free(connection);
+}
+
+/* Sleeps until there may be something to read, and meanwhile sends the queue. */
+static void wait_for_input(Connection *connection) {
+    struct pollfd events[] = {{.fd = connection->fd, .events = POLLIN}, {.fd = connection->wake_fd, .events = POLLIN}};
+    eventfd_t wakes;
+
+    pthread_mutex_lock(&connection->lock);
+    flush(connection);
+    if (connection->first)
+        events[0].events |= POLLOUT;
+    pthread_mutex_unlock(&connection->lock);
+    poll(events, LENGTH(events), -1);
+    if (events[1].revents)
+        eventfd_read(connection->wake_fd, &wakes);
+}
+
+static bool receive_all(Connection *connection, void *data, size_t bytes, bool spin) {
+    int64_t spin_until = spin ? now_ns() + SPIN_NS : 0;
+
+    for (size_t done = 0; done < bytes;) {
+        ssize_t received = recv(connection->fd, (char *)data + done, bytes - done, MSG_DONTWAIT);
+
+        if (received > 0)
+            done += (size_t)received;
+        else if (received == 0 || (errno != EAGAIN && errno != EINTR))
+            return false;
+        else if (now_ns() < spin_until && !LOAD(connection->first))
+            sched_yield();
+        else
+            wait_for_input(connection);
+    }
+    return true;
+}
+
+/* Replaces `message` with the next one; false once the backend has gone. The caller frees the payload. */
+bool connection_receive(Connection *connection, KappaMessage *message, char **payload) {
+    bool more_is_near = message->type != KAPPA_CHUNK || (message->flags & KAPPA_ALONE);
+
+    if (!receive_all(connection, message, sizeof(*message), more_is_near))
+        return false;
+    *payload = allocate((size_t)message->payload_bytes);
+    if (receive_all(connection, *payload, (size_t)message->payload_bytes, false))
+        return true;
+    free(*payload);
+    return false;
+}
+
+/* The payload is the two pieces, one after the other. */
+void connection_send(Connection *connection, KappaMessage message, const void *first, size_t first_bytes,
+                     const void *second, size_t second_bytes) {
+    Packet *packet = allocate_zeroed(sizeof(Packet));
+    bool was_idle;
+
+    message.payload_bytes = (int64_t)(first_bytes + second_bytes);
+    packet->bytes.data = allocate(packet->bytes.capacity = sizeof(message) + first_bytes + second_bytes + 1);
+    bytes_add(&packet->bytes, &message, sizeof(message));
+    bytes_add(&packet->bytes, first, first_bytes);
+    bytes_add(&packet->bytes, second, second_bytes);
+
+    pthread_mutex_lock(&connection->lock);
+    was_idle = !connection->first;
+    *(was_idle ? &connection->first : &connection->last->next) = packet;
+    connection->last = packet;
+    connection->queued_bytes += (int64_t)packet->bytes.size;
+    flush(connection);
+    if (was_idle && connection->first)
+        eventfd_write(connection->wake_fd, 1);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void connection_send_failure(Connection *connection, uint64_t run, int64_t job, const Failure *why) {
+    connection_send(connection, (KappaMessage){.type = KAPPA_ERROR, .run = run, .job = job}, &why->status,
+                    sizeof(why->status), why->detail.data, why->detail.size);
+}
+
+/* Keeps a body from emitting faster than the backend reads. The connection's own thread would wait for itself. */
+void connection_wait_for_room(Connection *connection, const bool *give_up) {
+    if (pthread_equal(pthread_self(), connection->thread))
+        return;
+    pthread_mutex_lock(&connection->lock);
+    while (connection->queued_bytes > QUEUE_BYTES && !LOAD(*give_up))
+        pthread_cond_wait(&connection->drained, &connection->lock);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void connection_wake_waiters(Connection *connection) {
+    pthread_mutex_lock(&connection->lock);
+    pthread_cond_broadcast(&connection->drained);
+    pthread_mutex_unlock(&connection->lock);
+}

@@ -1,0 +1,58 @@
+/* A lane is a stream and the thread that feeds it. */
+#ifndef KAPPA_ENGINE_LANE_H
+#define KAPPA_ENGINE_LANE_H
+
+#include "engine/device/device.h"
+
+#define LANE_PINNED_BYTES ((int64_t)128 << 10)
+#define LANE_LIBRARY_HANDLES 4
+
+typedef struct Lane Lane;
+
+/* Embedded first in the structure that describes the work. */
+typedef struct Task {
+    struct Task *next;
+    void (*perform)(struct Task *task, Lane *lane);
+} Task;
+
+struct Lane {
+    Lane *next_idle;
+    int index;       /* in its set */
+    int number;      /* in the engine */
+    KappaEvent step; /* see report.h */
+    void *stream;
+    void *pinned; /* for headers and small outputs */
+    void *library_handles[LANE_LIBRARY_HANDLES];
+    pthread_mutex_t lock;
+    pthread_cond_t has_work;
+    Task *first;
+    Task *last;
+};
+
+/*
+ * A table function has a set to itself, as its lanes may wait for the backend. So has any run on the CPU, where
+ * whole chunks are the best unit of parallel work. Other runs share one.
+ */
+typedef struct LaneSet LaneSet;
+
+LaneSet *lanes_shared(void);
+LaneSet *lanes_acquire(bool may_share);
+int lanes_allowed(const LaneSet *set, int wanted);
+void lanes_release(LaneSet *set);
+bool lanes_start(LaneSet *set, int count);
+void lanes_submit(LaneSet *set, int index, Task *task);
+
+typedef struct Grid {
+    int64_t blocks;
+    int layers; /* of so many blocks each */
+    int threads;
+} Grid;
+
+/* Queues one of kappa's own or generated kernels, which all take one argument. */
+bool lane_launch(Lane *lane, void *kernel, Grid grid, void *argument, size_t argument_bytes);
+
+/* A lane for a thread that already exists. */
+Lane *lane_borrow(void);
+void lane_return(Lane *lane);
+
+#endif

@@ -1,0 +1,192 @@
+/*
+ * An engine serves one statement at a time, so what all its runs hold is that statement's. What kappa allocates is
+ * counted as it goes. What a body takes for itself is measured by a thread, which ends the engine if need be.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include "engine/server/run.h"
+
+#define BUSY_WATCH_US 10000
+#define IDLE_WATCH_US 50000
+#define TRIM_AFTER_NS 1000000000
+/* How long a kernel's other threads get to end after one has raised an error. They may be waiting for it. */
+#define FAILED_WORK_NS 1000000000
+
+/* What the backend adds to each row that it keeps. */
+#define ROW_OVERHEAD 16
+/* Output in proportion to the input is no sign of a runaway. */
+#define FREE_OUTPUT_FACTOR 4
+
+static int open_runs;
+static bool has_run_host_code; /* in this statement */
+static int64_t statement_number;
+static int64_t host_limit = INT64_MAX;
+static int64_t print_limit = INT64_MAX;
+static int64_t device_bytes;
+static int64_t peak_device_bytes;
+static int64_t pinned_bytes;
+static int statistics = -1;
+
+/* Private resident memory. An address-space limit would not do: CUDA and threads' stacks reserve far more than that. */
+static int64_t measure_host_memory(void) {
+    char text[128] = "";
+    char *next = text;
+    int64_t pages;
+
+    if (pread(statistics, text, sizeof(text) - 1, 0) <= 0)
+        return 0;
+    strtoll(next, &next, 10);
+    pages = strtoll(next, &next, 10);
+    pages -= strtoll(next, &next, 10);
+    /* The CPU device's memory has its own limit. Frees lag on their streams, so it is the peak that is left out. */
+    return pages * sysconf(_SC_PAGESIZE) - (device == &cpu_device ? LOAD(peak_device_bytes) : 0);
+}
+
+/* What malloc keeps for reuse is nobody's fault. */
+static bool host_memory_exceeds(int64_t bytes) {
+    if (measure_host_memory() <= bytes)
+        return false;
+    malloc_trim(0);
+    return measure_host_memory() > bytes;
+}
+
+/* Whether a condition has held for this long, judging by calls that share `since`. */
+static bool has_lasted(bool condition, int64_t *since, int64_t nanoseconds) {
+    if (!condition || *since == 0)
+        *since = condition ? now_ns() : 0;
+    return condition && now_ns() - *since > nanoseconds;
+}
+
+static void *watch(void *unused) {
+    int64_t trimmed_statement = 0;
+    int64_t failed_since = 0;
+    int64_t idle_since = 0;
+
+    for (;;) {
+        int64_t statement = LOAD(statement_number);
+        bool is_busy;
+
+        usleep(LOAD(open_runs) > 0 ? BUSY_WATCH_US : IDLE_WATCH_US);
+        is_busy = LOAD(open_runs) > 0 || LOAD(statement_number) != statement;
+        if (host_memory_exceeds(LOAD(host_limit)))
+            engine_end(SQLSTATE_MEMORY, "the engine needs more than kappa.host_memory_limit (%" PRId64 " MB)",
+                       LOAD(host_limit) >> 20);
+        if (console_pending() > LOAD(print_limit))
+            engine_end(SQLSTATE_LIMIT, KAPPA_PRINT_LIMIT_MESSAGE);
+        if (has_lasted(is_busy && blame_finds_failed_work(), &failed_since, FAILED_WORK_NS))
+            engine_end(SQLSTATE_FAULT, "a kernel went on after it had failed");
+        if (has_lasted(!is_busy, &idle_since, TRIM_AFTER_NS) && trimmed_statement != statement) {
+            trimmed_statement = statement;
+            malloc_trim(0);
+        }
+    }
+    return unused;
+}
+
+void limits_start_watch(void) {
+    int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+    /* If the machine runs out of memory after all, Linux should kill an engine: a backend would restart the server. */
+    if (score >= 0) {
+        write_all(score, "1000", 4);
+        close(score);
+    }
+    statistics = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    start_thread(watch, NULL);
+}
+
+void limits_open_run(const Run *run) {
+    STORE(host_limit, run->open.host_memory_limit);
+    STORE(print_limit, run->open.print_limit);
+    if (ADD(open_runs, 1) == 1)
+        ADD(statement_number, 1);
+}
+
+/* Memory that one statement has leaked must not count against the next. */
+void limits_close_run(const Run *run) {
+    ADD(pinned_bytes, -run->pinned_bytes);
+    if (run->open.shape.body == KAPPA_HOST || device == &cpu_device)
+        STORE(has_run_host_code, true);
+    if (ADD(open_runs, -1) > 0)
+        return;
+    STORE(peak_device_bytes, LOAD(device_bytes));
+    if (__atomic_exchange_n(&has_run_host_code, false, __ATOMIC_SEQ_CST) && host_memory_exceeds(LOAD(host_limit) / 2))
+        engine_condemn(SQLSTATE_MEMORY, "bodies have leaked half of kappa.host_memory_limit");
+}
+
+/* Changes whenever the engine has had no run open. */
+int64_t limits_statement_number(void) {
+    return LOAD(statement_number);
+}
+
+int64_t limits_host_memory(void) {
+    return LOAD(host_limit);
+}
+
+bool limits_take_device_memory(const Run *run, int64_t bytes) {
+    int64_t limit = run->open.memory_limit;
+
+    if (bytes >= 0 && bytes <= limit) {
+        int64_t total = ADD(device_bytes, bytes);
+
+        if (total <= limit) {
+            for (int64_t peak = LOAD(peak_device_bytes); peak < total; peak = LOAD(peak_device_bytes))
+                __sync_bool_compare_and_swap(&peak_device_bytes, peak, total);
+            return true;
+        }
+        limits_return_device_memory(bytes);
+    }
+    return fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes would exceed kappa.device_memory_limit (%" PRId64 " MB)",
+                (uint64_t)bytes, limit >> 20);
+}
+
+void limits_return_device_memory(int64_t bytes) {
+    ADD(device_bytes, -bytes);
+}
+
+/* For pinned memory beside the arena, which may be as much again. The run has it until it closes. */
+bool limits_take_pinned_memory(Run *run, int64_t bytes) {
+    int64_t limit = lseek(KAPPA_ARENA_FD, 0, SEEK_END) - KAPPA_CONTROL_BYTES;
+
+    ADD(run->pinned_bytes, bytes);
+    return ADD(pinned_bytes, bytes) <= limit ||
+           fail(SQLSTATE_MEMORY, "host bodies' text and array arguments exceed kappa.pinned_memory (%" PRId64 " MB)",
+                limit >> 20);
+}
+
+static int64_t row_bytes(const KappaChunk *header) {
+    int64_t bytes = ROW_OVERHEAD;
+
+    for (int i = 0; i < header->column_count; i++)
+        bytes += KAPPA_COLUMNS(header)[i].width;
+    return bytes;
+}
+
+/* Columns that follow each other with one heap share it. */
+static int64_t stored_bytes(const KappaChunk *header) {
+    const KappaColumn *columns = KAPPA_COLUMNS(header);
+    int64_t bytes = header->rows * row_bytes(header);
+
+    for (int i = 0; i < header->column_count; i++)
+        bytes += i > 0 && columns[i].heap == columns[i - 1].heap ? 0 : columns[i].heap_bytes;
+    return bytes;
+}
+
+/* Further passes over the input earn nothing, or kappa::again could emit without end. */
+void limits_note_input(Run *run, const KappaChunk *header) {
+    if (!LOAD(run->is_repeating))
+        ADD(run->emitted_bytes, -FREE_OUTPUT_FACTOR * stored_bytes(header));
+}
+
+/* The most that a table function's next launch may emit. */
+int64_t limits_rows_left(const Run *run) {
+    return MAX((run->open.emit_limit - LOAD(run->emitted_bytes)) / row_bytes(run->output_header), 1);
+}
+
+bool limits_allow_output(Run *run, const KappaChunk *output) {
+    return ADD(run->emitted_bytes, stored_bytes(output)) <= run->open.emit_limit ||
+           fail(SQLSTATE_LIMIT, KAPPA_EMIT_LIMIT_MESSAGE);
+}

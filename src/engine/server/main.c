@@ -1,0 +1,112 @@
+/*
+ * kappa-engine, the only process that runs users' code. The supervisor starts it in the data directory:
+ *
+ *   kappa-engine probe          describes the GPUs on standard output
+ *   kappa-engine cpu | N        serves one device, on an inherited socket and arena
+ */
+#include <libgen.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "engine/server/run.h"
+
+const Device *device;
+KappaControl *control;
+KappaControl *device_control;
+
+static int probe(void) {
+    KappaGpuReport reports[KAPPA_MAX_GPUS] = {0};
+    int count = cuda_probe(reports);
+
+    for (int i = 0; i < count; i++)
+        report_driver(reports[i].driver, sizeof(reports[i].driver));
+    return write_all(STDOUT_FILENO, reports, (size_t)count * sizeof(KappaGpuReport)) ? 0 : 1;
+}
+
+static void find_headers(void) {
+    char *program = realpath("/proc/self/exe", NULL);
+    Bytes path = {0};
+
+    bytes_printf(&path, "%s/kappa-include", program ? dirname(program) : ".");
+    include_directory = path.data;
+    free(program);
+}
+
+static void prepare_process(void) {
+    struct rlimit files;
+
+    /* Each connection takes two descriptors, and each loaded object one. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    fcntl(KAPPA_LISTEN_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(KAPPA_ARENA_FD, F_SETFD, FD_CLOEXEC);
+    /* Chunk-sized allocations come and go all the time; fresh mappings would fault on every page. */
+    mallopt(M_MMAP_THRESHOLD, (int)MEGABYTES(32));
+    mallopt(M_TRIM_THRESHOLD, (int)MEGABYTES(64));
+    /* The CUDA cache would sit in the server's home, and compilers' messages are parsed. */
+    setenv("CUDA_CACHE_DISABLE", "1", 1);
+    setenv("LC_ALL", "C", 1);
+    /* Debian starts a server without a PATH, and g++ needs one to find its own parts. */
+    setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 0);
+    setenv("TMPDIR", KAPPA_SCRATCH_DIRECTORY, 1);
+    unsetenv("LD_PRELOAD"); /* what the server preloads, such as a sanitizer, is not meant for compilers */
+    find_headers();
+    console_open();
+}
+
+static bool open_device(const char *name) {
+    off_t bytes = lseek(KAPPA_ARENA_FD, 0, SEEK_END);
+    void *arena = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_SHARED, KAPPA_ARENA_FD, 0);
+
+    if (arena == MAP_FAILED)
+        return fail(SQLSTATE_SYSTEM, "could not map kappa.pinned_memory: %m");
+    control = arena;
+    device = strcmp(name, "cpu") == 0 ? &cpu_device : &cuda_device;
+    device_control = device->open((int)strtol(name, NULL, 10), arena, (size_t)bytes);
+    return device_control != NULL;
+}
+
+/* The socket's mode keeps others out already, unless somebody has loosened it. */
+static bool is_own_user(int fd) {
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+int main(int argc, char **argv) {
+    bool is_open;
+
+    if (argc != 2) {
+        fputs("kappa-engine is started by kappa's supervisor, not by hand\n", stderr);
+        return 1;
+    }
+    crash_prepare();
+    if (strcmp(argv[1], "probe") == 0)
+        return probe();
+    prepare_process();
+    is_open = open_device(argv[1]);
+    limits_start_watch();
+    for (;;) {
+        int fd = accept4(KAPPA_LISTEN_FD, NULL, NULL, SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            usleep(1000);
+        } else if (!is_own_user(fd)) {
+            close(fd);
+        } else if (is_open) {
+            start_thread(serve_connection, (void *)(intptr_t)fd);
+        } else {
+            /* The first backend to come learns why; the next one gets a new engine, and a new try. */
+            connection_send_failure(connection_open(fd), 0, 0, &failure);
+            return 0;
+        }
+    }
+}

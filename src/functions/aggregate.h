@@ -1,0 +1,69 @@
+/* An aggregate as the device runs it: a state of fixed size, which rows are added to and other states merged into. */
+#ifndef KAPPA_AGGREGATE_H
+#define KAPPA_AGGREGATE_H
+
+#include "fmgr.h"
+
+#include "codegen/fusion.h"
+
+/* States live in each thread's registers or stack, so those of one kernel have at most this many bytes together. */
+#define MAX_STATE_BYTES 4096
+
+/* The structs of kappa/sql/aggregates.cuh. */
+typedef enum StateKind {
+    STATE_COUNT,
+    STATE_INTEGER_SUM,
+    STATE_INTEGER_MOMENTS,
+    STATE_FLOAT_SUM,
+    STATE_FLOAT_MOMENTS,
+    STATE_LEAST,
+    STATE_GREATEST,
+    STATE_USER
+} StateKind;
+
+typedef struct KappaAggregate {
+    Oid oid;
+    const char *name;
+    StateKind kind;
+    int state_bytes; /* a multiple of 8 */
+
+    /* A state gives a value of this type, and the final function, if there is one, makes the result from that. */
+    Oid value_type;
+    Oid final_function;
+    bool final_takes_arguments;
+    Oid numeric_final; /* for a numeric value: the built-in final function that kappa stands in for */
+    KappaType *type;   /* of the value, for min, max and users' aggregates */
+
+    /* Users' aggregates */
+    Oid step;
+    Oid combine;
+    FmgrInfo *combine_call;
+    List *functions;      /* KappaFunction: those of the two that are written in cuda */
+    const char *initial;  /* INITCOND as the state holds it, or NULL */
+    int value_bytes;      /* of that */
+    KappaArraySpan shape; /* if it is an array */
+} KappaAggregate;
+
+/* Whether its SFUNC or COMBINEFUNC is a cuda function. */
+bool aggregate_is_cuda(Oid oid);
+
+/* A walker: whether the tree calls such an aggregate that has an INITCOND. */
+bool calls_aggregate_with_initcond(Node *node, void *context);
+
+/* NULL, and the reason, if it cannot run on the device. */
+KappaAggregate *aggregate_lookup(Oid oid, const char **refusal);
+
+/* Makes the checks for EXECUTE that PostgreSQL's own nodes make for the aggregate's functions. */
+void aggregate_check_permissions(const KappaAggregate *aggregate);
+
+/* Defines the aggregate's struct among the fusion's definitions, and returns its name. Needs kappa/sql/initcond.cuh. */
+const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order);
+
+/* The value of a state, which is aligned and is not trusted. Allocates in the current context. */
+NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state);
+
+/* The result, as an expression over the value. `arguments` are the call's expressions, of which only types are read. */
+Expr *aggregate_finish(const KappaAggregate *aggregate, Expr *value, List *arguments, Oid result_type, Oid collation,
+                       Oid input_collation);
+
+#endif

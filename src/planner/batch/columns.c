@@ -1,0 +1,181 @@
+#include "postgres.h"
+
+#include "access/table.h"
+#include "nodes/extensible.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/tlist.h"
+#include "parser/parsetree.h"
+#include "storage/bufmgr.h"
+#include "utils/rel.h"
+
+#include "planner/batch/columns.h"
+#include "planner/expressions.h"
+#include "plan/nodes.h"
+
+bool can_take_columns(const Plan *plan) {
+    return (IsA(plan, SeqScan) || IsA(plan, IndexScan) || IsA(plan, BitmapHeapScan) || IsA(plan, Result) ||
+            IsA(plan, HashJoin) || IsA(plan, NestLoop) ||
+            (IsA(plan, CustomScan) && ((const CustomScan *)plan)->flags & CUSTOMPATH_SUPPORT_PROJECTION)) &&
+           is_repeatable((Node *)plan->targetlist);
+}
+
+Node *inline_columns(Node *node, void *targets) {
+    if (node && IsA(node, Var))
+        return (Node *)copyObject(list_nth_node(TargetEntry, (List *)targets, ((Var *)node)->varattno - 1)->expr);
+    return expression_tree_mutator(node, inline_columns, targets);
+}
+
+List *make_targets(List *expressions) {
+    List *targets = NIL;
+
+    for (int i = 0; i < list_length(expressions); i++)
+        targets = lappend(targets, makeTargetEntry(list_nth(expressions, i), (AttrNumber)(i + 1), NULL, false));
+    return targets;
+}
+
+typedef struct Columns {
+    List *before;
+    List *after;
+} Columns;
+
+static Node *find_moved_column(Node *node, void *context) {
+    Columns *columns = context;
+    Var *var;
+    Expr *value;
+
+    if (!node || !IsA(node, Var))
+        return expression_tree_mutator(node, find_moved_column, context);
+    var = copyObject((Var *)node);
+    value = list_nth_node(TargetEntry, columns->before, var->varattno - 1)->expr;
+    if (!tlist_member(value, columns->after))
+        add_target(&columns->after, value);
+    var->varattno = tlist_member(value, columns->after)->resno;
+    return (Node *)var;
+}
+
+void set_columns(Plan *plan, List *targets) {
+    Columns columns = {plan->targetlist, targets};
+
+    if (IsA(plan, WindowAgg))
+        ((WindowAgg *)plan)->runCondition =
+            (List *)find_moved_column((Node *)((WindowAgg *)plan)->runCondition, &columns);
+    plan->targetlist = columns.after;
+}
+
+void inherit_parameters(Plan *plan, const Plan *parent) {
+    plan->extParam = bms_add_members(plan->extParam, parent->allParam);
+    plan->allParam = bms_add_members(plan->allParam, parent->allParam);
+}
+
+/* An Append's members compute the columns themselves, so that each can still be read a page at a time. */
+Plan *replace_columns(Rewrite *rewrite, Plan *plan, List *expressions, const Plan *parent) {
+    if (IsA(plan, Append) && ((Append *)plan)->nasyncplans == 0 && is_repeatable((Node *)expressions)) {
+        List *columns = NIL;
+        ListCell *cell;
+
+        foreach (cell, ((Append *)plan)->appendplans)
+            lfirst(cell) = replace_columns(rewrite, lfirst(cell), expressions, parent);
+        foreach (cell, expressions)
+            columns = lappend(columns, outer_var(lfirst(cell), foreach_current_index(cell) + 1));
+        plan->targetlist = make_targets(columns);
+    } else {
+        if (!can_take_columns(plan)) {
+            Plan *result = (Plan *)makeNode(Result);
+
+            plan_stack(result, plan, rewrite->next_id++);
+            plan = result;
+        }
+        plan->targetlist = make_targets((List *)inline_columns((Node *)expressions, plan->targetlist));
+    }
+    inherit_parameters(plan, parent);
+    return plan;
+}
+
+/* Numbers a member's columns in the order of their use, which is the same in partitions that store them differently. */
+static Node *number_columns(Node *node, void *context) {
+    List **columns = context;
+    int index = 0;
+
+    if (!node || !IsA(node, Var))
+        return expression_tree_mutator(node, number_columns, context);
+    while (index < list_length(*columns) && !equal(list_nth(*columns, index), node))
+        index++;
+    if (index == list_length(*columns))
+        *columns = lappend(*columns, node);
+    return (Node *)outer_var(node, index + 1);
+}
+
+/* The member's expressions, and its last conditions. */
+static List *work_of(const Plan *member, int conditions, List **columns) {
+    List *work = list_make2(get_tlist_exprs(member->targetlist, true),
+                            list_copy_tail(member->qual, list_length(member->qual) - conditions));
+
+    *columns = NIL;
+    return (List *)number_columns((Node *)work, columns);
+}
+
+static bool members_agree(List *members, int conditions) {
+    List *columns;
+    List *first = work_of(linitial(members), conditions, &columns);
+
+    for (int i = 0; i < list_length(members); i++) {
+        const Plan *member = list_nth(members, i);
+
+        if (!can_take_columns(member) || list_length(member->qual) < conditions ||
+            !equal(first, work_of(member, conditions, &columns)))
+            return false;
+    }
+    return is_repeatable((Node *)first);
+}
+
+SharedWork take_shared_work(Plan *plan) {
+    List *members = IsA(plan, Append) ? ((Append *)plan)->appendplans : NIL;
+    int conditions = members ? list_length(((Plan *)linitial(members))->qual) : -1;
+    List *work = NIL;
+    List *columns = NIL;
+
+    while (conditions >= 0 && !members_agree(members, conditions))
+        conditions--;
+    if (conditions < 0)
+        return (SharedWork){NIL, NIL};
+    for (int i = 0; i < list_length(members); i++) {
+        Plan *member = list_nth(members, i);
+
+        work = work_of(member, conditions, &columns);
+        member->targetlist = make_targets(columns);
+        member->qual = list_truncate(list_copy(member->qual), list_length(member->qual) - conditions);
+    }
+    plan->targetlist = make_targets((List *)number_columns((Node *)columns, &columns));
+    return (SharedWork){make_targets(linitial(work)), lsecond(work)};
+}
+
+void give_conditions_back(Plan *plan, List *conditions) {
+    for (int i = 0; conditions && i < list_length(((Append *)plan)->appendplans); i++) {
+        Plan *member = list_nth(((Append *)plan)->appendplans, i);
+
+        member->qual = list_concat(member->qual, (List *)inline_columns((Node *)conditions, member->targetlist));
+    }
+}
+
+bool scans_only_inline_values(const Plan *plan, const PlannedStmt *statement) {
+    Relation table;
+    bool is_inline = true;
+
+    if (IsA(plan, Append)) {
+        for (int i = 0; is_inline && i < list_length(((const Append *)plan)->appendplans); i++)
+            is_inline = scans_only_inline_values(list_nth(((const Append *)plan)->appendplans, i), statement);
+        return is_inline;
+    }
+    if (!IsA(plan, SeqScan))
+        return false;
+    table = table_open(rt_fetch(((const Scan *)plan)->scanrelid, statement->rtable)->relid, NoLock);
+    if (OidIsValid(table->rd_rel->reltoastrelid)) {
+        Relation toast = table_open(table->rd_rel->reltoastrelid, AccessShareLock);
+
+        is_inline = RelationGetNumberOfBlocks(toast) == 0;
+        table_close(toast, AccessShareLock);
+    }
+    table_close(table, NoLock);
+    return is_inline;
+}

@@ -1,0 +1,37 @@
+/* Changing which columns a finished plan gives. */
+#ifndef KAPPA_PLANNER_COLUMNS_H
+#define KAPPA_PLANNER_COLUMNS_H
+
+#include "planner/batch/rewrite.h"
+
+/* Whether the node computes its own columns, and they may be computed again, or not at all. */
+bool can_take_columns(const Plan *plan);
+
+/* Rewrites an expression over a child's columns into the terms in which that child computes them. */
+Node *inline_columns(Node *node, void *targets);
+
+List *make_targets(List *expressions);
+
+/* A WindowAgg's run condition reads the node's own columns, so it may get more columns than these. */
+void set_columns(Plan *plan, List *targets);
+
+/* Moved expressions may use their old node's parameters. */
+void inherit_parameters(Plan *plan, const Plan *parent);
+
+/* Returns the plan with just these columns, which are expressions over its present ones. */
+Plan *replace_columns(Rewrite *rewrite, Plan *plan, List *expressions, const Plan *parent);
+
+/* What all members of an Append do alike, over the Append's columns. */
+typedef struct SharedWork {
+    List *targets;
+    List *conditions;
+} SharedWork;
+
+/* Leaves the members with just the columns that this work needs. It is empty for any other plan. */
+SharedWork take_shared_work(Plan *plan);
+void give_conditions_back(Plan *plan, List *conditions);
+
+/* Whether it only scans tables that keep no values out of line. */
+bool scans_only_inline_values(const Plan *plan, const PlannedStmt *statement);
+
+#endif

@@ -1,0 +1,53 @@
+/* Batching calls by rewriting the finished plan, where the order of conditions and each node's columns are final. */
+#ifndef KAPPA_REWRITE_H
+#define KAPPA_REWRITE_H
+
+#include "nodes/plannodes.h"
+
+#include "executor/consumption.h"
+#include "functions/function.h"
+
+typedef struct Position {
+    Consumption consumption;
+    bool is_in_parallel;
+    int writes_around; /* see effects.h: what other nodes change between this one's rows */
+} Position;
+
+typedef struct Rewrite {
+    PlannedStmt *statement;
+    int next_id;
+    bool is_cursor;
+    bool hides_rows; /* a policy or a security barrier does, and those rows must not reach an engine */
+    bool has_batched;
+    List *notes; /* String: each call that stays unbatched, and why */
+    List *terms; /* their definitions: see terms.h */
+    List *tried; /* what tried_value has returned */
+    Position **subplan_positions;
+} Rewrite;
+
+/* rewrite.c */
+void planner_init(void);
+/* batch_node, if the node allows it. Notes the calls that are left. */
+Plan *batch_calls(Rewrite *rewrite, Plan *plan, Position position);
+void note_unbatched_call(Rewrite *rewrite, Oid function, const char *reason);
+void refuse_varying_uniform(const KappaFunction *function, const KappaValue *argument);
+
+/* check.c */
+void check_statement(const PlannedStmt *statement);
+
+/* scan.c: returns the stack of KappaScans that replaces the node, or the node. */
+Plan *batch_node(Rewrite *rewrite, Plan *plan, Position position);
+
+/* try.c */
+bool can_try(Node *expression);
+/* A KappaTry with the input's columns, then one for each expression of those, and then its own. */
+Plan *try_expressions(Rewrite *rewrite, Plan *input, List *expressions, Position position);
+/* For the node above it: the column that it has computed, or else the expression. Columns count from 1. */
+Node *tried_value(Rewrite *rewrite, Node *expression, int column, int last_column);
+
+/* arguments.c */
+void push_down_arguments(Rewrite *rewrite, Plan *plan, Position position);
+/* Makes the plan compute an expression of its own columns as a new last column, and returns a reference to that. */
+Var *add_input_column(Rewrite *rewrite, Plan **place, Node *expression);
+
+#endif

@@ -1,0 +1,207 @@
+/*
+ * Aggregates with ORDER BY. Each group is a window's partition, and each aggregate has all of it as its frame. So there
+ * is a KappaWindow for each order, and the top one returns a single row of each partition.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/tlist.h"
+#include "parser/parse_clause.h"
+
+#include "executor/device/window.h"
+#include "codegen/window_scan.h"
+#include "planner/expressions.h"
+#include "planner/paths/window.h"
+
+/* The windows' input: the aggregation's own, and every key to sort by. */
+typedef struct Keys {
+    List *targets; /* TargetEntry */
+    List *grouping;
+} Keys;
+
+typedef struct Aggregation {
+    Planning planning;
+    List *having;
+    double groups;
+} Aggregation;
+
+WindowFunc *as_window_function(Expr *column) {
+    const Aggref *call = (Aggref *)column;
+    WindowFunc *function;
+
+    if (IsA(column, WindowFunc))
+        return (WindowFunc *)column;
+    function = makeNode(WindowFunc);
+    function->winfnoid = call->aggfnoid;
+    function->wintype = call->aggtype;
+    function->wincollid = call->aggcollid;
+    function->inputcollid = call->inputcollid;
+    function->args = get_tlist_exprs(call->args, false);
+    function->aggfilter = call->aggfilter;
+    function->winagg = true;
+    function->location = call->location;
+    return function;
+}
+
+/* Returns a copy of the clause that refers to the key among the targets. */
+static SortGroupClause *add_key(Keys *keys, const SortGroupClause *original, Expr *expression) {
+    SortGroupClause *clause = copyObject((SortGroupClause *)original);
+    TargetEntry *target = tlist_member(expression, keys->targets);
+
+    if (!target) {
+        target = makeTargetEntry(expression, (AttrNumber)(list_length(keys->targets) + 1), NULL, false);
+        keys->targets = lappend(keys->targets, target);
+    }
+    clause->tleSortGroupRef = assignSortGroupRef(target, keys->targets);
+    return clause;
+}
+
+/* PostgreSQL computes no key of a row that FILTER drops. */
+static List *add_order(Keys *keys, const Aggref *call) {
+    List *order = NIL;
+    ListCell *cell;
+
+    foreach (cell, call->aggorder) {
+        Node *key = get_sortgroupclause_expr(lfirst(cell), call->args);
+
+        order =
+            lappend(order, add_key(keys, lfirst(cell), (Expr *)masked(key, IsA(key, Var) ? NULL : call->aggfilter)));
+    }
+    return order;
+}
+
+/* A call without an order joins the last window. */
+static WindowGroup *window_for(Planning *planning, Keys *keys, const Aggref *call) {
+    List *order = add_order(keys, call);
+    WindowGroup *group;
+    ListCell *cell;
+
+    foreach (cell, planning->groups)
+        if (order ? equal(((WindowGroup *)lfirst(cell))->clause->orderClause, order) : !lnext(planning->groups, cell))
+            return lfirst(cell);
+    group = palloc0(sizeof(WindowGroup));
+    group->clause = makeNode(WindowClause);
+    group->clause->partitionClause = keys->grouping;
+    group->clause->orderClause = order;
+    group->clause->frameOptions = WHOLE_PARTITION;
+    planning->groups = lappend(planning->groups, group);
+    return group;
+}
+
+/* The calls with an order come first. NIL unless there is one, a cuda aggregate, and nothing that only Agg can do. */
+static List *find_calls(Node *expressions) {
+    List *calls = NIL;
+    bool has_cuda = false;
+    ListCell *cell;
+
+    foreach (cell, pull_var_clause(expressions, PVC_INCLUDE_AGGREGATES | PVC_INCLUDE_PLACEHOLDERS)) {
+        Aggref *call = lfirst(cell);
+
+        if (IsA(call, GroupingFunc) || (IsA(call, Aggref) && (call->aggdistinct || !is_repeatable((Node *)call))))
+            return NIL;
+        if (!IsA(call, Aggref) || list_member(calls, call))
+            continue;
+        calls = call->aggorder ? lcons(call, calls) : lappend(calls, call);
+        has_cuda |= aggregate_is_cuda(call->aggfnoid);
+    }
+    return has_cuda && linitial_node(Aggref, calls)->aggorder ? calls : NIL;
+}
+
+static bool form_windows(Planning *planning, List *calls) {
+    PlannerInfo *root = planning->root;
+    Keys keys = {make_tlist_from_pathtarget(planning->input->cheapest_total_path->pathtarget)};
+    ListCell *cell;
+
+    foreach (cell, root->parse->groupClause)
+        keys.grouping =
+            lappend(keys.grouping, add_key(&keys, lfirst(cell),
+                                           (Expr *)get_sortgroupclause_expr(lfirst(cell), root->processed_tlist)));
+    foreach (cell, calls) {
+        WindowGroup *group = window_for(planning, &keys, lfirst(cell));
+        WindowCall *call =
+            window_call(root, as_window_function(lfirst(cell)), &(WindowAggPath){.winclause = group->clause});
+
+        if (!call)
+            return false;
+        call->column = lfirst(cell);
+        group->calls = lappend(group->calls, call);
+    }
+    foreach (cell, planning->groups) {
+        WindowGroup *group = lfirst(cell);
+
+        group->pathkeys = make_pathkeys_for_sortclauses(
+            root, list_concat_copy(keys.grouping, group->clause->orderClause), keys.targets);
+    }
+    planning->keyed_input = create_pathtarget(root, keys.targets);
+    return true;
+}
+
+/* A column of the top window's scan when there are no rows. Those of lower windows are finished already. */
+static Expr *empty_column(Expr *column, bool is_finished) {
+    const WindowFunc *call = IsA(column, Aggref) ? as_window_function(column) : NULL;
+    const char *refusal;
+    const KappaAggregate *aggregate = call ? scan_aggregate_lookup(call->winfnoid, &refusal) : NULL;
+    Const *value;
+
+    if (!aggregate)
+        return (Expr *)makeNullConst(exprType((Node *)column), exprTypmod((Node *)column), InvalidOid);
+    value = makeNullConst(aggregate->value_type, -1, InvalidOid);
+    /* A scan finishes avg itself. */
+    if (aggregate->kind != STATE_FLOAT_MOMENTS || aggregate->value_type != FLOAT8OID) {
+        NullableDatum initial = aggregate_value(aggregate, palloc0(aggregate->state_bytes));
+
+        value->constvalue = initial.value;
+        value->constisnull = initial.isnull;
+    }
+    return is_finished ? aggregate_finish(aggregate, (Expr *)value, call->args, call->wintype, call->wincollid,
+                                          call->inputcollid)
+                       : (Expr *)value;
+}
+
+/* HAVING is the last item of the path's private list. */
+static Plan *create_collapsed_plan(PlannerInfo *root, RelOptInfo *relation, CustomPath *path, List *targets,
+                                   List *conditions, List *children) {
+    CustomScan *plan =
+        (CustomScan *)kappa_window_path_methods.PlanCustomPath(root, relation, path, targets, conditions, children);
+
+    plan->scan.plan.qual = llast(plan->custom_private);
+    plan->custom_private = list_delete_last(plan->custom_private);
+    return &plan->scan.plan;
+}
+
+static void collapse(const Planning *planning, Path *top) {
+    static const CustomPathMethods methods = {.CustomName = "KappaWindow", .PlanCustomPath = create_collapsed_plan};
+    const Aggregation *aggregation = (const Aggregation *)planning;
+    CustomPath *path = castNode(CustomPath, top);
+    List *columns = top->pathtarget->exprs;
+    int passed_count = list_length(columns) - list_length(((WindowGroup *)llast(planning->groups))->calls);
+    List *empty_row = NIL;
+
+    for (int i = 0; !planning->root->parse->groupClause && i < list_length(columns); i++)
+        empty_row = lappend(empty_row, empty_column(list_nth(columns, i), i < passed_count));
+    if (empty_row)
+        linitial(path->custom_private) = lappend(linitial(path->custom_private), empty_row);
+    intVal(lsecond(path->custom_private)) |= WINDOW_COLLAPSES | (empty_row ? WINDOW_HAS_EMPTY_ROW : 0);
+    path->custom_private = lappend(path->custom_private, aggregation->having);
+    path->methods = &methods;
+    top->rows = aggregation->groups;
+}
+
+void add_ordered_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, List *having) {
+    Aggregation aggregation = {{root, input, grouped, .target = grouped->reltarget, .finish = collapse},
+                               having,
+                               ((Path *)linitial(grouped->pathlist))->rows};
+    List *calls = find_calls((Node *)list_make2(grouped->reltarget->exprs, having));
+
+    if (!calls || !grouping_is_sortable(root->parse->groupClause) || !form_windows(&aggregation.planning, calls))
+        return;
+    /* Any other plan would send each row to the device alone. */
+    grouped->pathlist = grouped->partial_pathlist = NIL;
+    add_stacked_windows(&aggregation.planning);
+}

@@ -1,0 +1,59 @@
+/* A sequential scan of a cached table: slices of ranges, and between them the pages that the cache lacks. */
+#ifndef KAPPA_CACHE_SCAN_H
+#define KAPPA_CACHE_SCAN_H
+
+#include "nodes/execnodes.h"
+
+#include "client/run.h"
+#include "protocol/cache.h"
+
+typedef struct CacheScan CacheScan;
+
+/* Rows [first, first + rows) of a range. */
+typedef struct CachedSlice {
+    CacheScan *scan;
+    ScanState *node;
+    const struct Extent *extent;
+    int64 first;
+    int64 rows;
+} CachedSlice;
+
+/* What a reader's consumer wants of the cache, and what all the reader's scans have got from it. */
+typedef struct CacheUse {
+    bool is_allowed;
+    const char *refusal; /* the consumer's reason, if it is not */
+    bool returns_rows;   /* so cached rows are work for workers too */
+    List *values;        /* KappaValue: the columns that go to the device */
+    List *sources;       /* the batch column of each */
+    CachedSlice slice;
+    KappaCacheStats stats;
+    /* If set, this is told of each step and takes its slice, if any. False ends the reading. */
+    bool (*absorb)(void *absorber, const CachedSlice *slice, bool is_done);
+    void *absorber;
+} CacheUse;
+
+typedef enum CacheStep {
+    STEP_SLICE, /* in the CacheUse */
+    STEP_PAGE,  /* the heap scan's current one */
+    STEP_END
+} CacheStep;
+
+/* Whether a target list has nothing but columns, and casts that the cache can make. */
+bool targets_may_be_cached(List *targets);
+
+/* For a node whose heap scan has begun, and has thus its predicate lock. NULL if the cache has nothing for it. */
+CacheScan *cache_scan_create(ScanState *node, CacheUse *use);
+void cache_scan_restart(CacheScan *scan);
+CacheStep cache_scan_next(CacheScan *scan);
+void cache_scan_count_pages(ScanState *node, const CacheUse *use, double *cached, double *uncached);
+
+/* Fills in a slice for the engine, with a source for each of the batch columns in `sources`. */
+void slice_describe(const CachedSlice *slice, List *sources, KappaSlice *description);
+bool slice_has_casts(const CachedSlice *slice);
+/* Roughly, for a copy of the columns that go to the device. */
+int64 slice_row_bytes(const CachedSlice *slice);
+
+/* Makes a page the heap scan's current one, with its visible tuples listed. */
+void scan_go_to_page(struct TableScanDescData *scan, BlockNumber block);
+
+#endif

@@ -1,0 +1,29 @@
+/* Which of PostgreSQL's functions a kernel can compute exactly as it does. */
+#ifndef KAPPA_BUILTINS_H
+#define KAPPA_BUILTINS_H
+
+#include "nodes/nodes.h"
+
+/* The strict C++ function in kappa/sql/builtins.cuh that does the same, or NULL. */
+const char *builtin_function(Oid function);
+/*
+ * Whether this node alone, with its argument and result types, can run in a fused program if its operands can.
+ * False for Var, Const, Param and cuda calls, which the planner handles itself.
+ */
+bool builtin_is_fusable(const Node *node);
+
+/* The same for = and <> of text, and whether a node is one of those or an IN list, in a collation where bytes decide.
+ */
+const char *text_comparison(Oid function);
+bool text_test_is_fusable(const Node *node);
+
+/* A constant, a parameter of the statement, or an array of them: evaluating it cannot fail. */
+bool is_given_value(const Node *node);
+/* now() or its kin, perhaps moved by a constant, which can only fail some millennia away. */
+bool is_current_time(const Node *node);
+/* Whether it refers to the x of a `CASE x WHEN` around it. */
+bool uses_case_value(const Node *node);
+/* An operator, a function, a cast or NOT: what PostgreSQL makes the tests of such a CASE from. */
+bool is_plain_operation(const Node *node);
+
+#endif

@@ -1,0 +1,151 @@
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_type.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "types/types.h"
+
+static const KappaType simple_types[] = {
+    {.base = BOOLOID, .kind = TYPE_SCALAR, .width = 1, .align = 1, .name = "bool"},
+    {.base = INT2OID, .kind = TYPE_SCALAR, .width = 2, .align = 2, .name = "int16_t"},
+    {.base = INT4OID, .kind = TYPE_SCALAR, .width = 4, .align = 4, .name = "int32_t"},
+    {.base = INT8OID, .kind = TYPE_SCALAR, .width = 8, .align = 8, .name = "int64_t"},
+    {.base = FLOAT4OID, .kind = TYPE_SCALAR, .width = 4, .align = 4, .name = "float"},
+    {.base = FLOAT8OID, .kind = TYPE_SCALAR, .width = 8, .align = 8, .name = "double"},
+    {.base = DATEOID, .kind = TYPE_SCALAR, .width = 4, .align = 4, .name = "int32_t"},
+    {.base = TIMEOID, .kind = TYPE_SCALAR, .width = 8, .align = 8, .name = "int64_t"},
+    {.base = TIMESTAMPOID, .kind = TYPE_SCALAR, .width = 8, .align = 8, .name = "int64_t"},
+    {.base = TIMESTAMPTZOID, .kind = TYPE_SCALAR, .width = 8, .align = 8, .name = "int64_t"},
+    {.base = INTERVALOID, .kind = TYPE_STRUCT, .width = 16, .align = 8, .name = "kappa::interval"},
+    {.base = UUIDOID, .kind = TYPE_STRUCT, .width = 16, .align = 1, .name = "kappa::uuid"},
+    {.base = POINTOID, .kind = TYPE_STRUCT, .width = 16, .align = 8, .name = "kappa::point"},
+    {.base = TEXTOID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
+    {.base = VARCHAROID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
+    {.base = BYTEAOID, .kind = TYPE_BYTEA, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
+};
+
+static char *type_name(Oid oid) {
+    HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(oid));
+    char *name;
+
+    if (!HeapTupleIsValid(tuple))
+        elog(ERROR, "cache lookup failed for type %u", oid);
+    name = pstrdup(NameStr(((Form_pg_type)GETSTRUCT(tuple))->typname));
+    ReleaseSysCache(tuple);
+    return name;
+}
+
+static bool is_pgvector(Oid oid) {
+    Oid extension = strcmp(type_name(oid), "vector") == 0 ? getExtensionOfObject(TypeRelationId, oid) : InvalidOid;
+
+    return OidIsValid(extension) && extension == get_extension_oid("vector", true);
+}
+
+static bool describe_array(KappaType *type, KappaTypeKind kind, KappaType *element) {
+    if (!element || (element->kind != TYPE_SCALAR && element->kind != TYPE_STRUCT))
+        return false;
+    type->kind = kind;
+    type->element = element;
+    type->width = sizeof(KappaArraySpan);
+    type->align = 8;
+    type->name = psprintf("kappa::array<%s>", element->name);
+    return true;
+}
+
+/* Lays the fields out as a C compiler would. */
+static bool describe_composite(KappaType *type) {
+    TupleDesc descriptor = lookup_rowtype_tupdesc_copy(type->base, -1);
+
+    type->kind = TYPE_COMPOSITE;
+    type->name = type_name(type->base);
+    type->descriptor = descriptor;
+    type->fields = palloc0((descriptor->natts + 1) * sizeof(KappaField));
+    type->align = 1;
+    for (int i = 0; i < descriptor->natts; i++) {
+        Form_pg_attribute attribute = TupleDescAttr(descriptor, i);
+        KappaField *field = &type->fields[type->field_count];
+
+        if (attribute->attisdropped)
+            continue;
+        field->type = type_lookup(attribute->atttypid, attribute->atttypmod);
+        if (!field->type || type_is_variable(field->type))
+            return false;
+        field->name = NameStr(attribute->attname);
+        field->index = i;
+        field->offset = (int)TYPEALIGN(field->type->align, type->width);
+        type->width = field->offset + field->type->width;
+        type->align = Max(type->align, field->type->align);
+        type->field_count++;
+    }
+    type->width = (int)TYPEALIGN(type->align, type->width);
+    return type->field_count > 0;
+}
+
+KappaType *type_lookup(Oid oid, int32 typmod) {
+    KappaType *type = palloc0(sizeof(KappaType));
+    Oid base = getBaseTypeAndTypmod(oid, &typmod);
+    Oid element = get_element_type(base);
+
+    check_stack_depth();
+    for (size_t i = 0; i < lengthof(simple_types); i++)
+        if (simple_types[i].base == base)
+            *type = simple_types[i];
+    type->oid = oid;
+    type->base = base;
+    type->typmod = typmod;
+    if (type->name)
+        return type;
+    if (OidIsValid(element))
+        return get_array_type(element) == base && describe_array(type, TYPE_ARRAY, type_lookup(element, typmod)) ? type
+                                                                                                                 : NULL;
+    if (get_typtype(base) == TYPTYPE_COMPOSITE)
+        return describe_composite(type) ? type : NULL;
+    return is_pgvector(base) && describe_array(type, TYPE_VECTOR, type_lookup(FLOAT4OID, -1)) ? type : NULL;
+}
+
+KappaType *type_require(Oid oid, int32 typmod, const char *what) {
+    KappaType *type = type_lookup(oid, typmod);
+    Oid base = getBaseType(oid);
+
+    if (!type)
+        ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                        errmsg("%s has type %s, which kernels cannot take", what, format_type_be(oid)),
+                        base == NUMERICOID || base == NUMERICARRAYOID
+                            ? errhint("Declare it float8: PostgreSQL's own cast from numeric then applies.")
+                            : errhint("Use bool, an integer, float, date or time type, uuid, point, text, bytea, "
+                                      "vector, or an array or composite of fixed-width types.")));
+    return type;
+}
+
+bool type_is_scalar(Oid oid) {
+    const KappaType *type = type_lookup(oid, -1);
+
+    return type && type->kind == TYPE_SCALAR;
+}
+
+KappaType *type_for_passing(Oid oid) {
+    Oid base = getBaseType(oid);
+    KappaType *type = type_lookup(base, -1);
+    int16 length = get_typlen(base);
+
+    if (type && !type->element && type->kind != TYPE_COMPOSITE)
+        return type;
+    type = palloc(sizeof(KappaType));
+    if (get_typbyval(base))
+        *type =
+            (KappaType){.kind = TYPE_SCALAR, .width = length, .align = length, .name = psprintf("int%d_t", 8 * length)};
+    else
+        *type = (KappaType){
+            .kind = TYPE_IMAGE, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes", .length = length};
+    type->oid = type->base = base;
+    type->typmod = -1;
+    type->is_opaque = true;
+    return type;
+}
