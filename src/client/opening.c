@@ -15,7 +15,10 @@ static uint64 new_id(void) {
 }
 
 /* The run's own options, or a step's. */
-static char *build_open_payload(const KappaRun *run, const KappaRunOptions *options, int device, int64 *bytes) {
+static char *build_open_payload(const KappaRun *run, const KappaRunOptions *options, KappaCall call, int device,
+                                int64 *bytes) {
+    static const KappaChunk no_uniforms = {.bytes = sizeof(KappaChunk)};
+    const KappaChunk *uniforms = options->uniforms ? options->uniforms : &no_uniforms;
     const KappaProgram *program = options->program;
     const void *parts[KAPPA_PART_COUNT] = {[KAPPA_DEVICE_SOURCE] = program->device_source,
                                            [KAPPA_HOST_SOURCE] = program->host_source,
@@ -24,11 +27,11 @@ static char *build_open_payload(const KappaRun *run, const KappaRunOptions *opti
                                            [KAPPA_SYMBOLS] = program->symbols,
                                            [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : "",
                                            [KAPPA_OUTPUT_COLUMNS] = program->output_columns,
-                                           [KAPPA_UNIFORMS] = options->uniforms};
+                                           [KAPPA_UNIFORMS] = uniforms};
     KappaOpen request = {.shape = program->shape,
                          .sort = options->sort,
                          .step_count = list_length(options->steps),
-                         .step = options->step,
+                         .step = call,
                          .streams = kappa_streams,
                          .chunk_rows = kappa_chunk_rows,
                          .is_partitioned = run->options.is_partitioned,
@@ -48,7 +51,7 @@ static char *build_open_payload(const KappaRun *run, const KappaRunOptions *opti
     for (int i = 0; i < KAPPA_OUTPUT_COLUMNS; i++)
         request.part_bytes[i] = (int64)strlen(parts[i]) + 1;
     request.part_bytes[KAPPA_OUTPUT_COLUMNS] = program->shape.output_count * (int64)sizeof(KappaColumn);
-    request.part_bytes[KAPPA_UNIFORMS] = options->uniforms->bytes;
+    request.part_bytes[KAPPA_UNIFORMS] = uniforms->bytes;
     *bytes = sizeof(request);
     for (int i = 0; i < KAPPA_PART_COUNT; i++)
         *bytes += (int64)TYPEALIGN64(8, request.part_bytes[i]);
@@ -60,7 +63,9 @@ static char *build_open_payload(const KappaRun *run, const KappaRunOptions *opti
             memcpy(next, parts[i], request.part_bytes[i]);
     for (int i = 0; i < request.step_count; i++) {
         int64 step_bytes;
-        char *step = build_open_payload(run, list_nth(options->steps, i), device, &step_bytes);
+        const KappaWindowCall *each = list_nth(options->steps, i);
+        char *step = build_open_payload(run, &(KappaRunOptions){.program = each->program, .uniforms = each->uniforms},
+                                        each->call, device, &step_bytes);
 
         payload = repalloc_huge(payload, *bytes + step_bytes);
         memcpy(payload + *bytes, step, step_bytes);
@@ -79,7 +84,8 @@ static void open_branch(KappaRun *run, int engine, bool is_awaited) {
         replies_attach(run, engine);
         return;
     }
-    payload = build_open_payload(run, &run->options, slot_device(lease.slots[engine]), &message.payload_bytes);
+    payload = build_open_payload(run, &run->options, (KappaCall){0}, slot_device(lease.slots[engine]),
+                                 &message.payload_bytes);
     replies_attach(run, engine);
     message.job = job_create(run, engine, KAPPA_OPEN, is_awaited)->number;
     link_send(engine, &message, payload, INTERRUPTIBLY);

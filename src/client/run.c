@@ -53,8 +53,24 @@ static KappaRun *allocate_run(const char *name) {
 }
 
 KappaRun *run_create(const KappaRunOptions *options) {
-    KappaRun *run = allocate_run(options->program->name);
+    KappaRunOptions whole = *options;
+    KappaRun *run;
 
+    if (options->steps) {
+        const KappaStep *last = llast(options->steps);
+        KappaProgram *program = palloc(sizeof(KappaProgram));
+
+        *program = *last->program;
+        program->shape.is_table = options->consume != NULL;
+        program->shape.collapses = last->collapses;
+        whole.program = program;
+        whole.uniforms = last->uniforms;
+        whole.sort = ((KappaStep *)linitial(options->steps))->sort;
+        whole.sort.extra_row_bytes = step_row_bytes(last);
+        whole.steps = last->calls;
+    }
+    options = &whole;
+    run = allocate_run(options->program->name);
     run->options = *options;
     run->is_table = options->program->shape.is_table;
     run->is_host = options->program->shape.body == KAPPA_HOST;
@@ -177,8 +193,8 @@ void run_open(KappaRun *run) {
 
 void run_invite(KappaRun *run, KappaInvitation *invitation) {
     run_open(run);
-    *invitation =
-        (KappaInvitation){run->id, {run->section.count}, run->owner, run->spread, run->options.sort, run->account};
+    *invitation = (KappaInvitation){run->id,           {run->section.count},          run->owner,  run->spread,
+                                    run->options.sort, run->options.errors_are_hints, run->account};
     memcpy(invitation->slots.slots, &lease.slots[run->section.first], run->section.count * sizeof(int));
 }
 
@@ -252,6 +268,10 @@ bool run_finish(KappaRun *run) {
     if (!(run->flags & KAPPA_AGAIN))
         stats_note_all_done(run);
     return (run->spread == SPREAD_REDUCTION && count_fed_engines(run) > 1) || (run->flags & KAPPA_AGAIN);
+}
+
+const char *run_why_given_up(const KappaRun *run) {
+    return run->flags & KAPPA_TOO_LARGE ? "the rows do not fit kappa.device_memory_limit" : NULL;
 }
 
 /* An engine that is not done by the deadline is ended. */

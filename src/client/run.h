@@ -1,8 +1,8 @@
-/* The backend's end of a run: one program at work on the leased engines. */
+/* The backend's end of a run: a list of steps at work on the leased engines. */
 #ifndef KAPPA_RUN_H
 #define KAPPA_RUN_H
 
-#include "codegen/program.h"
+#include "client/steps.h"
 #include "monitor/monitor.h"
 #include "pool/owner.h"
 
@@ -38,6 +38,7 @@ typedef struct KappaStats {
     int engine_count; /* 0 until a run opens */
     int devices[MAX_LEASED];
     int64 engine_chunks[MAX_LEASED];
+    KappaStepCounters steps[KAPPA_MAX_STEPS]; /* by their places in the run, once it has finished */
 } KappaStats;
 
 void stats_add(KappaStats *total, const KappaStats *part);
@@ -48,15 +49,17 @@ char *device_describe(int device);
 /* One OUTPUT message, whose chunks have passed chunk_is_sound. The caller frees it with pfree. */
 typedef struct KappaOutput {
     KappaChunk *chunk;
-    KappaChunk *keys; /* table functions only: one column of KappaSpan */
+    KappaChunk *keys; /* with `consume`: one column of KappaSpan, which has rows only after FLOWS */
 } KappaOutput;
 
 typedef struct KappaRunOptions {
+    /* Instead of steps, until the last callers have changed over. */
     const KappaProgram *program;
-    const KappaChunk *uniforms; /* never NULL; it and the program must outlive the run */
+    const KappaChunk *uniforms;
     KappaSort sort;
-    List *steps; /* of a window: KappaRunOptions, with a program, uniforms and a step each */
-    KappaStep step;
+
+    List *steps; /* KappaStep: at most KAPPA_MAX_STEPS */
+    bool errors_are_hints; /* no failure on an engine is raised: the run gives up instead */
     bool is_partitioned;
     bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
     bool is_timed;
@@ -64,7 +67,12 @@ typedef struct KappaRunOptions {
     uint32 cache_device; /* the DEVICE_BIT that it loads the cache on, with an engine that runs no user's code; or 0 */
     KappaStats *stats;   /* added to as replies arrive; may be NULL */
     StringInfo compile_log; /* gets the compilers' warnings as the run opens; may be NULL */
-    /* Table functions: takes each output. Called only from this run's own calls below, never for another run's. */
+    /*
+     * Takes each output. Called only from this run's own calls below, never for another run's. It makes the run
+     * table-like: workers may join it, and run_finish ends it. Without it the run is a lone MAP or LOAD, whose jobs are
+     * awaited one by one. A last MAP with filters has its origin column, which means nothing in a table-like run.
+     * A MAP without filters keeps the order of the WINDOW before it.
+     */
     void (*consume)(KappaOutput *output, void *context);
     void *context;
 } KappaRunOptions;
@@ -86,6 +94,7 @@ typedef struct KappaInvitation {
     Owner owner;
     Spread spread;
     KappaSort sort;
+    bool errors_are_hints;
     Account account;
 } KappaInvitation;
 
@@ -115,6 +124,14 @@ int run_throttle(KappaRun *run, int jobs);
 void run_poll(KappaRun *run);
 /* Ends a pass over the input, and consumes all outputs. Returns whether a flow wants another pass. */
 bool run_finish(KappaRun *run);
+
+/*
+ * Why a table-like run has given up, in a few words; NULL if it has not. It does so when its rows outgrow a SORT, when
+ * a later step or a GROUPS that is not last runs out of memory, and with errors_are_hints after any failure. From then
+ * on run_throttle returns KAPPA_TOO_LARGE in every process, chunks are dropped, and the outputs so far are worth
+ * nothing. The leader asks after run_finish, or after run_open to spare the feeding.
+ */
+const char *run_why_given_up(const KappaRun *run);
 
 /* Drops unanswered jobs and frees the run. */
 void run_destroy(KappaRun *run);

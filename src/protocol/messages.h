@@ -5,6 +5,7 @@
 #include "protocol/events.h"
 #include "protocol/layout.h"
 #include "protocol/paths.h"
+#include "protocol/steps.h"
 #include "protocol/window.h"
 
 /* What an engine inherits from the supervisor. */
@@ -106,7 +107,7 @@ typedef struct KappaOpen {
     KappaShape shape;
     KappaSort sort;
     int32_t step_count; /* of a window, which has no source itself: each step's KappaOpen and parts follow its own */
-    KappaStep step;
+    KappaCall step;
     int32_t streams;
     int32_t chunk_rows;
     bool is_partitioned;

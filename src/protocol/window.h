@@ -1,4 +1,4 @@
-/* A window's run sorts its input once. Each function over the window is a step, with a program of its own. */
+/* A window's input is sorted once. Each function over the window is a call, with a program of its own. */
 #ifndef KAPPA_WINDOW_H
 #define KAPPA_WINDOW_H
 
@@ -6,7 +6,7 @@
 
 #include "protocol/sort.h"
 
-#define KAPPA_MAX_STEP_COLUMNS 100
+#define KAPPA_MAX_CALL_COLUMNS 100
 
 /* The rows, or the totals of the level below, that one thread of a scan takes in turn. */
 #define KAPPA_SCAN_TILE 16
@@ -20,15 +20,15 @@ typedef struct KappaBound {
     int32_t offset; /* in rows; negative for PRECEDING */
 } KappaBound;
 
-/* A step's output has one column, and a row for each sorted row. */
-typedef struct KappaStep {
+/* A call's output has one column, and a row for each sorted row. */
+typedef struct KappaCall {
     int32_t element_bytes; /* of a result of variable length */
     int32_t state_bytes;   /* of an aggregate; 0 for a WINDOW function */
     KappaBound start;
     KappaBound end;
     int32_t column_count;
-    int16_t columns[KAPPA_MAX_STEP_COLUMNS]; /* of the sorted input, which become the step's input */
-} KappaStep;
+    int16_t columns[KAPPA_MAX_CALL_COLUMNS]; /* of the sorted input, which become the call's input */
+} KappaCall;
 
 typedef enum KappaScanPhase {
     KAPPA_SCAN_REDUCE, /* each tile gives its total to the level above */

@@ -45,9 +45,10 @@ static KappaRun *create_run(void *context) {
     KappaLeaves leaves;
     KappaRun *run;
 
-    options.program = state->program = program_for_reduction(&state->request, &leaves, evaluate_once, state);
+    state->program = program_for_reduction(&state->request, &leaves, evaluate_once, state);
     state->program->inputs = state->request.inputs;
-    options.uniforms = fused_uniforms(state->program, &leaves, &state->node.ss.ps);
+    options.steps = list_make1(step_for_program(KAPPA_STEP_GROUPS, state->program,
+                                                fused_uniforms(state->program, &leaves, &state->node.ss.ps)));
     state->unpacker = unpacker_create(state->program->name, state->program->outputs);
     run = run_create(&options);
     MemoryContextSwitchTo(outer);

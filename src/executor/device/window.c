@@ -172,8 +172,8 @@ static void run_presorted(WindowState *state, KappaRunOptions options) {
     const CustomScan *plan = plan_of(state);
     List *clauses = list_concat_copy(window_item(plan, WINDOW_PARTITION_BY), window_item(plan, WINDOW_ORDER_BY));
     KappaRun *run = create_run(state, options);
-    Sorter *sorter =
-        sorter_create(run, input->name, input->values, input->sources, input->keys, options.sort.extra_row_bytes);
+    Sorter *sorter = sorter_create(run, input->name, input->values, input->sources, input->keys,
+                                   step_row_bytes(llast(options.steps)));
 
     run_open(run);
     if (clauses && !(window_flags(plan) & WINDOW_IS_PRESORTED))
@@ -194,18 +194,18 @@ static bool sorts_on_device(const WindowState *state) {
 
 static void run_input(WindowState *state) {
     MemoryContext outer = MemoryContextSwitchTo(state->pass_context);
-    KappaRunOptions options = window_run_options(&state->node, state->input);
+    KappaStep *window = window_step(&state->node, state->input);
 
-    state->store = window_store_create(plan_of(state), options.program);
+    state->store = window_store_create(plan_of(state), window->program);
     reader_restart(state->reader);
-    if (sorts_on_device(state) && !sort_on_device(state, window_sorted_by(options, state->input, false))) {
+    if (sorts_on_device(state) && !sort_on_device(state, window_sorted_by(window, state->input, false))) {
         state->why_not_device = SORT_TOO_LARGE;
         state->packing.passes_rows = true;
         ExecReScan(outerPlanState(state));
         reader_restart(state->reader);
     }
     if (!sorts_on_device(state))
-        run_presorted(state, window_sorted_by(options, state->input, true));
+        run_presorted(state, window_sorted_by(window, state->input, true));
     MemoryContextSwitchTo(outer);
 }
 

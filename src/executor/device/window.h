@@ -61,8 +61,8 @@ const KappaAggregate *call_aggregate(const List *call);
 List *window_keys(List *partition_by, List *order_by, List *expressions);
 WindowInput *window_input(const CustomScan *plan);
 /* Evaluates the calls' uniform arguments and frames. The program's outputs end with one for each call. */
-KappaRunOptions window_run_options(CustomScanState *node, const WindowInput *input);
-KappaRunOptions window_sorted_by(KappaRunOptions options, const WindowInput *input, bool is_presorted);
+KappaStep *window_step(CustomScanState *node, const WindowInput *input);
+KappaRunOptions window_sorted_by(KappaStep *window, const WindowInput *input, bool is_presorted);
 
 /* window_store.c: holds the output, on disk once it outgrows work_mem. */
 typedef struct WindowStore WindowStore;

@@ -139,7 +139,7 @@ static KappaBound bound_by_offset(Expr *expression, bool is_preceding, const cha
     return (KappaBound){KAPPA_BY_OFFSET, is_preceding ? -rows : rows};
 }
 
-static void describe_frame(KappaStep *step, int options, List *offsets, CustomScanState *node) {
+static void describe_frame(KappaCall *step, int options, List *offsets, CustomScanState *node) {
     KappaBound current_row = {options & FRAMEOPTION_ROWS ? KAPPA_BY_OFFSET : KAPPA_BY_PEERS, 0};
 
     if (options & FRAMEOPTION_START_OFFSET)
@@ -153,16 +153,16 @@ static void describe_frame(KappaStep *step, int options, List *offsets, CustomSc
         step->end = current_row;
 }
 
-static void prepare_scan(KappaRunOptions *step, const List *call, List *columns, List *offsets, CustomScanState *node) {
+static void prepare_scan(KappaWindowCall *step, const List *call, List *columns, List *offsets, CustomScanState *node) {
     const KappaAggregate *aggregate = call_aggregate(call);
 
     step->program = program_for_scan(aggregate, columns, list_nth_int(call, CALL_HAS_FILTER));
     step->uniforms = chunk_of_row(aggregate->name, NIL, NULL);
-    step->step.state_bytes = aggregate->state_bytes;
-    describe_frame(&step->step, list_nth_int(call, CALL_FRAME_OPTIONS), offsets, node);
+    step->call.state_bytes = aggregate->state_bytes;
+    describe_frame(&step->call, list_nth_int(call, CALL_FRAME_OPTIONS), offsets, node);
 }
 
-static void prepare_function(KappaRunOptions *step, const List *call, List *uniforms, CustomScanState *node) {
+static void prepare_function(KappaWindowCall *step, const List *call, List *uniforms, CustomScanState *node) {
     const KappaFunction *function = function_lookup(call_function(call));
     const KappaType *element = ((const KappaValue *)linitial(function->results))->type->element;
     NullableDatum arguments[FUNC_MAX_ARGS] = {0};
@@ -172,18 +172,18 @@ static void prepare_function(KappaRunOptions *step, const List *call, List *unif
             arguments[i] = evaluate_once(list_nth(uniforms, next++), node);
     step->uniforms = pack_uniforms(function, arguments);
     step->program = program_for_function(function, arguments, function->results);
-    step->step.element_bytes = element ? element->width : 1;
+    step->call.element_bytes = element ? element->width : 1;
 }
 
-static KappaRunOptions *prepare_step(CustomScanState *node, const WindowInput *input, int index) {
+static KappaWindowCall *prepare_step(CustomScanState *node, const WindowInput *input, int index) {
     const CustomScan *plan = (CustomScan *)node->ss.ps.plan;
     const List *call = list_nth(window_item(plan, WINDOW_CALLS), index);
-    KappaRunOptions *step = palloc0(sizeof(KappaRunOptions));
+    KappaWindowCall *step = palloc0(sizeof(KappaWindowCall));
     List *columns = NIL;
     ListCell *cell;
 
     foreach (cell, (List *)list_nth(input->arguments, index)) {
-        step->step.columns[step->step.column_count++] = (int16)lfirst_int(cell);
+        step->call.columns[step->call.column_count++] = (int16)lfirst_int(cell);
         columns = lappend(columns, list_nth(input->values, lfirst_int(cell)));
     }
     if (call_aggregate(call))
@@ -193,52 +193,20 @@ static KappaRunOptions *prepare_step(CustomScanState *node, const WindowInput *i
     return step;
 }
 
-/* What the step needs for each row only while it runs: a scan's states, or the first copy of a team's results. */
-static int working_bytes(const KappaRunOptions *step) {
-    int scans = 1 + (step->step.start.kind == KAPPA_BY_OFFSET && step->step.end.kind == KAPPA_BY_OFFSET);
+KappaStep *window_step(CustomScanState *node, const WindowInput *input) {
+    const CustomScan *plan = (CustomScan *)node->ss.ps.plan;
+    List *passed = NIL;
+    List *calls = NIL;
 
-    if (step->step.state_bytes == 0)
-        return step->program->output_columns->width + 1;
-    return scans * step->step.state_bytes + step->step.state_bytes / (KAPPA_SCAN_TILE - 1) + 1;
+    for (int i = 0; i < list_length(window_item(plan, WINDOW_RETURNED)); i++)
+        passed = lappend_int(passed, i);
+    for (int i = 0; i < list_length(input->arguments); i++)
+        calls = lappend(calls, prepare_step(node, input, i));
+    return step_for_window(input->name, input->values, passed, calls, (window_flags(plan) & WINDOW_COLLAPSES) != 0);
 }
 
-KappaRunOptions window_run_options(CustomScanState *node, const WindowInput *input) {
-    KappaProgram *program = palloc(sizeof(KappaProgram));
-    KappaRunOptions options = {.program = program, .uniforms = chunk_of_row(input->name, NIL, NULL)};
-    List *outputs = list_truncate(list_copy(input->values),
-                                  list_length(window_item((CustomScan *)node->ss.ps.plan, WINDOW_RETURNED)));
-    int most_working_bytes = 0;
+KappaRunOptions window_sorted_by(KappaStep *window, const WindowInput *input, bool is_presorted) {
+    KappaSort sort = sort_describe(input->values, input->sources, input->keys, is_presorted);
 
-    *program =
-        (KappaProgram){.name = input->name,
-                       .shape = {.is_table = true,
-                                 .collapses = (window_flags((CustomScan *)node->ss.ps.plan) & WINDOW_COLLAPSES) != 0},
-                       .device_source = "",
-                       .host_source = "",
-                       .options = "",
-                       .libraries = "",
-                       .symbols = ""};
-    for (int i = 0; i < list_length(input->arguments); i++) {
-        KappaRunOptions *step = prepare_step(node, input, i);
-
-        options.steps = lappend(options.steps, step);
-        options.sort.extra_row_bytes += step->program->output_columns->width + 1;
-        most_working_bytes = Max(most_working_bytes, working_bytes(step));
-        program->functions = list_concat_unique_oid(program->functions, step->program->functions);
-        outputs = list_concat(outputs, step->program->outputs);
-        program->shape.one_flow |= step->program->shape.one_flow;
-        if (step->program->shape.body == KAPPA_HOST)
-            program->shape.body = KAPPA_HOST;
-    }
-    options.sort.extra_row_bytes += most_working_bytes;
-    program_set_outputs(program, outputs);
-    return options;
-}
-
-KappaRunOptions window_sorted_by(KappaRunOptions options, const WindowInput *input, bool is_presorted) {
-    int extra_row_bytes = options.sort.extra_row_bytes;
-
-    options.sort = sort_describe(input->values, input->sources, input->keys, is_presorted);
-    options.sort.extra_row_bytes = extra_row_bytes;
-    return options;
+    return (KappaRunOptions){.steps = list_make2(step_for_sort(sort), window)};
 }

@@ -61,7 +61,7 @@ static void drop_results(Run *run, Lane *lane) {
 
 /* A header for the step's columns of a block. */
 static KappaChunk *select_columns(const Run *step, const Block *block) {
-    const KappaStep *wanted = &step->open.step;
+    const KappaCall *wanted = &step->open.step;
     KappaChunk *header = allocate(chunk_header_bytes(wanted->column_count));
 
     *header = *block->header;

@@ -1,0 +1,80 @@
+#include "postgres.h"
+
+#include "client/steps.h"
+#include "codegen/generate.h"
+#include "protocol/cache.h"
+
+static KappaProgram *program_without_source(const char *name) {
+    KappaProgram *program = palloc(sizeof(KappaProgram));
+
+    *program = (KappaProgram){
+        .name = name, .device_source = "", .host_source = "", .options = "", .libraries = "", .symbols = ""};
+    return program;
+}
+
+KappaStep *step_for_program(KappaStepKind kind, const KappaProgram *program, const KappaChunk *uniforms) {
+    KappaStep *step = palloc(sizeof(KappaStep));
+
+    *step = (KappaStep){.kind = kind, .program = program, .uniforms = uniforms};
+    return step;
+}
+
+KappaStep *step_for_sort(KappaSort sort) {
+    KappaStep *step = step_for_program(KAPPA_STEP_SORT, program_without_source("sort"), NULL);
+
+    step->sort = sort;
+    return step;
+}
+
+KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *calls, bool collapses) {
+    KappaProgram *program = program_without_source(name);
+    KappaStep *step = step_for_program(KAPPA_STEP_WINDOW, program, NULL);
+    List *outputs = NIL;
+    ListCell *cell;
+
+    foreach (cell, passed)
+        outputs = lappend(outputs, list_nth(inputs, lfirst_int(cell)));
+    foreach (cell, calls) {
+        const KappaProgram *called = ((const KappaWindowCall *)lfirst(cell))->program;
+
+        outputs = list_concat(outputs, called->outputs);
+        program->functions = list_concat_unique_oid(program->functions, called->functions);
+        program->shape.one_flow |= called->shape.one_flow;
+        if (called->shape.body == KAPPA_HOST)
+            program->shape.body = KAPPA_HOST;
+    }
+    program_set_outputs(program, outputs);
+    step->passed = passed;
+    step->calls = calls;
+    step->collapses = collapses;
+    return step;
+}
+
+/* Loading compiles the casts, so that no query has to wait for that. */
+KappaStep *step_for_load(const KappaChunk *uniforms) {
+    KappaProgram *program = program_without_source("kappa.cache");
+
+    program->device_source = KAPPA_WIDEN_SOURCE;
+    return step_for_program(KAPPA_STEP_LOAD, program, uniforms);
+}
+
+/* What a call needs for each row only while it runs: a scan's states. */
+static int working_bytes(const KappaCall *call) {
+    int scans = 1 + (call->start.kind == KAPPA_BY_OFFSET && call->end.kind == KAPPA_BY_OFFSET);
+
+    return scans * call->state_bytes + call->state_bytes / (KAPPA_SCAN_TILE - 1) + 1;
+}
+
+int step_row_bytes(const KappaStep *step) {
+    int result_bytes = 0;
+    int most_working_bytes = 0;
+    ListCell *cell;
+
+    foreach (cell, step->calls) {
+        const KappaWindowCall *call = lfirst(cell);
+
+        result_bytes += call->program->output_columns->width + 1;
+        most_working_bytes = Max(most_working_bytes, working_bytes(&call->call));
+    }
+    return result_bytes + most_working_bytes;
+}

@@ -1,0 +1,37 @@
+/* Describing the steps of a run. Everything that a step names must outlive the run. */
+#ifndef KAPPA_CLIENT_STEPS_H
+#define KAPPA_CLIENT_STEPS_H
+
+#include "codegen/program.h"
+
+/* One function of a window. */
+typedef struct KappaWindowCall {
+    const KappaProgram *program;
+    const KappaChunk *uniforms; /* NULL for none */
+    KappaCall call;
+} KappaWindowCall;
+
+/* A step's input columns are the `program->outputs` of the step before it. A SORT leaves the columns as they are. */
+typedef struct KappaStep {
+    const KappaProgram *program; /* that of a SORT or a WINDOW has no source */
+    const KappaChunk *uniforms;  /* NULL for none */
+    KappaStepKind kind;
+    KappaSort sort; /* SORT */
+    List *passed;   /* WINDOW: the numbers of the input's columns that start its output */
+    List *calls;    /* WINDOW: KappaWindowCall */
+    bool collapses; /* WINDOW: its calls are aggregates, and it gives one row for each partition */
+} KappaStep;
+
+/* A MAP, GROUPS or FLOWS. */
+KappaStep *step_for_program(KappaStepKind kind, const KappaProgram *program, const KappaChunk *uniforms);
+/* Reads the sort's keys, their counts, column_count and is_presorted. The rest follows from the next step. */
+KappaStep *step_for_sort(KappaSort sort);
+/* `inputs` has a KappaValue for each sorted column, up to the last that is passed. */
+KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *calls, bool collapses);
+/* Its one uniform is the range's id. */
+KappaStep *step_for_load(const KappaChunk *uniforms);
+
+/* What a step that follows a SORT allocates for each sorted row. */
+int step_row_bytes(const KappaStep *step);
+
+#endif

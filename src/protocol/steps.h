@@ -1,0 +1,25 @@
+/* A run is a list of steps. Its input goes to the first, each pushes its output into the next, and the last one's
+ * returns. */
+#ifndef KAPPA_PROTOCOL_STEPS_H
+#define KAPPA_PROTOCOL_STEPS_H
+
+#include <stdint.h>
+
+#define KAPPA_MAX_STEPS 32
+
+typedef enum KappaStepKind {
+    KAPPA_STEP_MAP,    /* a program that works on each row by itself */
+    KAPPA_STEP_GROUPS, /* reduces all rows to groups: the keys' columns, and then a cell of states */
+    KAPPA_STEP_SORT,   /* collects all rows, and puts them in partitions and in order for a WINDOW or FLOWS */
+    KAPPA_STEP_WINDOW, /* passes on some of the sorted columns, and then a result for each call */
+    KAPPA_STEP_FLOWS,  /* a table function, on sorted rows or on segments as they come; always last */
+    KAPPA_STEP_LOAD,   /* turns a chunk into a range of the table cache; always alone */
+    KAPPA_STEP_KINDS
+} KappaStepKind;
+
+typedef struct KappaStepCounters {
+    int64_t rows; /* of its output */
+    int64_t ns;   /* that the device has worked for it, added up over the lanes */
+} KappaStepCounters;
+
+#endif
