@@ -23,8 +23,12 @@
 /* A hash of the sources that a backend and an engine must agree on. */
 extern const char kappa_build_id[];
 
+/* How far an engine has come with its device. It sends the supervisor SIGCHLD when this changes. */
+typedef enum KappaStart { KAPPA_STARTING, KAPPA_STARTED, KAPPA_START_FAILED } KappaStart;
+
 /* The start of the pinned arena; the buffers that carry chunks follow at KAPPA_CONTROL_BYTES. */
 typedef struct KappaControl {
+    int32_t start;                      /* KappaStart */
     int32_t is_broken;                  /* the engine must not be lent again */
     KappaStatus last_words;             /* why it is broken or has ended, if it could say */
     int32_t is_busy[KAPPA_MAX_BUFFERS]; /* set by the backend that takes a buffer, cleared once it is uploaded */
@@ -159,12 +163,14 @@ typedef struct KappaCounters {
 } KappaCounters;
 
 #define KAPPA_MAX_GPUS 16
+#define KAPPA_ARCHITECTURE_BYTES 16
 
 /* `kappa-engine probe` writes one for each GPU. */
 typedef struct KappaGpuReport {
     int64_t memory;
     char name[128];
     char driver[64];
+    char architecture[KAPPA_ARCHITECTURE_BYTES]; /* such as "sm_90" */
     char unusable[256];
     bool is_exclusive; /* one process at a time may use it */
 } KappaGpuReport;

@@ -103,18 +103,37 @@ static void add_part(Build *build, const Build *other, BuildPart part) {
     bytes_add(&build->parts[part], other->parts[part].data, other->parts[part].size);
 }
 
-/* Builds for the engine's device. Not thread-safe. */
-bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled) {
+static bool build_with_cross(const Sources *sources, const char *architecture, int64_t cache_bytes, Build *build,
+                             bool *compiled) {
     const char *cross = sources->parts[KAPPA_CROSS_ARCHITECTURE];
     Build cross_build = {0};
     bool ok = (!*cross || build_for(sources, cross, cache_bytes, &cross_build, compiled)) &&
-              build_for(sources, device->architecture(), cache_bytes, build, compiled);
+              build_for(sources, architecture, cache_bytes, build, compiled);
 
     if (ok) {
         add_part(build, &cross_build, COMPILE_LOG);
         add_part(build, &cross_build, HEADER_STAMPS);
     }
     build_free(&cross_build);
+    return ok;
+}
+
+/* Builds for the engine's device. Not thread-safe. */
+bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled) {
+    return build_with_cross(sources, device->architecture(), cache_bytes, build, compiled);
+}
+
+/* For engines to find later, in `file`. */
+bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file) {
+    Build build = {0};
+    Bytes key = {0};
+    bool compiled;
+    bool ok = build_with_cross(sources, architecture, cache_bytes, &build, &compiled) &&
+              make_key(sources, architecture, &key);
+
+    *file = cache_file_of(&key);
+    bytes_free(&key);
+    build_free(&build);
     return ok;
 }
 

@@ -4,12 +4,12 @@
  */
 #include <fcntl.h>
 #include <glob.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
+#include "protocol/compilation.h"
 
 typedef struct Header {
     uint64_t key_bytes;
@@ -21,8 +21,12 @@ typedef struct CachedFile {
     struct stat stat;
 } CachedFile;
 
+uint64_t cache_file_of(const Bytes *key) {
+    return hash_bytes(key->data, key->size);
+}
+
 static void path_of(const Bytes *key, Bytes *path) {
-    bytes_printf(path, KAPPA_CACHE_DIRECTORY "/%016" PRIx64, hash_bytes(key->data, key->size));
+    bytes_printf(path, KAPPA_CACHE_FILE_FORMAT, cache_file_of(key));
 }
 
 static bool decode(const Bytes *file, const Bytes *key, Build *build) {

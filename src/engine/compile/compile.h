@@ -28,12 +28,17 @@ typedef struct Build {
 /* The installed headers that generated code includes. */
 extern char *include_directory;
 
+/* background.c */
+void compile_in_background(void);
+
 /* build.c */
 bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled);
+bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file);
 void build_add_second_opinion(const Sources *sources, int64_t cache_bytes, Bytes *log);
 void build_free(Build *build);
 
 /* cache.c */
+uint64_t cache_file_of(const Bytes *key);
 bool cache_read(const Bytes *key, Build *build);
 void cache_write(const Bytes *key, const Build *build, int64_t cache_bytes);
 

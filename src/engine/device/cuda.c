@@ -20,7 +20,7 @@ typedef struct Stream {
 } Stream;
 
 static int multiprocessors;
-static char architecture[16];
+static char architecture[KAPPA_ARCHITECTURE_BYTES];
 
 static bool cuda_wait(void *stream) {
     int64_t spin_until = MAX(now_ns() + SPIN_NS, device_spins_until);
@@ -88,9 +88,7 @@ static void *cuda_open(int ordinal, void *arena, size_t bytes) {
         !check(driver.cuMemHostGetDevicePointer(&mapped, arena, 0), "map pinned memory") || !fill_pool(gpu))
         return NULL;
     multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    snprintf(architecture, sizeof(architecture), "sm_%d%d",
-             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+    name_architecture(gpu, architecture);
     return (void *)mapped;
 }
 

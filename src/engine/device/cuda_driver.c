@@ -76,6 +76,11 @@ static void note_unusable(KappaGpuReport *report) {
     clear_failure();
 }
 
+void name_architecture(CUdevice gpu, char name[KAPPA_ARCHITECTURE_BYTES]) {
+    snprintf(name, KAPPA_ARCHITECTURE_BYTES, "sm_%d%d", attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+}
+
 /* Creates no context, so it takes no GPU from a process that has one to itself. */
 int cuda_probe(KappaGpuReport *reports) {
     int count = 0;
@@ -93,6 +98,7 @@ int cuda_probe(KappaGpuReport *reports) {
         driver.cuDeviceGetName(reports[i].name, sizeof(reports[i].name), gpu);
         driver.cuDeviceTotalMem(&memory, gpu);
         reports[i].memory = (int64_t)memory;
+        name_architecture(gpu, reports[i].architecture);
         /* The server of the Multi-Process Service is then the one process, and shares the GPU among its clients. */
         reports[i].is_exclusive =
             attribute_of(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&

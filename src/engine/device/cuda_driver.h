@@ -29,6 +29,7 @@ extern Driver driver;
 extern CUcontext context; /* NULL until the device is open */
 
 bool load_driver(void);
+void name_architecture(CUdevice gpu, char name[KAPPA_ARCHITECTURE_BYTES]);
 int attribute_of(CUdevice gpu, CUdevice_attribute attribute);
 
 const char *describe(CUresult result);

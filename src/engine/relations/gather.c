@@ -1,5 +1,6 @@
 /* Joining pieces of blocks into one aligned chunk on the device. One launch does it, however many there are. */
 #include "engine/steps/flows/flows.h"
+#include "protocol/compilation.h"
 
 #define COPY_BYTES 32768
 #define COPIES_PER_LAUNCH 65536
@@ -25,7 +26,7 @@ bool builtin_kernel(const char *source, int64_t cache_bytes, void **kernel) {
 }
 
 bool gather_prepare(int64_t cache_bytes) {
-    return builtin_kernel("#include <kappa/steps/gather.cuh>\n", cache_bytes, &gather_kernel);
+    return builtin_kernel(KAPPA_GATHER_SOURCE, cache_bytes, &gather_kernel);
 }
 
 static void launch_copies(Copies *copies) {

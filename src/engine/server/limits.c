@@ -126,6 +126,11 @@ int64_t limits_host_memory(void) {
     return LOAD(host_limit);
 }
 
+/* For a process that has no runs. */
+void limits_set_host_memory(int64_t bytes) {
+    STORE(host_limit, bytes);
+}
+
 bool limits_take_device_memory(const Run *run, int64_t bytes) {
     int64_t limit = run->open.memory_limit;
 

@@ -11,6 +11,7 @@ void limits_open_run(const struct Run *run);
 void limits_close_run(const struct Run *run);
 int64_t limits_statement_number(void);
 int64_t limits_host_memory(void);
+void limits_set_host_memory(int64_t bytes);
 
 bool limits_take_device_memory(const struct Run *run, int64_t bytes);
 void limits_return_device_memory(int64_t bytes);

@@ -2,10 +2,12 @@
  * kappa-engine, the only process that runs users' code. The supervisor starts it in the data directory:
  *
  *   kappa-engine probe          describes the GPUs on standard output
+ *   kappa-engine compile        puts one program into the compile cache
  *   kappa-engine cpu | N        serves one device, on an inherited socket and arena
  */
 #include <libgen.h>
 #include <malloc.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -73,6 +75,13 @@ static bool open_device(const char *name) {
     return device_control != NULL;
 }
 
+/* So that plain SQL, which waits for no engine, knows without connecting. */
+static void announce_start(bool is_open) {
+    if (control)
+        STORE(control->start, is_open ? KAPPA_STARTED : KAPPA_START_FAILED);
+    kill(getppid(), SIGCHLD);
+}
+
 /* The socket's mode keeps others out already, unless somebody has loosened it. */
 static bool is_own_user(int fd) {
     struct ucred peer;
@@ -92,7 +101,12 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "probe") == 0)
         return probe();
     prepare_process();
+    if (strcmp(argv[1], "compile") == 0) {
+        compile_in_background();
+        _exit(0);
+    }
     is_open = open_device(argv[1]);
+    announce_start(is_open);
     limits_start_watch();
     for (;;) {
         int fd = accept4(KAPPA_LISTEN_FD, NULL, NULL, SOCK_CLOEXEC);

@@ -1,6 +1,7 @@
 #include "engine/steps/sort/radix.h"
 
 #include "engine/steps/flows/flows.h"
+#include "protocol/compilation.h"
 
 #define WARP_THREADS 32
 #define WORD_BITS 64
@@ -15,7 +16,7 @@ typedef struct Grain {
 static void *sort_kernel;
 
 bool radix_prepare(int64_t cache_bytes) {
-    return builtin_kernel("#include <kappa/steps/sort.cuh>\n", cache_bytes, &sort_kernel);
+    return builtin_kernel(KAPPA_SORT_SOURCE, cache_bytes, &sort_kernel);
 }
 
 static Grain grain(void) {
