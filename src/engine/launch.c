@@ -94,7 +94,7 @@ static void make_ample(const Run *run, int64_t count, int64_t *rows, int64_t *he
     for (int i = 0; i < run->output_header->column_count; i++)
         row_bytes += KAPPA_COLUMNS(run->output_header)[i].width + 1;
     if (run->table)
-        *rows = MAX(*rows, bytes / row_bytes);
+        *rows = MAX(*rows, bytes / MAX(row_bytes, 1));
     if (variable_columns(run->output_header))
         *heap = MAX(*heap, bytes);
 }

@@ -20,7 +20,7 @@ struct view {
 
     // Tests first, so that OpenMP's threads do not fight over the flag's cache line.
     T *touch() const {
-        if (is_touched && !__atomic_load_n(is_touched, __ATOMIC_RELAXED))
+        if (is_touched != nullptr && !__atomic_load_n(is_touched, __ATOMIC_RELAXED))
             __atomic_store_n(is_touched, true, __ATOMIC_RELAXED);
         return items;
     }
