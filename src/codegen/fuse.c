@@ -6,6 +6,7 @@
 
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/hsearch.h"
 
@@ -40,7 +41,7 @@ void fusion_add(Fusion *fusion, const char *format, ...) {
     appendStringInfoChar(fusion->step, '\n');
 }
 
-static KappaType *type_of(const Expr *expression) {
+KappaType *type_of(const Expr *expression) {
     return type_require(exprType((const Node *)expression), exprTypmod((const Node *)expression), "an expression");
 }
 
@@ -66,8 +67,7 @@ static bool needs_device(Node *node, void *known) {
     return true;
 }
 
-/* Returns an expression for a value that is the same in all rows: one of the first few becomes a variable. */
-static const char *load(Fusion *fusion, const char *kind, int index, const char *value, bool is_new) {
+const char *fusion_load(Fusion *fusion, const char *kind, int index, const char *value, bool is_new) {
     if (index >= MOST_LOADED_ONCE)
         return value;
     if (is_new)
@@ -75,30 +75,43 @@ static const char *load(Fusion *fusion, const char *kind, int index, const char 
     return psprintf("%s%d", kind, index);
 }
 
-static const char *fuse_column(Fusion *fusion, Var *column) {
-    int index = list_length(fusion->leaves->columns);
-    const char *source;
-    const char *name;
-    bool is_new;
-    ListCell *cell;
+int fusion_column_index(const Fusion *fusion, const Var *column) {
+    int index = 0;
 
-    foreach (cell, fusion->leaves->columns)
-        if (((Var *)lfirst(cell))->varattno == column->varattno)
-            index = foreach_current_index(cell);
-    is_new = index == list_length(fusion->leaves->columns);
-    if (is_new)
-        fusion->leaves->columns = lappend(fusion->leaves->columns, column);
-    fusion->column_count += is_new;
-    /* A reduction has declared all of its columns itself. */
-    source =
-        list_length(fusion->leaves->columns) > fusion->column_count
-            ? psprintf("column%d", index)
-            : load(fusion, "column", index,
-                   psprintf("kappa::detail::input<%s>(frame.inputs[0], %d)", cpp_type(type_of((Expr *)column)), index),
-                   is_new);
-    name = psprintf("v%d", fusion->variable_count++);
-    fusion_add(fusion, "const auto %s = %s.value_or_null(row);", name, source);
+    while (index < list_length(fusion->leaves->columns) &&
+           ((Var *)list_nth(fusion->leaves->columns, index))->varattno != column->varattno)
+        index++;
+    if (index == list_length(fusion->inputs))
+        elog(ERROR, "column %d is not in the kernel's input", column->varattno);
+    return index;
+}
+
+KappaValue *fusion_input(const Fusion *fusion, const Var *column) {
+    return list_nth(fusion->inputs, fusion_column_index(fusion, column));
+}
+
+static const char *fuse_column(Fusion *fusion, Var *column) {
+    int index = fusion_column_index(fusion, column);
+    const char *name = psprintf("v%d", fusion->variable_count++);
+    const char *input =
+        psprintf("kappa::detail::input<%s>(frame.inputs[0], %d)", cpp_type(fusion_input(fusion, column)->type), index);
+
+    fusion_add(fusion, "const auto %s = %s.value_or_null(row);", name,
+               fusion->declares_columns
+                   ? psprintf("column%d", index)
+                   : fusion_load(fusion, "column", index, input, !bms_is_member(index, fusion->read_columns)));
+    fusion->read_columns = bms_add_member(fusion->read_columns, index);
     return name;
+}
+
+void fusion_set_inputs(Fusion *fusion, List *inputs) {
+    fusion->inputs = inputs;
+    for (int i = 0; i < list_length(inputs); i++) {
+        const KappaType *type = ((KappaValue *)list_nth(inputs, i))->type;
+
+        fusion->leaves->columns =
+            lappend(fusion->leaves->columns, makeVar(OUTER_VAR, (AttrNumber)(i + 1), type->oid, -1, InvalidOid, 0));
+    }
 }
 
 static const char *fuse_uniform(Fusion *fusion, Expr *expression) {
@@ -108,7 +121,7 @@ static const char *fuse_uniform(Fusion *fusion, Expr *expression) {
 
     fusion->leaves->uniforms = lappend(fusion->leaves->uniforms, expression);
     if (index < MOST_LOADED_ONCE)
-        return load(fusion, "uniform", index, value, true);
+        return fusion_load(fusion, "uniform", index, value, true);
     fusion_add(fusion, "const auto uniform%d = %s;", index, value);
     return psprintf("uniform%d", index);
 }
@@ -230,22 +243,6 @@ const char *fuse(Fusion *fusion, Expr *expression) {
     return target;
 }
 
-static void fuse_outputs(Fusion *fusion, const KappaProgram *program, List *outputs) {
-    FusionPart part;
-
-    if (program->shape.is_sparse)
-        fusion_add(fusion, "place = kappa::detail::place_survivor(frame.output, row);");
-    part = fusion_start_part(fusion);
-    for (int i = 0; i < list_length(outputs); i++) {
-        const char *type = cpp_type(((KappaValue *)list_nth(program->outputs, i))->type);
-        const char *output = psprintf("kappa::detail::output<%s>(frame.output, %d)", type, i);
-        const char *value = fuse(fusion, list_nth(outputs, i));
-
-        fusion_add(fusion, "%s.store(place, %s);", load(fusion, "output", i, output, true), value);
-        fusion_end_part_if_long(fusion, &part);
-    }
-}
-
 /* Adds `@function` to the label in each #line. A module's label alone would not tell an error whose copy it is in. */
 static void append_with_owner(StringInfo out, const char *text, const KappaFunction *function) {
     for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
@@ -319,6 +316,8 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
     if (functions) {
         generate_device_prelude(source, functions);
         program->name = name->data;
+    } else {
+        appendStringInfoString(source, "#include <kappa/program.cuh>\n");
     }
     appendStringInfo(source, "#include <kappa/%s.cuh>\n", header);
     foreach (cell, fusion->members)
@@ -341,27 +340,4 @@ void fuse_filters(Fusion *fusion, List *filters) {
         fusion_end_part_if_long(fusion, &part);
     }
     fusion_add(fusion, "if (!passes) return;");
-}
-
-KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,
-                                      void *context) {
-    Fusion *fusion = fusion_create(leaves, evaluate, context);
-    KappaProgram *program = palloc(sizeof(KappaProgram));
-    List *columns = NIL;
-    StringInfo source;
-    ListCell *cell;
-
-    *program = (KappaProgram){.shape = {.body = KAPPA_ROW, .is_sparse = filters != NIL}};
-    fusion->notes_rows = true;
-    fuse_filters(fusion, filters);
-    foreach (cell, outputs)
-        columns = lappend(columns, nullable_value("result", type_of(lfirst(cell))));
-    program_set_outputs(program, columns);
-    fuse_outputs(fusion, program, outputs);
-    if (fusion->members == NIL)
-        elog(ERROR, "a fused kernel needs a call");
-    source = fusion_start_source(fusion, program, "sql/builtins");
-    generate_kernel(source, ((Member *)linitial(fusion->members))->function, fusion->setup->data, fusion->step->data);
-    program->device_source = source->data;
-    return program;
 }

@@ -8,6 +8,9 @@ typedef struct Fusion {
     KappaLeaves *leaves;
     ConstantEvaluator evaluate;
     void *context;
+    List *inputs; /* KappaValue, for each of the leaves' columns */
+    Bitmapset *read_columns;
+    bool declares_columns; /* the kernel's generator defines `columnN` for each of those that are read */
     List *members;
     bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */
     StringInfo definitions; /* between the functions and the kernel */
@@ -17,7 +20,6 @@ typedef struct Fusion {
     int depth;
     int variable_count;
     int operations;            /* in the step, outside its parts */
-    int column_count;          /* that fuse has added to the leaves */
     bool notes_rows;           /* the kernel calls note_row, so that an error can show the row */
     struct HTAB *device_nodes; /* Node *: those found so far that have a Var or a cuda call in them */
 } Fusion;
@@ -29,6 +31,16 @@ typedef struct FusionPart {
 } FusionPart;
 
 Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *context);
+
+/* For expressions in which a Var's number is its column in the input, from 1. */
+void fusion_set_inputs(Fusion *fusion, List *inputs);
+int fusion_column_index(const Fusion *fusion, const Var *column);
+KappaValue *fusion_input(const Fusion *fusion, const Var *column);
+
+/* An expression for a value that is the same in all rows. One of the first few of its kind becomes a variable. */
+const char *fusion_load(Fusion *fusion, const char *kind, int index, const char *value, bool is_new);
+
+KappaType *type_of(const Expr *expression);
 
 /* Fills in what the program's functions decide, and returns the source up to its kernel, with kappa/`header`.cuh. */
 StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header);
@@ -47,6 +59,9 @@ void fusion_end_part_if_long(Fusion *fusion, FusionPart *part);
 const char *fuse(Fusion *fusion, Expr *expression);
 List *fuse_all(Fusion *fusion, List *expressions);
 
+/* Adds a statement that stores a value at `place` in one of the program's outputs. */
+void fuse_store(Fusion *fusion, const KappaProgram *program, int index, const char *value);
+
 /* Adds statements that return if a filter fails. */
 void fuse_filters(Fusion *fusion, List *filters);
 
@@ -58,9 +73,5 @@ void fuse_builtin(Fusion *fusion, Expr *expression, const char *target);
 
 /* The condition that none of these variables is NULL. */
 char *fusion_all_present(List *names);
-
-static inline bool is_null_constant(const Expr *expression) {
-    return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);
-}
 
 #endif

@@ -73,7 +73,8 @@ void generate_restore_macros(StringInfo out, const KappaFunction *function);
 /* After a function's text: makes the compiler count lines as the generated source has them. */
 void generate_own_lines(StringInfo out);
 
-/* kappa_main. `setup` sees `frame`; `step` also sees `row`, and `place`, which counts from frame.first. */
+/* kappa_main, for rows if there is no function. `setup` sees `frame`; `step` also sees `row`, and `place`, which counts
+ * from frame.first. */
 void generate_kernel(StringInfo out, const KappaFunction *function, const char *setup, const char *step);
 
 /* The C++ type of an `emit` for these KappaValues. */

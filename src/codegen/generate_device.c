@@ -292,16 +292,17 @@ static char *call_window_body(Kernel *kernel, const KappaFunction *function) {
 }
 
 void generate_kernel(StringInfo out, const KappaFunction *function, const char *setup, const char *step) {
-    bool is_team = function->body == KAPPA_TEAM;
-    const char *loop = function->is_window ? "partition(frame, [&](int64_t start, int64_t rows)"
-                       : is_team           ? "team(frame, [&](int64_t row, int64_t place)"
-                                           : "row(frame, [&](int64_t row, int64_t place)";
+    bool is_team = function && function->body == KAPPA_TEAM;
+    bool is_window = function && function->is_window;
+    const char *loop = is_window ? "partition(frame, [&](int64_t start, int64_t rows)"
+                       : is_team ? "team(frame, [&](int64_t row, int64_t place)"
+                                 : "row(frame, [&](int64_t row, int64_t place)";
 
     appendStringInfo(out,
                      "extern \"C\" __global__ void __launch_bounds__(%s) kappa_main(KappaFrame frame) {\n%s"
                      "    kappa::detail::for_each_%s {\n%s%s    });\n}\n",
                      is_team ? "team_size" : "kappa::detail::row_block_threads", setup, loop,
-                     function->is_window ? "" : "        kappa::detail::note_row(frame.inputs[0], row);\n", step);
+                     is_window ? "" : "        kappa::detail::note_row(frame.inputs[0], row);\n", step);
 }
 
 char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,

@@ -41,9 +41,15 @@ typedef struct KappaLeaves {
 typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
 
 /*
- * One kernel for row-bodied calls with one scalar result, and the built-ins around them. Rows that fail a filter are
- * dropped, in the filters' order; with filters the output is sparse, and its origin is the row's number in the chunk.
+ * One kernel for built-ins, and for any row-bodied calls with one scalar result among them. `inputs` are the
+ * KappaValues of the input's columns, and a Var's number is its column there, from 1. An output that is a Var keeps the
+ * form that the input has. Rows that fail a filter are dropped, in the filters' order. With filters the output is
+ * sparse: its rows are in no order, and its origin is the row's number in the chunk.
  */
+KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, KappaLeaves *leaves,
+                                     ConstantEvaluator evaluate, void *context);
+
+/* The same, for an input that has just the Vars that the expressions read. */
 KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,
                                       void *context);
 

@@ -4,24 +4,25 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
+#include "codegen/aggregate.h"
 #include "codegen/generate.h"
 #include "codegen/reduction.h"
 
 /* More than these do not fit in registers anyway. */
 #define MOST_INLINE_STATES 24
 
-/* All of them come first, so that their numbers are the input's own. */
-static void read_columns(Fusion *fusion, List *inputs) {
-    appendStringInfoString(fusion->setup, "    const KappaChunk *chunk = kappa::detail::chunk_to_reduce(frame);\n");
-    for (int i = 0; i < list_length(inputs); i++) {
-        const KappaType *type = ((KappaValue *)list_nth(inputs, i))->type;
+/* Statements that load all the values that the step reads. */
+static char *read_columns(Fusion *fusion) {
+    StringInfo loads = makeStringInfo();
 
-        fusion->leaves->columns =
-            lappend(fusion->leaves->columns, makeVar(OUTER_VAR, (AttrNumber)(i + 1), type->oid, -1, InvalidOid, 0));
-        appendStringInfo(fusion->setup, "    const auto input%d = kappa::detail::input<%s>(chunk, %d);\n", i,
-                         cpp_type(type), i);
-        fusion_add(fusion, "const kappa::detail::loaded<%s> column%d(input%d, row);", cpp_type(type), i, i);
+    appendStringInfoString(fusion->setup, "    const KappaChunk *chunk = kappa::detail::chunk_to_reduce(frame);\n");
+    for (int i = -1; (i = bms_next_member(fusion->read_columns, i)) >= 0;) {
+        const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, i))->type);
+
+        appendStringInfo(fusion->setup, "    const auto input%d = kappa::detail::input<%s>(chunk, %d);\n", i, type, i);
+        appendStringInfo(loads, "        const kappa::detail::loaded<%s> column%d(input%d, row);\n", type, i, i);
     }
+    return loads->data;
 }
 
 static void define_key(StringInfo out, List *keys, int compared) {
@@ -89,8 +90,12 @@ static void set_outputs(KappaProgram *program, List *keys, List *aggregates) {
 
     /* A struct without members still takes room. */
     *cell = (KappaType){.kind = TYPE_STRUCT, .width = CELL_HEADER_BYTES + (aggregates ? 0 : 8), .align = 8};
-    for (int i = 0; i < list_length(aggregates); i++)
-        cell->width += ((KappaAggregate *)list_nth(aggregates, i))->state_bytes;
+    for (int i = 0; i < list_length(aggregates); i++) {
+        KappaAggregate *aggregate = list_nth(aggregates, i);
+
+        aggregate->cell_offset = cell->width;
+        cell->width += aggregate->state_bytes;
+    }
     program_set_outputs(program, lappend(list_copy(keys), nullable_value("a group", cell)));
     program->output_columns[list_length(keys)].has_nulls = false;
 }
@@ -101,6 +106,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     KappaProgram *program = palloc(sizeof(KappaProgram));
     List *structs = NIL;
     List *keys = NIL;
+    const char *loads;
     StringInfo source;
     FusionPart part;
 
@@ -116,7 +122,8 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     set_outputs(program, keys, request->aggregates);
 
     fusion->notes_rows = true;
-    read_columns(fusion, request->inputs);
+    fusion->declares_columns = true;
+    fusion_set_inputs(fusion, request->inputs);
     fuse_filters(fusion, request->filters);
     fusion_add(fusion, "groups.add(kappa_key{%s}, [&](kappa_state &state) {",
                joined(fuse_all(fusion, request->keys), ""));
@@ -127,6 +134,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     }
     fusion_add(fusion, "});");
 
+    loads = read_columns(fusion);
     source = fusion_start_source(fusion, program, "steps/reduce");
     appendStringInfo(source,
                      "extern \"C\" __global__ void __launch_bounds__(kappa::detail::row_block_threads) "
@@ -134,8 +142,50 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
                      "    if (frame.reduction.step != KAPPA_REDUCE_ROWS)\n"
                      "        return kappa::detail::tend_groups<kappa_key, kappa_state>(frame);\n%s"
                      "    kappa::detail::reduce_rows<kappa_key, kappa_state>(frame, [&](int64_t row, auto &groups) {\n"
-                     "%s    });\n}\n",
-                     fusion->setup->data, fusion->step->data);
+                     "%s%s    });\n}\n",
+                     fusion->setup->data, loads, fusion->step->data);
+    program->device_source = source->data;
+    return program;
+}
+
+/* A user's state without INITCOND starts as that of min does: with the value, and whether there is one. */
+static const char *finish(Fusion *fusion, const KappaAggregate *aggregate) {
+    const char *name = aggregate->kind == STATE_USER
+                           ? psprintf("kappa::aggregates::extreme<%s, false>", cpp_type(aggregate->type))
+                           : fuse_aggregate(fusion, aggregate, false);
+
+    if (!aggregate_finishes_on_device(aggregate, false))
+        elog(ERROR, "aggregate %u cannot finish on the device", aggregate->oid);
+    return psprintf("%s::of(%s(), *(const %s::State *)(cell + %d))", aggregate_finisher(aggregate), name, name,
+                    aggregate->cell_offset);
+}
+
+KappaProgram *program_for_finishing(const ReductionRequest *request, const KappaProgram *reduction) {
+    KappaProgram *program = palloc(sizeof(KappaProgram));
+    int key_count = list_length(request->keys);
+    List *outputs = list_truncate(list_copy(reduction->outputs), key_count);
+    KappaLeaves leaves;
+    Fusion *fusion = fusion_create(&leaves, NULL, NULL);
+    StringInfo source;
+    FusionPart part;
+    ListCell *cell;
+
+    *program = (KappaProgram){.name = reduction->name, .shape = {.body = KAPPA_ROW}};
+    foreach (cell, request->aggregates)
+        outputs =
+            lappend(outputs, nullable_value("result", type_lookup(((KappaAggregate *)lfirst(cell))->value_type, -1)));
+    program_set_outputs(program, outputs);
+    fusion_set_inputs(fusion, reduction->outputs);
+    fusion_add(fusion, "const char *cell = kappa::detail::entry_at(frame.inputs[0], %d, row);", key_count);
+    part = fusion_start_part(fusion);
+    for (int i = 0; i < list_length(outputs); i++) {
+        fuse_store(fusion, program, i,
+                   i < key_count ? fuse(fusion, list_nth(leaves.columns, i))
+                                 : finish(fusion, list_nth(request->aggregates, i - key_count)));
+        fusion_end_part_if_long(fusion, &part);
+    }
+    source = fusion_start_source(fusion, program, "sql/finals");
+    generate_kernel(source, NULL, fusion->setup->data, fusion->step->data);
     program->device_source = source->data;
     return program;
 }

@@ -35,8 +35,7 @@ typedef struct PackState {
     int next_row; /* of the reader's batch, when passing rows */
 } PackState;
 
-CustomScan *pack_plan(Plan *child, const PackRequest *request, bool is_below_gather, int id) {
-    CustomScan *pack = plan_wrap(child, &kappa_pack_methods, id);
+List *pack_private(const PackRequest *request) {
     List *values = NIL;
 
     for (int i = 0; i < list_length(request->values); i++) {
@@ -48,12 +47,16 @@ CustomScan *pack_plan(Plan *child, const PackRequest *request, bool is_below_gat
         if (value->use)
             llast(values) = lappend(llast(values), makeString(pstrdup(value->use)));
     }
+    return list_concat(list_make4(list_make2_int(request->kind, request->input), makeString(pstrdup(request->name)),
+                                  values, request->sources),
+                       list_make3(request->key_sources, request->key_expressions, request->sort_keys));
+}
+
+CustomScan *pack_plan(Plan *child, const PackRequest *request, bool is_below_gather, int id) {
+    CustomScan *pack = plan_wrap(child, &kappa_pack_methods, id);
+
     pack->scan.plan.parallel_aware = is_below_gather;
-    pack->custom_private =
-        lappend(list_make5(list_make2_int(request->kind, request->input), makeString(pstrdup(request->name)), values,
-                           request->sources, request->key_sources),
-                request->key_expressions);
-    pack->custom_private = lappend(pack->custom_private, request->sort_keys);
+    pack->custom_private = pack_private(request);
     return pack;
 }
 

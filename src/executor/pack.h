@@ -39,6 +39,8 @@ typedef struct Packing {
     void *context;
 } Packing;
 
+/* The node's custom_private. Its target list need not be its child's. */
+List *pack_private(const PackRequest *request);
 CustomScan *pack_plan(Plan *child, const PackRequest *request, bool is_below_gather, int id);
 
 /* NULL for any other node. */

@@ -1,4 +1,4 @@
-/* Which aggregates the device can run, and their source. */
+/* Which aggregates the device can run. */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -15,7 +15,6 @@
 #include "compat.h"
 #include "functions/aggregate.h"
 #include "types/builtins.h"
-#include "codegen/generate.h"
 
 /* Built-in aggregates, by their SFUNC. */
 static const struct {
@@ -35,14 +34,11 @@ static const struct {
       F_TIME_LARGER, F_TIMESTAMP_LARGER, F_TIMESTAMPTZ_LARGER}},
 };
 
-static const struct {
-    const char *name;
-    int bytes;
-} fixed_states[] = {[STATE_COUNT] = {"count", 8},
-                    [STATE_INTEGER_SUM] = {"integer_sum", 24},
-                    [STATE_INTEGER_MOMENTS] = {"integer_moments", 48},
-                    [STATE_FLOAT_SUM] = {"float_sum", 16},
-                    [STATE_FLOAT_MOMENTS] = {"float_moments", 24}};
+static const int state_sizes[] = {[STATE_COUNT] = 8,
+                                  [STATE_INTEGER_SUM] = 24,
+                                  [STATE_INTEGER_MOMENTS] = 48,
+                                  [STATE_FLOAT_SUM] = 16,
+                                  [STATE_FLOAT_MOMENTS] = 24};
 
 static HeapTuple catalog_row(int cache, Oid oid) {
     HeapTuple tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(oid));
@@ -76,16 +72,15 @@ static const char *describe_builtin(KappaAggregate *aggregate) {
     if (aggregate->kind == STATE_USER)
         return "the device does not have it for this type";
     if (aggregate->kind < STATE_LEAST) {
-        aggregate->state_bytes = fixed_states[aggregate->kind].bytes;
+        aggregate->state_bytes = state_sizes[aggregate->kind];
     } else {
         aggregate->type = type_lookup(aggregate->value_type, -1);
         aggregate->state_bytes = (int)TYPEALIGN(8, aggregate->type->width + 1);
     }
-    if (aggregate->value_type == INTERNALOID) {
-        aggregate->value_type = NUMERICOID;
-        aggregate->numeric_final = aggregate->final_function;
-        aggregate->final_function = InvalidOid;
-    }
+    if (OidIsValid(aggregate->final_function))
+        aggregate->value_type = get_func_rettype(aggregate->final_function);
+    aggregate->builtin_final = aggregate->final_function;
+    aggregate->final_function = InvalidOid;
     return NULL;
 }
 
@@ -164,6 +159,16 @@ KappaAggregate *aggregate_lookup(Oid oid, const char **refusal) {
     return *refusal ? NULL : aggregate;
 }
 
+bool aggregate_finishes_on_device(const KappaAggregate *aggregate, bool is_window) {
+    const KappaType *type = aggregate->type;
+
+    if (aggregate->kind != STATE_USER)
+        return aggregate->value_type != NUMERICOID;
+    /* A group may still lack its INITCOND, and a domain's constraints are checked as its values are unpacked. */
+    return is_window ? !type_is_variable(type)
+                     : type->kind == TYPE_SCALAR && type->oid == type->base && !aggregate->initial;
+}
+
 void aggregate_check_permissions(const KappaAggregate *aggregate) {
     Oid owner = ((Form_pg_proc)GETSTRUCT(catalog_row(PROCOID, aggregate->oid)))->proowner;
     const Oid functions[] = {aggregate->step, aggregate->combine, aggregate->final_function};
@@ -175,113 +180,6 @@ void aggregate_check_permissions(const KappaAggregate *aggregate) {
             aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(functions[i]));
         InvokeFunctionExecuteHook(functions[i]);
     }
-}
-
-static const char *kept_type(const KappaAggregate *aggregate) {
-    StringInfo shape = makeStringInfo();
-
-    if (aggregate->type->kind != TYPE_ARRAY)
-        return psprintf("kappa::aggregates::kept_value<%s>", cpp_type(aggregate->type));
-    for (int i = 0; i < KAPPA_MAX_DIMS; i++)
-        appendStringInfo(shape, ", %d", aggregate->shape.dims[i]);
-    return psprintf("kappa::aggregates::kept_array<%s, %d%s>", cpp_type(aggregate->type->element),
-                    (int)aggregate->shape.span.size, shape->data);
-}
-
-static void define_start(Fusion *fusion, const KappaAggregate *aggregate) {
-    StringInfo bytes = makeStringInfo();
-
-    fusion_add(fusion, "static bool start(Kept &kept) {");
-    for (int i = 0; aggregate->initial && i < aggregate->value_bytes; i++)
-        appendStringInfo(bytes, "\\%o", (unsigned char)aggregate->initial[i]);
-    if (aggregate->initial)
-        fusion_add(fusion, "memcpy(&kept, \"%s\", sizeof(Kept));", bytes->data);
-    fusion_add(fusion, "return %s;", aggregate->initial ? "true" : "false");
-    fusion_add(fusion, "}");
-}
-
-/* The numbers within a value of this type, which is `offset` bytes into a state. */
-static void visit_numbers(Fusion *fusion, const KappaType *type, int offset) {
-    if (type->kind == TYPE_SCALAR)
-        fusion_add(fusion, "visit(%s(), at + %d);", cpp_type(type), offset);
-    for (int at = 0; type->kind == TYPE_STRUCT && at < type->width; at += sizeof(int64))
-        fusion_add(fusion, "visit(%s(), at + %d);", type->base == POINTOID ? "double" : "int64_t", offset + at);
-    for (int i = 0; i < type->field_count; i++)
-        visit_numbers(fusion, type->fields[i].type, offset + type->fields[i].offset);
-}
-
-static void define_numbers(Fusion *fusion, const KappaAggregate *aggregate) {
-    const KappaType *item = aggregate->type->kind == TYPE_ARRAY ? aggregate->type->element : aggregate->type;
-
-    fusion_add(fusion, "template <class Visit> static void for_each_number(Visit visit) {");
-    fusion_add(fusion, "for (int at = 0; at < %d; at += %d) {", aggregate->value_bytes, item->width);
-    visit_numbers(fusion, item, 0);
-    fusion_add(fusion, "}");
-    fusion_add(fusion, "}");
-}
-
-static void define_call(Fusion *fusion, const char *name, Oid oid) {
-    StringInfo parameters = makeStringInfo();
-    StringInfo values = makeStringInfo();
-    List *names = NIL;
-    Oid *types;
-    int count;
-
-    get_func_signature(oid, &types, &count);
-    for (int i = 0; i < count; i++) {
-        names = lappend(names, psprintf("argument%d", i));
-        append_item(parameters,
-                    psprintf("const kappa::optional<%s> &argument%d", cpp_type(type_lookup(types[i], -1)), i));
-        append_item(values, psprintf("argument%d.stored", i));
-    }
-    fusion_add(fusion, "static kappa::optional<Kept::Value> %s(%s) {", name, parameters->data);
-    fusion_add(fusion, "kappa::optional<Kept::Value> value;");
-    if (function_is_cuda(oid))
-        fuse_call(fusion, function_lookup(oid), names, names, "value");
-    else
-        fusion_add(fusion, "if (%s) value = %s(%s);", fusion_all_present(names), builtin_function(oid), values->data);
-    fusion_add(fusion, "return value;");
-    fusion_add(fusion, "}");
-}
-
-static const char *define_users(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order) {
-    const char *name = psprintf("kappa_steps%d", fusion->variable_count++);
-    bool is_strict = func_strict(aggregate->step);
-    StringInfo step = fusion->step;
-
-    fusion->uses_scratch |= aggregate->type->kind == TYPE_ARRAY;
-    for (int i = 0; i < list_length(aggregate->functions); i++)
-        fusion->uses_scratch |= ((KappaFunction *)list_nth(aggregate->functions, i))->allocates;
-    fusion->step = fusion->definitions;
-    fusion_add(fusion, "struct %s {", name);
-    fusion_add(fusion, "using Kept = %s;", kept_type(aggregate));
-    fusion_add(fusion, "static constexpr bool is_strict = %d, starts_with_argument = %d;", is_strict,
-               is_strict && !aggregate->initial);
-    fusion_add(fusion, "static constexpr bool combine_is_strict = %d;", func_strict(aggregate->combine));
-    define_start(fusion, aggregate);
-    define_numbers(fusion, aggregate);
-    define_call(fusion, "step", aggregate->step);
-    define_call(fusion, "combine", aggregate->combine);
-    fusion_add(fusion, "};");
-    fusion->step = step;
-    return psprintf("%s<%s>", !aggregate->initial ? "user" : keeps_order ? "ordered_user" : "unordered_user", name);
-}
-
-const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order) {
-    const char *name = psprintf("kappa_aggregate%d", fusion->variable_count++);
-    const char *type;
-
-    if (aggregate->kind == STATE_USER)
-        type = define_users(fusion, aggregate, keeps_order);
-    else if (aggregate->kind >= STATE_LEAST)
-        type = psprintf("extreme<%s, %d>", cpp_type(aggregate->type), aggregate->kind == STATE_GREATEST);
-    else
-        type = fixed_states[aggregate->kind].name;
-    appendStringInfo(fusion->definitions,
-                     "using %s = kappa::aggregates::%s;\n"
-                     "static_assert(sizeof(%s::State) == %d, \"the server lays this state out differently\");\n",
-                     name, type, name, aggregate->state_bytes);
-    return name;
 }
 
 Expr *aggregate_finish(const KappaAggregate *aggregate, Expr *value, List *arguments, Oid result_type, Oid collation,

@@ -3,8 +3,10 @@
 #define KAPPA_AGGREGATE_H
 
 #include "fmgr.h"
+#include "nodes/primnodes.h"
+#include "utils/fmgroids.h"
 
-#include "codegen/fusion.h"
+#include "functions/function.h"
 
 /* States live in each thread's registers or stack, so those of one kernel have at most this many bytes together. */
 #define MAX_STATE_BYTES 4096
@@ -26,12 +28,13 @@ typedef struct KappaAggregate {
     const char *name;
     StateKind kind;
     int state_bytes; /* a multiple of 8 */
+    int cell_offset; /* of the state in a group's cell, which aggregates may share; program_for_reduction sets it */
 
-    /* A state gives a value of this type, and the final function, if there is one, makes the result from that. */
+    /* A state gives a value of this type, and a user's final function, if there is one, makes the result from that. */
     Oid value_type;
     Oid final_function;
     bool final_takes_arguments;
-    Oid numeric_final; /* for a numeric value: the built-in final function that kappa stands in for */
+    Oid builtin_final; /* the final function of a built-in aggregate, which kappa stands in for */
     KappaType *type;   /* of the value, for min, max and users' aggregates */
 
     /* Users' aggregates */
@@ -56,8 +59,8 @@ KappaAggregate *aggregate_lookup(Oid oid, const char **refusal);
 /* Makes the checks for EXECUTE that PostgreSQL's own nodes make for the aggregate's functions. */
 void aggregate_check_permissions(const KappaAggregate *aggregate);
 
-/* Defines the aggregate's struct among the fusion's definitions, and returns its name. Needs kappa/sql/initcond.cuh. */
-const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool keeps_order);
+/* Whether the device can turn a state into its value. Otherwise the state goes to the backend, for aggregate_value. */
+bool aggregate_finishes_on_device(const KappaAggregate *aggregate, bool is_window);
 
 /* The value of a state, which is aligned and is not trusted. Allocates in the current context. */
 NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state);
@@ -65,5 +68,13 @@ NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state
 /* The result, as an expression over the value. `arguments` are the call's expressions, of which only types are read. */
 Expr *aggregate_finish(const KappaAggregate *aggregate, Expr *value, List *arguments, Oid result_type, Oid collation,
                        Oid input_collation);
+
+static inline bool is_of_sample(Oid final) {
+    return final == F_FLOAT8_VAR_SAMP || final == F_FLOAT8_STDDEV_SAMP;
+}
+
+static inline bool is_deviation(Oid final) {
+    return final == F_FLOAT8_STDDEV_POP || final == F_FLOAT8_STDDEV_SAMP;
+}
 
 #endif

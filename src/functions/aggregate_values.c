@@ -2,7 +2,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
-#include "utils/array.h"
 #include "utils/float.h"
 #include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"
@@ -63,6 +62,7 @@ static NullableDatum numeric_value(Oid final, const int64 *words) {
     switch (final) {
     case F_NUMERIC_POLY_SUM:
         return (NullableDatum){numeric_of_words(words + WORD_SUM, 2)};
+    case F_INT8_AVG:
     case F_NUMERIC_POLY_AVG:
         return (NullableDatum){NUMERIC(div, numeric_of_words(words + WORD_SUM, 2), numeric_of(words[WORD_ROWS]))};
     case F_NUMERIC_POLY_VAR_POP:
@@ -79,10 +79,11 @@ static NullableDatum numeric_value(Oid final, const int64 *words) {
     }
 }
 
-/* PostgreSQL's own state for a float's moments or a small integer's average, which its final functions take. */
-static NullableDatum array_value(const int64 *words, int count, Oid element) {
-    return (NullableDatum){
-        PointerGetDatum(construct_array((Datum *)words, count, element, sizeof(int64), true, TYPALIGN_DOUBLE))};
+static NullableDatum float_moments_value(Oid final, const double *state) {
+    double rows = state[0] - is_of_sample(final);
+    double mean = state[final == F_FLOAT8_AVG ? 1 : 2] / rows;
+
+    return rows > 0 ? (NullableDatum){Float8GetDatum(is_deviation(final) ? sqrt(mean) : mean)} : null_value;
 }
 
 static NullableDatum float_sum_value(Oid type, double sum) {
@@ -128,16 +129,14 @@ NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state
         return (NullableDatum){Int64GetDatum(words[WORD_ROWS])};
     case STATE_INTEGER_SUM:
     case STATE_INTEGER_MOMENTS:
-        if (aggregate->value_type == INT8ARRAYOID)
-            return array_value(words, 2, INT8OID);
         if (words[WORD_ROWS] == 0)
             return null_value;
         return aggregate->value_type == INT8OID ? (NullableDatum){Int64GetDatum(words[WORD_SUM])}
-                                                : numeric_value(aggregate->numeric_final, words);
+                                                : numeric_value(aggregate->builtin_final, words);
     case STATE_FLOAT_SUM:
         return state[sizeof(double)] ? float_sum_value(aggregate->value_type, *(const double *)state) : null_value;
     case STATE_FLOAT_MOMENTS:
-        return array_value(words, 3, FLOAT8OID);
+        return float_moments_value(aggregate->builtin_final, (const double *)state);
     case STATE_USER:
         return users_value(aggregate, state);
     default:

@@ -10,53 +10,71 @@
 
 #include "compat.h"
 #include "types/builtins.h"
-#include "stored/device.h"
-#include "codegen/generate.h"
+#include "types/types.h"
 
 /* A kernel searches a list from end to end, so past this PostgreSQL's hash table is the better way. */
 #define MAX_LIST_LENGTH 128
 
 typedef struct Builtin {
-    const char *name;
-    const char *function;
+    Oid oid;
+    const char *function; /* in kappa::sql */
+    bool is_inexact;      /* its last bits are the device's */
 } Builtin;
 
-/* An operator's function is named for its operands' types, and then its operation. */
-static const char *const operand_prefixes[] = {"int2",    "int4",  "int8",  "int24",  "int28",      "int42",
-                                               "int48",   "int82", "int84", "float4", "float8",     "float48",
-                                               "float84", "bool",  "date_", "time_",  "timestamp_", "timestamptz_"};
+/* clang-format off */
+#define COMPARISONS_AS(prefix, suffix, before, after) \
+    {F_##prefix##EQ##suffix, before "equal" after}, {F_##prefix##NE##suffix, before "unequal" after}, \
+    {F_##prefix##LT##suffix, before "less" after}, {F_##prefix##LE##suffix, before "at_most" after}, \
+    {F_##prefix##GT##suffix, before "greater" after}, {F_##prefix##GE##suffix, before "at_least" after}
+#define COMPARISONS(prefix) COMPARISONS_AS(prefix, , "", "")
+/* For values that are not ordered by their bits. */
+#define POSITIONS(prefix, suffix) COMPARISONS_AS(prefix, suffix, "by_position<kappa::sql::", ">")
+#define BINARY(operands, result) COMPARISONS(operands), \
+    {F_##operands##PL, "add<" #result ">"}, {F_##operands##MI, "subtract<" #result ">"}, \
+    {F_##operands##MUL, "multiply<" #result ">"}, {F_##operands##DIV, "divide<" #result ">"}
+#define NUMBER(type, result) BINARY(type, result), \
+    {F_##type##UM, "negate<" #result ">"}, {F_##type##UP, "cast<" #result ">"}, \
+    {F_##type##ABS, "absolute<" #result ">"}, {F_ABS_##type, "absolute<" #result ">"}
+#define INTEGER(type, result) NUMBER(type, result), \
+    {F_##type##MOD, "modulo<" #result ">"}, {F_MOD_##type##_##type, "modulo<" #result ">"}, \
+    {F_##type##AND, "bit_and<" #result ">"}, {F_##type##OR, "bit_or<" #result ">"}, \
+    {F_##type##XOR, "bit_xor<" #result ">"}, {F_##type##NOT, "bit_not<" #result ">"}
+#define CASTS(type, result, a, b, c, d) \
+    {F_##type##_##a, "cast<" #result ">"}, {F_##type##_##b, "cast<" #result ">"}, \
+    {F_##type##_##c, "cast<" #result ">"}, {F_##type##_##d, "cast<" #result ">"}
+#define INEXACT(name, function) {F_##name, function, true}
 
-static const Builtin comparisons[] = {{"eq", "equal"},   {"ne", "unequal"},  {"lt", "less"}, {"le", "at_most"},
-                                      {"gt", "greater"}, {"ge", "at_least"}, {NULL, NULL}};
+static const Builtin builtins[] = {
+    INTEGER(INT2, int16_t), INTEGER(INT4, int32_t), INTEGER(INT8, int64_t),
+    NUMBER(FLOAT4, float), NUMBER(FLOAT8, double),
+    BINARY(INT24, int32_t), BINARY(INT42, int32_t), BINARY(INT28, int64_t), BINARY(INT82, int64_t),
+    BINARY(INT48, int64_t), BINARY(INT84, int64_t), BINARY(FLOAT48, double), BINARY(FLOAT84, double),
+    COMPARISONS(BOOL),
 
-/* Comparisons of values that are not ordered by their bits. */
-static const char *const position_comparisons[][2] = {
-    {"date_", "_timestamp"}, {"timestamp_", "_date"}, {"interval_", ""}};
+    CASTS(INT2, int16_t, INT4, INT8, FLOAT4, FLOAT8),
+    CASTS(INT4, int32_t, INT2, INT8, FLOAT4, FLOAT8),
+    CASTS(INT8, int64_t, INT2, INT4, FLOAT4, FLOAT8),
+    CASTS(FLOAT4, float, INT2, INT4, INT8, FLOAT8),
+    CASTS(FLOAT8, double, INT2, INT4, INT8, FLOAT4),
+    {F_INT4_BOOL, "cast<int32_t>"}, {F_BOOL_INT4, "cast<bool>"},
 
-static const Builtin operations[] = {{"pl", "add"},      {"mi", "subtract"}, {"mul", "multiply"}, {"div", "divide"},
-                                     {"mod", "modulo"},  {"um", "negate"},   {"up", "cast"},      {"abs", "absolute"},
-                                     {"and", "bit_and"}, {"or", "bit_or"},   {"xor", "bit_xor"},  {"not", "bit_not"},
-                                     {NULL, NULL}};
+    {F_CEIL_FLOAT8, "ceil"}, {F_CEILING_FLOAT8, "ceil"}, {F_FLOOR_FLOAT8, "floor"}, {F_ROUND_FLOAT8, "round"},
+    {F_TRUNC_FLOAT8, "trunc"}, {F_SIGN_FLOAT8, "sign"}, {F_SQRT_FLOAT8, "sqrt"}, {F_DSQRT, "sqrt"},
+    {F_DEGREES, "degrees"}, {F_RADIANS, "radians"},
 
-/* These and the operations are templates of their result's type. */
-static const Builtin generic_functions[] = {{"abs", "absolute"}, {"mod", "modulo"}, {"int2", "cast"},
-                                            {"int4", "cast"},    {"int8", "cast"},  {"float4", "cast"},
-                                            {"float8", "cast"},  {"bool", "cast"},  {NULL, NULL}};
+    INEXACT(EXP_FLOAT8, "exp"), INEXACT(LN_FLOAT8, "ln"), INEXACT(LOG_FLOAT8, "log10"), INEXACT(LOG10_FLOAT8, "log10"),
+    INEXACT(POWER_FLOAT8_FLOAT8, "power"), INEXACT(POW_FLOAT8_FLOAT8, "power"), INEXACT(DPOW, "power"),
+    INEXACT(CBRT, "cbrt"), INEXACT(DCBRT, "cbrt"),
+    INEXACT(SIN, "sin"), INEXACT(COS, "cos"), INEXACT(TAN, "tan"), INEXACT(COT, "cot"),
+    INEXACT(ASIN, "asin"), INEXACT(ACOS, "acos"), INEXACT(ATAN, "atan"), INEXACT(ATAN2, "atan2"),
+    INEXACT(SINH, "sinh"), INEXACT(COSH, "cosh"), INEXACT(TANH, "tanh"),
+    INEXACT(ASINH, "asinh"), INEXACT(ACOSH, "acosh"), INEXACT(ATANH, "atanh"),
+#ifdef F_ERF
+    INEXACT(ERF, "erf"), INEXACT(ERFC, "erfc"),
+#endif
 
-static const char *const exact_functions[] = {"ceil", "degrees", "floor", "radians", "round", "sign", "sqrt", "trunc"};
-
-/* Their last bits are the device's. */
-static const char *const inexact_functions[] = {"acos", "acosh", "asin",  "asinh", "atan", "atan2", "atanh",
-                                                "cbrt", "cos",   "cosh",  "cot",   "erf",  "erfc",  "exp",
-                                                "ln",   "log10", "power", "sin",   "sinh", "tan",   "tanh"};
-
-static const Builtin math_synonyms[] = {{"ceiling", "ceil"}, {"dcbrt", "cbrt"}, {"dpow", "power"}, {"dsqrt", "sqrt"},
-                                        {"log", "log10"},    {"pow", "power"},  {NULL, NULL}};
-
-static const struct {
-    Oid oid;
-    const char *function;
-} calendar_functions[] = {
+    COMPARISONS(DATE_), COMPARISONS(TIME_), COMPARISONS(TIMESTAMP_), COMPARISONS(TIMESTAMPTZ_),
+    POSITIONS(DATE_, _TIMESTAMP), POSITIONS(TIMESTAMP_, _DATE), POSITIONS(INTERVAL_, ),
     {F_DATE_PLI, "date_plus_days"},
     {F_DATE_MII, "date_minus_days"},
     {F_DATE_MI, "days_between"},
@@ -77,76 +95,26 @@ static const struct {
     {F_TIMESTAMPTZ_MI, "timestamps_apart<" HAS_INFINITE_INTERVALS ">"},
     {F_TIME_MI_TIME, "times_apart"},
 };
+/* clang-format on */
 
-/* The entry whose name stands between this prefix and suffix. */
-static const char *find(const Builtin *builtins, const char *name, const char *prefix, const char *suffix) {
-    if (strncmp(name, prefix, strlen(prefix)) != 0)
-        return NULL;
-    name += strlen(prefix);
-    while (builtins->name && (strncmp(name, builtins->name, strlen(builtins->name)) != 0 ||
-                              strcmp(name + strlen(builtins->name), suffix) != 0))
-        builtins++;
-    return builtins->function;
-}
-
-static const char *find_operator(const Builtin *builtins, const char *name) {
-    const char *found = NULL;
-
-    for (size_t i = 0; !found && i < lengthof(operand_prefixes); i++)
-        found = find(builtins, name, operand_prefixes[i], "");
-    return found;
-}
-
-static const char *find_comparison(const char *name) {
-    for (size_t i = 0; i < lengthof(position_comparisons); i++) {
-        const char *found = find(comparisons, name, position_comparisons[i][0], position_comparisons[i][1]);
-
-        if (found)
-            return psprintf("by_position<kappa::sql::%s>", found);
-    }
-    return find_operator(comparisons, name);
-}
-
-static bool is_number(Oid type) {
-    return type == BOOLOID || type == INT2OID || type == INT4OID || type == INT8OID || type == FLOAT4OID ||
-           type == FLOAT8OID;
-}
-
-/* The same names serve numeric and other types, so the signature decides too. */
-static const char *find_numerical(Oid function, const char *name) {
-    const char *found;
-    Oid *arguments;
-    int count;
-    Oid result = get_func_signature(function, &arguments, &count);
-
-    for (int i = 0; i < count; i++)
-        if (!is_number(arguments[i]))
-            return NULL;
-    if (!is_number(result))
-        return NULL;
-    if ((found = find_operator(operations, name)) || (found = find(generic_functions, name, "", "")))
-        return psprintf("%s<%s>", found, cpp_type(type_lookup(result, -1)));
-    if ((found = find(math_synonyms, name, "", "")))
-        name = found;
-    for (size_t i = 0; i < lengthof(exact_functions); i++)
-        if (strcmp(name, exact_functions[i]) == 0)
-            return name;
-    for (size_t i = 0; i < lengthof(inexact_functions) && !plan_must_be_exact; i++)
-        if (strcmp(name, inexact_functions[i]) == 0)
-            return name;
+static const Builtin *find_builtin(Oid function) {
+    for (size_t i = 0; i < lengthof(builtins); i++)
+        if (builtins[i].oid == function)
+            return &builtins[i];
     return NULL;
 }
 
-const char *builtin_function(Oid function) {
-    const char *name = OidIsValid(function) && function < FirstGenbkiObjectId ? get_func_name(function) : NULL;
-    const char *found = name ? find_comparison(name) : NULL;
+bool builtin_is_exact(Oid function) {
+    const Builtin *builtin = find_builtin(function);
 
-    for (size_t i = 0; i < lengthof(calendar_functions); i++)
-        if (calendar_functions[i].oid == function)
-            found = calendar_functions[i].function;
-    if (name && !found)
-        found = find_numerical(function, name);
-    return found ? psprintf("kappa::sql::%s", found) : NULL;
+    return !builtin || !builtin->is_inexact;
+}
+
+const char *builtin_function(Oid function) {
+    const Builtin *builtin = find_builtin(function);
+
+    return builtin && !(builtin->is_inexact && plan_must_be_exact) ? psprintf("kappa::sql::%s", builtin->function)
+                                                                   : NULL;
 }
 
 /* Planning fills in opfuncid only at its end. */
@@ -251,7 +219,7 @@ static bool relabel_is_fusable(const RelabelType *relabel) {
     const KappaType *from = type_lookup(exprType((const Node *)relabel->arg), -1);
     const KappaType *to = type_lookup(relabel->resulttype, -1);
 
-    return from && to && from->kind == to->kind && strcmp(cpp_type(from), cpp_type(to)) == 0;
+    return from && to && from->kind == to->kind && strcmp(from->name, to->name) == 0;
 }
 
 /* Other values are costly to send, and packing fails for those that hold a NULL. */

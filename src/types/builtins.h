@@ -2,7 +2,13 @@
 #ifndef KAPPA_BUILTINS_H
 #define KAPPA_BUILTINS_H
 
-#include "nodes/nodes.h"
+#include "nodes/primnodes.h"
+
+/* Set while a statement whose values are stored is being planned. Inexact built-ins then stay in PostgreSQL. */
+extern bool plan_must_be_exact;
+
+/* False for the built-ins whose last bits differ between a device and PostgreSQL: exp, ln, power, sin and their kin. */
+bool builtin_is_exact(Oid function);
 
 /* The strict C++ function in kappa/sql/builtins.cuh that does the same, or NULL. */
 const char *builtin_function(Oid function);
@@ -25,5 +31,9 @@ bool is_current_time(const Node *node);
 bool uses_case_value(const Node *node);
 /* An operator, a function, a cast or NOT: what PostgreSQL makes the tests of such a CASE from. */
 bool is_plain_operation(const Node *node);
+
+static inline bool is_null_constant(const Expr *expression) {
+    return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);
+}
 
 #endif

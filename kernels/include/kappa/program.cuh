@@ -48,6 +48,17 @@ inline input_column<T> input(const KappaChunk *chunk, int index) {
     return {slice<T>(chunk, index, 0, chunk->rows)};
 }
 
+inline const char *entry_at(const KappaChunk *chunk, int index, int64_t row) {
+    const KappaColumn &layout = KAPPA_COLUMNS(chunk)[index];
+    return KAPPA_PLANE(chunk, layout.values + row * layout.width);
+}
+
+// A value that is only copied.
+template <int Width, int Alignment>
+struct alignas(Alignment) opaque {
+    char data[Width];
+};
+
 // Zeroed memory in the output's heap, or nullptr if there is no room.
 inline char *reserve(KappaChunk *chunk, int64_t size) {
     const KappaColumn &layout = KAPPA_COLUMNS(chunk)[0];

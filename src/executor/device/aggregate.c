@@ -131,14 +131,13 @@ static bool next_group(KappaAggState *state, TupleTableSlot *slot) {
         slot->tts_values[i] = key.value;
         slot->tts_isnull[i] = key.isnull;
     }
-    cell = (cell ? cell : groups_cell(&state->groups)) + CELL_HEADER_BYTES;
+    cell = cell ? cell : groups_cell(&state->groups);
     for (int i = 0; i < list_length(state->request.aggregates); i++) {
         const KappaAggregate *aggregate = list_nth(state->request.aggregates, i);
-        NullableDatum value = aggregate_value(aggregate, cell);
+        NullableDatum value = aggregate_value(aggregate, cell + aggregate->cell_offset);
 
         slot->tts_values[key_count + i] = value.value;
         slot->tts_isnull[key_count + i] = value.isnull;
-        cell += aggregate->state_bytes;
     }
     return true;
 }

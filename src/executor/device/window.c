@@ -12,6 +12,7 @@
 #include "executor/pack.h"
 #include "executor/device/window.h"
 #include "codegen/window_scan.h"
+#include "types/builtins.h"
 #include "plan/nodes.h"
 
 typedef struct WindowState {

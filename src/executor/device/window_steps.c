@@ -31,7 +31,7 @@ static uint32 hash_arguments(uint32 hash, const KappaFunction *function) {
 static const KappaAggregate *find_aggregate(Oid oid) {
     const char *refusal;
 
-    return get_func_prokind(oid) == PROKIND_AGGREGATE ? scan_aggregate_lookup(oid, &refusal) : NULL;
+    return get_func_prokind(oid) == PROKIND_AGGREGATE ? aggregate_lookup(oid, &refusal) : NULL;
 }
 
 int call_fingerprint(Oid oid) {

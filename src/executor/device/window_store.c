@@ -38,7 +38,7 @@ WindowStore *window_store_create(const CustomScan *plan, const KappaProgram *pro
     for (int i = 0; i < list_length(calls); i++) {
         const KappaAggregate *aggregate = call_aggregate(list_nth(calls, i));
 
-        if (aggregate && scan_returns_states(aggregate))
+        if (aggregate && !aggregate_finishes_on_device(aggregate, true))
             store->aggregates[list_length(program->outputs) - list_length(calls) + i] = aggregate;
     }
     return store;

@@ -79,7 +79,7 @@ static bool may_fail(Node *argument) {
 static bool describe_aggregate(WindowCall *call, PlannerInfo *root, const WindowAggPath *window) {
     const WindowClause *clause = window->winclause;
     const char *refusal;
-    const KappaAggregate *aggregate = scan_aggregate_lookup(call->function->winfnoid, &refusal);
+    const KappaAggregate *aggregate = aggregate_lookup(call->function->winfnoid, &refusal);
     List *arguments = call->function->args;
     Expr *filter = call->function->aggfilter;
     ListCell *cell;
@@ -130,7 +130,7 @@ const char *window_refusal(const WindowFunc *function, const WindowAgg *window) 
 
     if (function->winagg && !can_scan(frame_of(window->frameOptions, window->ordNumCols > 0)))
         return "the device does not scan this kind of frame";
-    if (function->winagg && !scan_aggregate_lookup(function->winfnoid, &refusal))
+    if (function->winagg && !aggregate_lookup(function->winfnoid, &refusal))
         return refusal;
     if (arguments_can_fail(function))
         return "its arguments could fail for a row that is never fetched";

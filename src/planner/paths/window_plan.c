@@ -105,7 +105,7 @@ static void rewrite_columns(CustomScan *plan) {
         const WindowFunc *function = column->resno > passed_count ? as_window_function(column->expr) : NULL;
         const char *refusal;
         const KappaAggregate *aggregate =
-            function && function->winagg ? scan_aggregate_lookup(function->winfnoid, &refusal) : NULL;
+            function && function->winagg ? aggregate_lookup(function->winfnoid, &refusal) : NULL;
         Expr *result;
 
         column->expr = function ? shown_call(plan, function, column->resno - 1 - passed_count,

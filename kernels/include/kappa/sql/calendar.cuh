@@ -131,6 +131,9 @@ inline int64_t shift_timestamp(int64_t timestamp, interval span) {
         check_timestamp(infinity_of(timestamp) != -Direction * infinity_of(span));
         return infinite<int64_t>(Direction * infinity_of(span));
     }
+    refuse(Endless && Direction < 0 &&
+               (span.microseconds == lowest<int64_t> || span.days == lowest<int32_t> || span.months == lowest<int32_t>),
+           "22008", "interval out of range");
     if (!is_finite(timestamp))
         return timestamp;
     if (span.months != 0) {
@@ -150,7 +153,8 @@ template <bool Endless, int Direction>
 inline int64_t shift_time(int64_t time, interval span) {
     refuse(Endless && !is_finite(span), "22008",
            Direction > 0 ? "cannot add infinite interval to time" : "cannot subtract infinite interval from time");
-    return floor_modulo(time + Direction * (span.microseconds % day_length), day_length);
+    // PostgreSQL lets this sum wrap around.
+    return floor_modulo((int64_t)(time + Direction * (uint64_t)span.microseconds), day_length);
 }
 
 template <bool Endless>

@@ -5,52 +5,11 @@
 // end of one segment merged with the start of the next.
 #pragma once
 
+#include "kappa/sql/finals.cuh"
 #include "kappa/sql/initcond.cuh"
 #include "protocol/window.h"
 
 namespace kappa::window_scan {
-
-// What goes back to the server: the SQL value where the device can work it out, and otherwise the state.
-struct as_state {
-    template <class Aggregate>
-    static optional<typename Aggregate::State> of(Aggregate, const typename Aggregate::State &state) {
-        return state;
-    }
-};
-
-struct as_value {
-    template <class T>
-    static optional<T> only_if(bool is_present, const T &value) {
-        return is_present ? optional<T>(value) : optional<T>();
-    }
-
-    static optional<int64_t> of(aggregates::count, const aggregates::count::State &state) { return state.rows; }
-
-    static optional<int64_t> of(aggregates::integer_sum, const aggregates::integer_sum::State &state) {
-        return only_if(state.rows > 0, (int64_t)state.sum[0]);
-    }
-
-    static optional<double> of(aggregates::float_sum, const aggregates::float_sum::State &state) {
-        return only_if(state.has_rows, state.sum);
-    }
-
-    // Of the aggregates with this state, only avg is finished here.
-    static optional<double> of(aggregates::float_moments, const aggregates::float_moments::State &state) {
-        return only_if(state.rows > 0, state.sum / state.rows);
-    }
-
-    template <class T, bool Greatest>
-    static optional<T> of(aggregates::extreme<T, Greatest>,
-                          const typename aggregates::extreme<T, Greatest>::State &state) {
-        return only_if(state.has_rows, state.value);
-    }
-
-    template <class Steps>
-    static auto of(aggregates::user<Steps>, typename aggregates::user<Steps>::State state) {
-        const bool is_present = state.from != aggregates::no_rows ? state.is_present : Steps::start(state.kept);
-        return only_if(is_present, state.kept.view());
-    }
-};
 
 // `AddRow` adds the input's row to a state, unless FILTER drops it.
 template <class Aggregate, class Result, class AddRow>
