@@ -151,7 +151,7 @@ static bool read_greeting(int engine, void *data, size_t bytes) {
     return true;
 }
 
-static bool await_greeting(int engine) {
+static bool await_greeting(int engine, int error_level) {
     KappaMessage message;
     union {
         KappaStatus status;
@@ -163,61 +163,76 @@ static bool await_greeting(int engine) {
         return false;
     if (message.type == KAPPA_ERROR) {
         link_retire(engine);
-        report_failure(NULL, &payload.status, NULL, 0);
+        if (error_level >= ERROR)
+            report_failure(NULL, &payload.status, NULL, 0);
+        ereport(error_level, errmsg("could not start kappa-engine: %.800s", payload.status.message));
+        return false;
     }
     if (message.type != KAPPA_HELLO || strcmp(kappa_build_id, payload.build_id) != 0) {
         link_retire(engine);
-        ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+        ereport(error_level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("kappa-engine is from another build of kappa than the one that the server has loaded"),
                 errhint("Restart the server."));
+        return false;
     }
     if (!is_up(engine))
-        ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not map an engine's pinned memory"),
+        ereport(error_level, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not map an engine's pinned memory"),
                 errhint("Lower kappa.pinned_memory, or raise the server's limits on memory and open files."));
-    return true;
+    return is_up(engine);
 }
 
-static bool try_to_connect(int engine, uint64 generation) {
+static bool try_to_connect(int engine, uint64 generation, int error_level) {
     Link *link = &links[engine];
     volatile bool is_greeted = false;
     struct sockaddr_un address;
 
-    if ((link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0)
-        ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("could not create a socket to reach kappa-engine: %m"),
+    if ((link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) < 0) {
+        ereport(error_level, errcode(ERRCODE_SYSTEM_ERROR),
+                errmsg("could not create a socket to reach kappa-engine: %m"),
                 errhint("Raise the server's limit on open files."));
+        return false;
+    }
     ReserveExternalFD();
     link->slot = lease.slots[engine];
     link->owner = pool->slots[link->slot].owner;
     link->generation = generation;
     engine_address(generation, &address);
     PG_TRY();
-    { is_greeted = connect(link->fd, (struct sockaddr *)&address, sizeof(address)) == 0 && await_greeting(engine); }
+    {
+        is_greeted =
+            connect(link->fd, (struct sockaddr *)&address, sizeof(address)) == 0 && await_greeting(engine, error_level);
+    }
     PG_CATCH();
     {
         disconnect(engine);
         PG_RE_THROW();
     }
     PG_END_TRY();
+    if (is_greeted)
+        engine_note_greeting(link->slot, generation);
+    else
+        link_retire(engine);
     return is_greeted;
 }
 
 static bool receive(int engine);
 
-static void connect_link(int engine) {
-    /* An engine that was killed while idle has hung up well before the supervisor learns of its end. */
+/* An engine that was killed while idle has hung up well before the supervisor learns of its end. */
+static void notice_hang_up(int engine) {
     while (is_up(engine) && receive(engine))
         CHECK_FOR_INTERRUPTS();
+}
+
+static void connect_link(int engine) {
+    notice_hang_up(engine);
     for (int tries = 0; tries < CONNECT_TRIES; tries++) {
         uint64 generation = engine_await(lease.slots[engine]);
 
         if (generation == links[engine].generation)
             return;
         disconnect(engine);
-        if (try_to_connect(engine, generation)) {
-            engine_note_greeting(lease.slots[engine], generation);
+        if (try_to_connect(engine, generation, ERROR))
             return;
-        }
-        link_retire(engine);
     }
     ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("kappa-engine ends as soon as it starts"),
             errhint("Look in the server's log for the reason."));
@@ -244,8 +259,7 @@ static void place_link(int engine) {
     arena_swap(engine, other);
 }
 
-/* Makes sure that these links lead to their leased slots' present engines. */
-void links_connect(int first, int count) {
+static void place_links(int first, int count) {
     for (int engine = first; engine < first + count; engine++) {
         place_link(engine);
         if (!leads_to(engine, lease.slots[engine]))
@@ -256,11 +270,36 @@ void links_connect(int first, int count) {
         if (links[idle].generation != 0 && owner_equals(links[idle].owner, pool->slots[lease.slots[first]].owner))
             disconnect(idle);
     links_check();
+}
+
+/* Makes sure that these links lead to their leased slots' present engines. */
+void links_connect(int first, int count) {
+    place_links(first, count);
     /* The others start while the first is awaited. */
     for (int engine = first + 1; engine < first + count; engine++)
         engine_await(lease.slots[engine]);
     for (int engine = first; engine < first + count; engine++)
         connect_link(engine);
+}
+
+/* The same, but only with engines that have started. It logs what links_connect raises. */
+bool links_try_connect(int first, int count) {
+    place_links(first, count);
+    for (int engine = first; engine < first + count; engine++) {
+        uint64 generation;
+
+        notice_hang_up(engine);
+        if ((generation = engine_if_started(lease.slots[engine])) == 0)
+            return false;
+        if (generation == links[engine].generation)
+            continue;
+        disconnect(engine);
+        if (!try_to_connect(engine, generation, LOG_SERVER_ONLY)) {
+            engine_note_failed_start(lease.slots[engine]);
+            return false;
+        }
+    }
+    return true;
 }
 
 /* Reads until `*done` reaches `bytes`, or nothing more has come. Without a destination the bytes are dropped. */

@@ -14,6 +14,7 @@
 
 /* link.c. When an engine goes, these tell replies_lost and return; none raises an error for it. */
 void links_connect(int first, int count);
+bool links_try_connect(int first, int count);
 void links_check(void);
 void links_expect_reply(void);
 void links_expect_reply_within(int64 ns);

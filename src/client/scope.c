@@ -69,7 +69,7 @@ static void close_runs(bool (*matches)(const KappaRun *run, uint32 argument), ui
 }
 
 /* Gives up the engines past the last that an open run has; all of them, if none is open. */
-static void release_unused(void) {
+void scope_release_unused(void) {
     int count = 0;
     dlist_iter iter;
 
@@ -91,7 +91,7 @@ static void end_activity_if_idle(void) {
 static void abandon_runs(SubTransactionId subtransaction) {
     for (KappaRun *run; (run = find_run(is_aborted, subtransaction));)
         run_abandon(run);
-    release_unused();
+    scope_release_unused();
     activity_note_abort();
     end_activity_if_idle();
 }
@@ -104,7 +104,7 @@ static void abandon_at_exit(int code, Datum argument) {
 /* Keeps only the engines that hold a table function's state. Plain runs reopen when they are next used. */
 void scope_shed_engines(void) {
     close_runs(is_plain, 0);
-    release_unused();
+    scope_release_unused();
 }
 
 /* A process that waits holds as little as it can, or two could each wait for what the other has. */
@@ -119,14 +119,19 @@ static Section lease_for(const KappaRun *run) {
     return section.count > 0 ? section : lease_acquire(&demand);
 }
 
-/* Sees to engines for a run that is about to open: the leader's for a joined one, and else those of kappa.device. */
-void scope_lease(KappaRun *run) {
+/* Before engines are leased for the scope at this depth. */
+void scope_expect_lease(int depth) {
     static bool has_exit_callback;
 
     if (!has_exit_callback)
         on_shmem_exit(abandon_at_exit, 0);
     has_exit_callback = true;
-    lease_depth = lease.count == 0 ? run->depth : Min(lease_depth, run->depth);
+    lease_depth = lease.count == 0 ? depth : Min(lease_depth, depth);
+}
+
+/* Sees to engines for a run that is about to open: the leader's for a joined one, and else those of kappa.device. */
+void scope_lease(KappaRun *run) {
+    scope_expect_lease(run->depth);
     if (run->is_open)
         return;
     if (!run->is_joined)
@@ -147,7 +152,7 @@ void scope_release_if_idle(void) {
     if (scope_depth == 0)
         close_runs(is_idle, 0);
     if (dlist_is_empty(&open_runs))
-        release_unused();
+        scope_release_unused();
     end_activity_if_idle();
 }
 
@@ -156,7 +161,7 @@ static void end_scope(void) {
         return;
     close_runs(is_within, scope_depth);
     if (dlist_is_empty(&open_runs) && (lease_depth >= scope_depth || lease_depth == 0))
-        release_unused();
+        scope_release_unused();
 }
 
 /* After an error only the depth and the role are put back; the abort that follows does the rest. */

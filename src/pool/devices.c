@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
@@ -120,6 +121,40 @@ DeviceSet devices_usable(void) {
         if (!is_usable(gpu))
             devices &= ~DEVICE_BIT(gpu);
     return devices;
+}
+
+/* Whether asking for them would not wait. */
+bool devices_are_known(void) {
+    DeviceChoice choice;
+
+    if (is_probed())
+        return true;
+    device_choice_parse(device_in_effect(), &choice);
+    return demand_devices(&choice.listed) == DEVICE_BIT(CPU_DEVICE);
+}
+
+/* As devices_require, but returns false where that raises an error. */
+bool devices_find(Demand *demand) {
+    *demand = devices_asked_for();
+    for (int i = 0; i < demand->count; i++) {
+        int device = ffs((int)demand->entries[i]) - 1;
+
+        if (!is_usable(device) || demand_repeats(demand, i) > device_capacity(device))
+            return false;
+    }
+    return true;
+}
+
+DeviceKind device_kind(void) {
+    Demand demand;
+
+    if (!pool || !IsUnderPostmaster)
+        return DEVICE_UNUSABLE;
+    if (!devices_are_known())
+        return DEVICE_UNKNOWN;
+    if (!devices_find(&demand))
+        return DEVICE_UNUSABLE;
+    return demand_devices(&demand) & DEVICE_BIT(CPU_DEVICE) ? DEVICE_CPU : DEVICE_GPU;
 }
 
 /* Such a demand would queue for ever. */

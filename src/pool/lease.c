@@ -206,6 +206,28 @@ Section lease_try(const Demand *demand) {
     return section;
 }
 
+/*
+ * For an optional demand: never queues, and has the engines that are missing started. With `section`, it also leases
+ * them if all are ready.
+ */
+Offer lease_offer(const Demand *demand, Section *section) {
+    Section held = lease_find(demand);
+    Lease chosen = {held.count};
+    Offer offer;
+
+    if (held.count == 0 && !has_room(demand->count))
+        return OFFER_BUSY;
+    memcpy(chosen.slots, &lease.slots[held.first], held.count * sizeof(int));
+    cache_review_mappings(demand->owner);
+    LWLockAcquire(pool->lock, LW_EXCLUSIVE);
+    offer = held.count > 0 ? slots_prepare(&chosen, demand->owner) : slots_offer(demand, &chosen);
+    if (section && offer == OFFER_READY)
+        *section = held.count > 0 ? held : add_section(&chosen, demand->owner);
+    LWLockRelease(pool->lock);
+    take_locks();
+    return offer;
+}
+
 /* After an error here, the abort calls lease_shrink, which also gives up the place in the queue. */
 Section lease_acquire(const Demand *demand) {
     Section section;
@@ -299,10 +321,29 @@ uint64 engine_await(int index) {
     }
 }
 
+/* The generation of a leased slot's engine, or 0. */
+uint64 engine_if_started(int slot) {
+    uint64 generation;
+
+    LWLockAcquire(pool->lock, LW_SHARED);
+    generation = slot_has_started(&pool->slots[slot]) ? pool->slots[slot].generation : 0;
+    LWLockRelease(pool->lock);
+    return generation;
+}
+
+/* For a failure that only a backend sees, as with an engine of another build. */
+void engine_note_failed_start(int slot) {
+    LWLockAcquire(pool->lock, LW_EXCLUSIVE);
+    pool->start_failed_at[slot_device(slot)] = GetCurrentTimestamp();
+    LWLockRelease(pool->lock);
+}
+
 void engine_note_greeting(int slot, uint64 generation) {
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
-    if (pool->slots[slot].generation == generation)
+    if (pool->slots[slot].generation == generation) {
         pool->slots[slot].has_served = true;
+        pool->slots[slot].start = KAPPA_STARTED;
+    }
     LWLockRelease(pool->lock);
 }
 

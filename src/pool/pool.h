@@ -10,6 +10,8 @@
 #include "storage/proc.h"
 
 #include "client/run.h"
+#include "pool/compilations.h"
+#include "pool/devices.h"
 #include "protocol/cache.h"
 #include "settings.h"
 
@@ -31,6 +33,7 @@ typedef struct EngineSlot {
     bool must_retire;
     bool is_spare;   /* it retires through no fault of its own */
     bool has_served; /* it has greeted a backend, so a successor is likely to start too */
+    KappaStart start;
     int start_errno; /* of the last try */
     int holder;      /* the process id of the lock group's leader; 0 if the slot is free */
     int references;  /* how many of that group hold it */
@@ -48,7 +51,11 @@ typedef struct Demand {
     int count;
     DeviceSet entries[MAX_LEASED];
     Owner owner;
+    bool is_optional; /* plain SQL's, which PostgreSQL can run instead */
 } Demand;
+
+/* What the pool has for an optional demand, from best to worst. */
+typedef enum Offer { OFFER_READY, OFFER_STARTING, OFFER_BUSY, OFFER_UNUSABLE } Offer;
 
 /* The part of a process's lease that meets one demand. A statement that changes its role or device has several. */
 typedef struct Section {
@@ -84,10 +91,12 @@ typedef struct Pool {
     int gpu_count;
     KappaGpuReport gpus[KAPPA_MAX_GPUS];
     int64 restarts[DEVICE_COUNT];
+    TimestampTz start_failed_at[DEVICE_COUNT]; /* 0 once an engine has started since */
     uint64 last_generation;
     uint64 mappings;  /* counts the bits that have been set in mapped_ranges */
     dlist_head queue; /* oldest first */
     Tenant *tenants;  /* one for each backend */
+    Compilation compilations[MAX_COMPILATIONS];
     EngineSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } Pool;
 
@@ -106,6 +115,11 @@ static inline int device_capacity(int device) {
     return device != CPU_DEVICE && pool->gpus[device].is_exclusive ? 1 : kappa_max_engines;
 }
 
+/* Empty for the CPU. */
+static inline const char *device_architecture(int device) {
+    return device == CPU_DEVICE ? "" : pool->gpus[device].architecture;
+}
+
 static inline bool slot_is_on(int slot, DeviceSet devices) {
     int device = slot_device(slot);
 
@@ -114,6 +128,10 @@ static inline bool slot_is_on(int slot, DeviceSet devices) {
 
 static inline bool slot_is_ready(const EngineSlot *slot) {
     return slot->generation != 0 && !slot->must_retire;
+}
+
+static inline bool slot_has_started(const EngineSlot *slot) {
+    return slot_is_ready(slot) && slot->start == KAPPA_STARTED;
 }
 
 /* Whether a lock group holds the slot for this owner, so that any of its processes may use it too. */
@@ -161,12 +179,16 @@ typedef struct DeviceChoice {
 
 bool device_choice_parse(const char *text, DeviceChoice *choice);
 DeviceSet devices_usable(void);
+bool devices_are_known(void);
+bool devices_find(Demand *demand);
 Demand devices_require(void);
 char *device_label(int device);
 void devices_note_message_level(void);
 
 /* slots.c */
 bool slots_choose(const Demand *demand, Lease *chosen);
+Offer slots_offer(const Demand *demand, Lease *chosen);
+Offer slots_prepare(const Lease *chosen, Owner owner);
 void slots_take(const Lease *chosen, Owner owner);
 
 /* lease.c: all that this process holds. Elsewhere in the pool, `engine` is an index into this. */
@@ -174,10 +196,13 @@ extern Lease lease;
 
 Section lease_find(const Demand *demand);
 Section lease_try(const Demand *demand);
+Offer lease_offer(const Demand *demand, Section *section);
 Section lease_acquire(const Demand *demand);
 Section lease_join(const Lease *slots, Owner owner);
 void lease_shrink(int count);
 uint64 engine_await(int slot);
+uint64 engine_if_started(int slot);
+void engine_note_failed_start(int slot);
 void engine_note_greeting(int slot, uint64 generation);
 void engine_retire(int slot, uint64 generation);
 
@@ -189,6 +214,7 @@ struct sockaddr_un;
 
 void engine_address(uint64 generation, struct sockaddr_un *address);
 pid_t spawn_probe(int *output);
+pid_t spawn_compiler(int request);
 pid_t spawn_engine(int device, uint64 generation, int *arena);
 void spawn_clean_up(uint64 generation, int arena);
 void spawn_prepare(void);
@@ -199,6 +225,8 @@ bool listen_privately(int fd, const struct sockaddr_un *address);
 extern int scope_depth;
 
 void scope_init(void);
+void scope_expect_lease(int depth);
+void scope_release_unused(void);
 void scope_shed_engines(void);
 
 #endif

@@ -112,6 +112,14 @@ pid_t spawn_probe(int *output) {
     return spawn("probe", &actions, STDERR_FILENO + 1);
 }
 
+pid_t spawn_compiler(int request) {
+    posix_spawn_file_actions_t actions;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, request, KAPPA_COMPILATION_FD);
+    return spawn("compile", &actions, KAPPA_COMPILATION_FD + 1);
+}
+
 /* Sealed, so that no engine can shrink it under a backend's mapping. */
 static int create_arena(void) {
     int fd = move_aside(memfd_create("kappa-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING));

@@ -25,6 +25,7 @@ typedef struct Child {
     pid_t pid; /* 0 if there is none */
     int fd;    /* an engine's arena, or the probe's output */
     bool is_killed;
+    bool has_reported; /* whether the engine could open its device */
 } Child;
 
 static Child engines[DEVICE_COUNT * MAX_ENGINES];
@@ -43,6 +44,7 @@ static void kill_child(Child *child) {
 /* Where the postmaster adopts orphans, one that was killed restarts the server. Safe in a signal handler. */
 static void end_children(void) {
     kill_child(&probe);
+    compilers_kill();
     for (int i = 0; i < SLOT_COUNT; i++)
         kill_child(&engines[i]);
     for (int waited_ms = 0; waited_ms < REAP_PATIENCE_MS;) {
@@ -75,6 +77,7 @@ static void set_supervisor(Latch *latch) {
     pool->supervisor = latch;
     for (int i = 0; i < SLOT_COUNT; i++)
         pool->slots[i].generation = 0;
+    compilers_forget();
     LWLockRelease(pool->lock);
 }
 
@@ -121,10 +124,31 @@ static void start_engine(int index) {
     }
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     slot->generation = error ? 0 : generation;
+    slot->start = KAPPA_STARTING;
     slot->start_errno = error;
+    if (error)
+        pool->start_failed_at[slot_device(index)] = GetCurrentTimestamp();
     slot->is_wanted = slot->must_retire = slot->is_spare = slot->has_served = false;
     slot->has_owner &= slot->holder != 0;
     slot->idle_since = GetCurrentTimestamp();
+    LWLockRelease(pool->lock);
+    ConditionVariableBroadcast(&pool->changed);
+}
+
+/* Reads the arena only until the engine has started. From then on, users' code could write there. */
+static void follow_start(int index, bool has_ended) {
+    EngineSlot *slot = &pool->slots[index];
+    int32 start = KAPPA_STARTING;
+
+    if (engines[index].pid == 0 || engines[index].has_reported ||
+        pread(engines[index].fd, &start, sizeof(start), offsetof(KappaControl, start)) != sizeof(start))
+        return;
+    if (start == KAPPA_STARTING && (!has_ended || engines[index].is_killed))
+        return;
+    engines[index].has_reported = true;
+    LWLockAcquire(pool->lock, LW_EXCLUSIVE);
+    slot->start = start == KAPPA_STARTED ? KAPPA_STARTED : KAPPA_START_FAILED;
+    pool->start_failed_at[slot_device(index)] = start == KAPPA_STARTED ? 0 : GetCurrentTimestamp();
     LWLockRelease(pool->lock);
     ConditionVariableBroadcast(&pool->changed);
 }
@@ -135,6 +159,7 @@ static void bury_engine(int index) {
     Child *child = &engines[index];
     uint64 generation = slot->generation;
 
+    follow_start(index, true);
     kill_child(child); /* its compilers */
     child->pid = 0;
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
@@ -152,6 +177,7 @@ static void reap_children(void) {
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == probe.pid)
             finish_probe(status == 0 ? NULL : wait_result_to_str(status));
+        compilers_bury(pid);
         for (int i = 0; i < SLOT_COUNT; i++)
             if (pid == engines[i].pid)
                 bury_engine(i);
@@ -183,6 +209,7 @@ static void tend_slot(int index, int warm_device, TimestampTz now) {
     bool must_start;
     bool must_retire;
 
+    follow_start(index, false);
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     if (slot_is_ready(slot) && slot->holder == 0 &&
         TimestampDifferenceExceeds(slot->idle_since, now, kappa_engine_idle_timeout) &&
@@ -212,6 +239,7 @@ static void tend_pool(void) {
     if (may_warm_up && warm_device >= 0 && engines[first_slot(warm_device)].pid == 0 && count_engines(warm_device) == 0)
         start_engine(first_slot(warm_device));
     may_warm_up &= warm_device < 0;
+    compilers_tend(now);
 }
 
 void kappa_supervisor_main(Datum argument) {

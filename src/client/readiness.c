@@ -1,0 +1,155 @@
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "client/readiness.h"
+#include "client/run_state.h"
+#include "pool/compilations.h"
+
+#define UNUSABLE "the device cannot be used"
+#define STARTING "an engine is starting"
+#define START_PATIENCE_MS 60000
+
+static const char *const lease_reasons[] = {
+    [OFFER_STARTING] = STARTING, [OFFER_BUSY] = "every engine is busy", [OFFER_UNUSABLE] = UNUSABLE};
+
+static const char *const compilation_reasons[] = {[COMPILATION_PENDING] = "the program is being compiled",
+                                                  [COMPILATION_REFUSED] = "too many programs wait for the compiler",
+                                                  [COMPILATION_FAILED] = "the program could not be compiled"};
+
+static void sleep_in(Phase phase) {
+    activity_begin("plain SQL");
+    activity_enter(phase, NULL);
+    ConditionVariableTimedSleep(&pool->changed, 100, activity_wait_event());
+}
+
+static bool sleep_during_start(TimestampTz *since) {
+    if (*since == 0)
+        *since = GetCurrentTimestamp();
+    if (!pool->supervisor || TimestampDifferenceExceeds(*since, GetCurrentTimestamp(), START_PATIENCE_MS))
+        return false;
+    sleep_in(PHASE_STARTING);
+    return true;
+}
+
+static List *add_own_kernel(List *builds, const char *source, int device) {
+    return lappend(builds, build_describe((const char *[]){source, "", "", "", "", ""}, device));
+}
+
+/* What opening.c will ask of an engine on the device, and what the engine adds by itself. */
+static List *add_builds(List *builds, List *programs, bool needs_sort, int device) {
+    ListCell *cell;
+
+    foreach (cell, programs) {
+        const KappaProgram *program = lfirst(cell);
+        const char *parts[] = {[KAPPA_DEVICE_SOURCE] = program->device_source,
+                               [KAPPA_HOST_SOURCE] = program->host_source,
+                               [KAPPA_OPTIONS] = program->options,
+                               [KAPPA_LIBRARIES] = program->libraries,
+                               [KAPPA_SYMBOLS] = program->symbols,
+                               [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : ""};
+
+        builds = lappend(builds, build_describe(parts, device));
+    }
+    builds = add_own_kernel(builds, KAPPA_GATHER_SOURCE, device);
+    builds = add_own_kernel(builds, KAPPA_WIDEN_SOURCE, device);
+    return needs_sort ? add_own_kernel(builds, KAPPA_SORT_SOURCE, device) : builds;
+}
+
+/* The lease may be on any of the devices. Those of one architecture share their builds. */
+static List *list_builds(List *programs, bool needs_sort, DeviceSet devices) {
+    List *builds = NIL;
+
+    while (devices) {
+        int device = ffs((int)devices) - 1;
+
+        builds = add_builds(builds, programs, needs_sort, device);
+        for (int other = device; other < DEVICE_COUNT; other++)
+            if (strcmp(device_architecture(other), device_architecture(device)) == 0)
+                devices &= ~DEVICE_BIT(other);
+    }
+    return builds;
+}
+
+static CompilationAnswer request_all(List *builds, bool is_awaited) {
+    CompilationAnswer worst = COMPILATION_DONE;
+
+    for (int i = 0; i < list_length(builds) && worst != COMPILATION_FAILED; i++) {
+        CompilationAnswer answer = compilation_request(list_nth(builds, i), is_awaited);
+
+        worst = Max(worst, answer);
+    }
+    return worst;
+}
+
+/* Each only once, since in a tiny compile cache each build could evict another for ever. */
+static CompilationAnswer await_all(List *builds) {
+    CompilationAnswer answer = COMPILATION_DONE;
+
+    for (int i = 0; i < list_length(builds) && answer == COMPILATION_DONE; i++)
+        while ((answer = compilation_request(list_nth(builds, i), true)) == COMPILATION_PENDING && pool->supervisor)
+            sleep_in(PHASE_COMPILING);
+    return answer;
+}
+
+/* An engine may turn out to have ended while it was idle. */
+static Offer take_engines(const Demand *demand) {
+    int held_before = lease.count;
+    Section section;
+    Offer offer;
+
+    scope_expect_lease(scope_depth);
+    offer = lease_offer(demand, &section);
+    if (offer != OFFER_READY || links_try_connect(section.first, section.count))
+        return offer;
+    lease_shrink(held_before);
+    offer = lease_offer(demand, NULL);
+    return offer == OFFER_READY ? OFFER_STARTING : offer;
+}
+
+static const char *find_obstacle(List *programs, bool needs_sort, bool may_wait) {
+    TimestampTz probe_since = 0;
+    TimestampTz start_since = 0;
+    CompilationAnswer compiled;
+    Demand demand;
+    List *builds;
+    Offer offer;
+
+    while (!devices_are_known())
+        if (!may_wait || !sleep_during_start(&probe_since))
+            return STARTING;
+    if (!pool->supervisor || !devices_find(&demand))
+        return UNUSABLE;
+    demand.owner = owner_now();
+    demand.is_optional = true;
+
+    builds = list_builds(programs, needs_sort, demand_devices(&demand));
+    compiled = request_all(builds, may_wait);
+    /* An engine starts meanwhile. Nobody waits for the compiler only to find that there is no engine. */
+    if (compiled == COMPILATION_PENDING && lease_offer(&demand, NULL) <= OFFER_STARTING && may_wait)
+        compiled = await_all(builds);
+    list_free_deep(builds);
+    if (compiled != COMPILATION_DONE)
+        return compilation_reasons[compiled];
+
+    while ((offer = take_engines(&demand)) == OFFER_STARTING && may_wait && sleep_during_start(&start_since))
+        continue;
+    return lease_reasons[offer];
+}
+
+const char *programs_unready(List *programs, bool needs_sort, bool may_wait) {
+    const char *reason;
+
+    if (!pool || !IsUnderPostmaster)
+        return UNUSABLE;
+    reason = find_obstacle(programs, needs_sort, may_wait);
+    ConditionVariableCancelSleep();
+    activity_enter(dlist_is_empty(&open_runs) ? PHASE_ELSEWHERE : PHASE_READING, NULL);
+    return reason;
+}
+
+void engines_give_back(void) {
+    if (lease.count > 0)
+        scope_release_unused();
+}

@@ -1,0 +1,20 @@
+/* Plain SQL can always run in PostgreSQL, so the device must not make it wait or fail. It asks here first. */
+#ifndef KAPPA_READINESS_H
+#define KAPPA_READINESS_H
+
+#include "nodes/pg_list.h"
+
+/*
+ * Returns NULL if these KappaPrograms and the engine's own kernels are compiled, and the statement now holds the
+ * engines of kappa.device. Open the run next. Otherwise returns a literal for EXPLAIN and holds nothing more; the
+ * compilers and an engine then start in the background, all from this one call.
+ *
+ * With `may_wait`, it waits for the compiler and for an engine to start, but never for a busy engine. Only an interrupt
+ * throws. Call it while the executor runs, as the lease ends with that call of the executor.
+ */
+const char *programs_unready(List *programs, bool needs_sort, bool may_wait);
+
+/* Gives up the engines that no open run needs, as before a fallback plan that may take long. */
+void engines_give_back(void);
+
+#endif
