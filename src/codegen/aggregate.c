@@ -74,7 +74,7 @@ static void define_call(Fusion *fusion, const char *name, Oid oid) {
     fusion_add(fusion, "static kappa::optional<Kept::Value> %s(%s) {", name, parameters->data);
     fusion_add(fusion, "kappa::optional<Kept::Value> value;");
     if (function_is_cuda(oid))
-        fuse_call(fusion, function_lookup(oid), names, names, "value");
+        fuse_call(fusion, function_lookup(oid), NULL, names, list_make1("value"));
     else
         fusion_add(fusion, "if (%s) value = %s(%s);", fusion_all_present(names), builtin_function(oid), values->data);
     fusion_add(fusion, "return value;");

@@ -17,13 +17,6 @@
 /* What is loaded once for all rows takes registers throughout, so only so many columns, uniforms and outputs are. */
 #define MOST_LOADED_ONCE 24
 
-/* A function in the kernel, with a body for each set of constants that it is called with. */
-typedef struct Member {
-    KappaFunction *function;
-    List *constants; /* char *: the declarations of each body's constants */
-    List *values;    /* NullableDatum *: the same, as generate_plain_body takes them */
-} Member;
-
 void fusion_add(Fusion *fusion, const char *format, ...) {
     int needed;
 
@@ -45,8 +38,7 @@ KappaType *type_of(const Expr *expression) {
     return type_require(exprType((const Node *)expression), exprTypmod((const Node *)expression), "an expression");
 }
 
-/* A variable that starts as NULL. */
-static char *declare(Fusion *fusion, const KappaType *type) {
+char *fusion_declare(Fusion *fusion, const KappaType *type) {
     char *name = psprintf("v%d", fusion->variable_count++);
 
     fusion_add(fusion, "kappa::optional<%s> %s;", cpp_type(type), name);
@@ -90,17 +82,23 @@ KappaValue *fusion_input(const Fusion *fusion, const Var *column) {
     return list_nth(fusion->inputs, fusion_column_index(fusion, column));
 }
 
-static const char *fuse_column(Fusion *fusion, Var *column) {
-    int index = fusion_column_index(fusion, column);
-    const char *name = psprintf("v%d", fusion->variable_count++);
-    const char *input =
-        psprintf("kappa::detail::input<%s>(frame.inputs[0], %d)", cpp_type(fusion_input(fusion, column)->type), index);
+/* An optional, which the compiler knows to be present unless the value is nullable. */
+static char *read_value(const KappaValue *value, const char *column, const char *row) {
+    return value->is_nullable ? psprintf("%s.value_or_null(%s)", column, row)
+                              : psprintf("kappa::optional<%s>(%s[%s])", cpp_type(value->type), column, row);
+}
 
-    fusion_add(fusion, "const auto %s = %s.value_or_null(row);", name,
-               fusion->declares_columns
-                   ? psprintf("column%d", index)
-                   : fusion_load(fusion, "column", index, input, !bms_is_member(index, fusion->read_columns)));
+const char *fuse_column(Fusion *fusion, int index) {
+    const KappaValue *value = list_nth(fusion->inputs, index);
+    const char *name = psprintf("v%d", fusion->variable_count++);
+    const char *column = psprintf("kappa::detail::input<%s>(frame.inputs[0], %d)", cpp_type(value->type), index);
+    bool is_new = !bms_is_member(index, fusion->read_columns);
+
     fusion->read_columns = bms_add_member(fusion->read_columns, index);
+    if (fusion->declares_columns)
+        return psprintf("column%d", index);
+    fusion_add(fusion, "const auto %s = %s;", name,
+               read_value(value, fusion_load(fusion, "column", index, column, is_new), "row"));
     return name;
 }
 
@@ -114,12 +112,11 @@ void fusion_set_inputs(Fusion *fusion, List *inputs) {
     }
 }
 
-static const char *fuse_uniform(Fusion *fusion, Expr *expression) {
-    int index = list_length(fusion->leaves->uniforms);
-    const char *value =
-        psprintf("kappa::detail::input<%s>(frame.uniforms, %d).value_or_null(0)", cpp_type(type_of(expression)), index);
+const char *fuse_uniform(Fusion *fusion, const KappaValue *uniform) {
+    int index = fusion->uniform_count++;
+    const char *value = read_value(
+        uniform, psprintf("kappa::detail::input<%s>(frame.uniforms, %d)", cpp_type(uniform->type), index), "0");
 
-    fusion->leaves->uniforms = lappend(fusion->leaves->uniforms, expression);
     if (index < MOST_LOADED_ONCE)
         return fusion_load(fusion, "uniform", index, value, true);
     fusion_add(fusion, "const auto uniform%d = %s;", index, value);
@@ -144,78 +141,15 @@ char *fusion_all_present(List *names) {
     return names ? condition->data : "true";
 }
 
-static Member *member_for(Fusion *fusion, KappaFunction *function, int *index) {
-    Member *member;
+static void fuse_call_expression(Fusion *fusion, FuncExpr *call, const char *target) {
+    const KappaFunction *function = function_lookup(call->funcid);
+    NullableDatum *constants = palloc0(sizeof(NullableDatum) * (size_t)list_length(call->args));
+    List *names = fuse_all(fusion, call->args);
 
-    for (*index = 0; *index < list_length(fusion->members); ++*index) {
-        member = list_nth(fusion->members, *index);
-        if (member->function->oid == function->oid)
-            return member;
-    }
-    member = palloc0(sizeof(Member));
-    member->function = function;
-    fusion->members = lappend(fusion->members, member);
-    return member;
-}
-
-/* The C++ function for this call's function and constants. */
-static char *body_for(Fusion *fusion, KappaFunction *function, List *arguments) {
-    NullableDatum *values = palloc0(sizeof(NullableDatum) * (size_t)list_length(arguments));
-    StringInfo constants = makeStringInfo();
-    int index;
-    Member *member = member_for(fusion, function, &index);
-    int body = 0;
-
-    for (int i = 0; i < list_length(arguments); i++) {
-        const KappaValue *parameter = list_nth(function->arguments, i);
-
-        if (parameter->is_constant) {
-            values[i] = fusion->evaluate(list_nth(arguments, i), fusion->context);
-            generate_constant(constants, parameter, values[i]);
-        }
-    }
-    while (body < list_length(member->constants) && strcmp(list_nth(member->constants, body), constants->data) != 0)
-        body++;
-    if (body == list_length(member->constants)) {
-        member->constants = lappend(member->constants, constants->data);
-        member->values = lappend(member->values, values);
-    }
-    return psprintf("kappa_function%d::kappa_body%d", index, body);
-}
-
-static StringInfo pass_arguments(Fusion *fusion, const KappaFunction *function, List *names) {
-    StringInfo arguments = makeStringInfo();
-
-    for (int i = 0; i < list_length(names); i++) {
-        const KappaValue *parameter = list_nth(function->arguments, i);
-        const char *name = list_nth(names, i);
-
-        if (!function->is_strict && !parameter->is_nullable)
-            fusion_add(fusion, "if (!%s.is_present) kappa::detail::fail(\"22004\", %s, \"%s\", 0);", name,
-                       cpp_string(psprintf("argument \"%s\" of function %s is null, but is not declared nullable",
-                                           parameter->name, function->name)),
-                       function->label);
-        if (!parameter->is_constant)
-            append_item(arguments, parameter->is_nullable ? name : psprintf("%s.stored", name));
-    }
-    return arguments;
-}
-
-void fuse_call(Fusion *fusion, KappaFunction *function, List *operands, List *names, const char *target) {
-    const KappaValue *result = linitial(function->results);
-    const char *body = body_for(fusion, function, operands);
-    StringInfo arguments;
-
-    fusion_add(fusion, "if (%s) {", fusion_all_present(function->is_strict ? names : NIL));
-    arguments = pass_arguments(fusion, function, names);
-    if (function->has_out_variables) {
-        fusion_add(fusion, "%s.is_present = true;", target);
-        append_item(arguments, result->is_nullable ? target : psprintf("%s.stored", target));
-        fusion_add(fusion, "%s(%s);", body, arguments->data);
-    } else {
-        fusion_add(fusion, "%s = %s(%s);", target, body, arguments->data);
-    }
-    fusion_add(fusion, "}%s", keep_infinite(function, result, target, names));
+    for (int i = 0; i < list_length(call->args); i++)
+        if (((KappaValue *)list_nth(function->arguments, i))->is_constant)
+            constants[i] = fusion->evaluate(list_nth(call->args, i), fusion->context);
+    fuse_call(fusion, function, constants, names, list_make1(unconstify(char *, target)));
 }
 
 const char *fuse(Fusion *fusion, Expr *expression) {
@@ -225,53 +159,23 @@ const char *fuse(Fusion *fusion, Expr *expression) {
     check_stack_depth();
     CHECK_FOR_INTERRUPTS();
     if (IsA(expression, Var))
-        return fuse_column(fusion, (Var *)expression);
+        return fuse_column(fusion, fusion_column_index(fusion, (Var *)expression));
     if (IsA(expression, CaseTestExpr))
         return fusion->case_value;
-    if (!needs_device((Node *)expression, fusion->device_nodes) && !uses_case_value((Node *)expression))
-        return fuse_uniform(fusion, expression);
+    if (!needs_device((Node *)expression, fusion->device_nodes) && !uses_case_value((Node *)expression)) {
+        fusion->leaves->uniforms = lappend(fusion->leaves->uniforms, expression);
+        return fuse_uniform(fusion, nullable_value("uniform", type_of(expression)));
+    }
     if (IsA(expression, RelabelType))
         return fuse(fusion, ((RelabelType *)expression)->arg);
-    target = declare(fusion, type_of(expression));
+    target = fusion_declare(fusion, type_of(expression));
     part = fusion_start_part(fusion);
     if (is_call(expression))
-        fuse_call(fusion, function_lookup(((FuncExpr *)expression)->funcid), ((FuncExpr *)expression)->args,
-                  fuse_all(fusion, ((FuncExpr *)expression)->args), target);
+        fuse_call_expression(fusion, (FuncExpr *)expression, target);
     else
         fuse_builtin(fusion, expression, target);
     fusion_end_part_if_long(fusion, &part);
     return target;
-}
-
-/* Adds `@function` to the label in each #line. A module's label alone would not tell an error whose copy it is in. */
-static void append_with_owner(StringInfo out, const char *text, const KappaFunction *function) {
-    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        bool has_label = strncmp(line, "#line ", strlen("#line ")) == 0 && end[-1] == '"' && end[-2] != '>';
-
-        appendBinaryStringInfo(out, line, (int)(end - line) - has_label);
-        appendStringInfo(out, "%s\n", has_label ? psprintf("@%s\"", function->label) : "");
-    }
-}
-
-/* Only the bodies of a function that is alone are in a namespace, as its declarations may not work in one. */
-static void define_member(StringInfo out, const Member *member, int index, bool is_alone, bool names_owner) {
-    const char *opening = psprintf("namespace kappa_function%d {\n", index);
-    int start;
-
-    generate_save_macros(out, member->function);
-    start = out->len;
-    appendStringInfo(out, "%s%s%s", is_alone ? "" : opening, member->function->device_declarations,
-                     is_alone ? opening : "");
-    for (int i = 0; i < list_length(member->values); i++)
-        generate_plain_body(out, member->function, list_nth(member->values, i), psprintf("kappa_body%d", i));
-    if (names_owner) {
-        const char *text = pstrdup(out->data + start);
-
-        out->len = start;
-        append_with_owner(out, text, member->function);
-    }
-    appendStringInfoString(out, "}\n");
-    generate_restore_macros(out, member->function);
 }
 
 Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *context) {
@@ -287,44 +191,6 @@ Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *con
                        .step = makeStringInfo(),
                        .device_nodes = hash_create("kappa fusion", 32, &nodes, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
     return fusion;
-}
-
-StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header) {
-    StringInfo source = makeStringInfo();
-    StringInfo name = makeStringInfo();
-    List *functions = NIL;
-    ListCell *cell;
-
-    program->host_source = program->libraries = program->symbols = "";
-    program->options = "--fmad=false\n";
-    foreach (cell, fusion->members) {
-        KappaFunction *function = ((Member *)lfirst(cell))->function;
-
-        functions = lappend(functions, function);
-        append_item(name, function->name);
-        program->functions = list_append_unique_oid(program->functions, function->oid);
-        program->options = function->options;
-        program->shape.has_globals |= function->has_globals;
-        program->shape.accumulates |= may_accumulate(function);
-        program->shape.prints |= function->prints;
-    }
-    program->options = compiler_options(program->options);
-    if (fusion->uses_scratch)
-        appendStringInfoString(source, "#define KAPPA_THREAD_SCRATCH\n");
-    if (functions && fusion->notes_rows)
-        generate_row_notes(source, linitial(functions));
-    if (functions) {
-        generate_device_prelude(source, functions);
-        program->name = name->data;
-    } else {
-        appendStringInfoString(source, "#include <kappa/program.cuh>\n");
-    }
-    appendStringInfo(source, "#include <kappa/%s.cuh>\n", header);
-    foreach (cell, fusion->members)
-        define_member(source, lfirst(cell), foreach_current_index(cell), list_length(functions) == 1,
-                      list_length(functions) > 1 || fusion->definitions->len > 0);
-    appendStringInfoString(source, fusion->definitions->data);
-    return source;
 }
 
 void fuse_filters(Fusion *fusion, List *filters) {

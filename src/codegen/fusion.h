@@ -10,7 +10,7 @@ typedef struct Fusion {
     void *context;
     List *inputs; /* KappaValue, for each of the leaves' columns */
     Bitmapset *read_columns;
-    bool declares_columns; /* the kernel's generator defines `columnN` for each of those that are read */
+    bool declares_columns; /* the kernel's generator defines the optional `columnN` for each of those that are read */
     List *members;
     bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */
     StringInfo definitions; /* between the functions and the kernel */
@@ -19,6 +19,7 @@ typedef struct Fusion {
     const char *case_value; /* the variable that holds the x of `CASE x WHEN` */
     int depth;
     int variable_count;
+    int uniform_count;
     int operations;            /* in the step, outside its parts */
     bool notes_rows;           /* the kernel calls note_row, so that an error can show the row */
     struct HTAB *device_nodes; /* Node *: those found so far that have a Var or a cuda call in them */
@@ -42,7 +43,8 @@ const char *fusion_load(Fusion *fusion, const char *kind, int index, const char 
 
 KappaType *type_of(const Expr *expression);
 
-/* Fills in what the program's functions decide, and returns the source up to its kernel, with kappa/`header`.cuh. */
+/* Fills in what the program's functions decide, and returns the source up to its kernel, with any kappa/`header`.cuh.
+ */
 StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header);
 
 /* Adds a line to the kernel's step, indented by its braces. */
@@ -65,8 +67,20 @@ void fuse_store(Fusion *fusion, const KappaProgram *program, int index, const ch
 /* Adds statements that return if a filter fails. */
 void fuse_filters(Fusion *fusion, List *filters);
 
-/* Sets the target, unless STRICT skips the call. Of `operands` only constants are read; `names` hold the values. */
-void fuse_call(Fusion *fusion, KappaFunction *function, List *operands, List *names, const char *target);
+/* The same for a column of the input, and for the next column of the uniforms. */
+const char *fuse_column(Fusion *fusion, int index);
+const char *fuse_uniform(Fusion *fusion, const KappaValue *uniform);
+
+/* A variable that starts as NULL. */
+char *fusion_declare(Fusion *fusion, const KappaType *type);
+
+/* Sets a target for each result, unless STRICT skips the call. `names` hold the arguments, of which `constants` has the
+ * constant ones' values. */
+void fuse_call(Fusion *fusion, const KappaFunction *function, const NullableDatum *constants, List *names,
+               List *targets);
+
+/* The source for a program of one row or team function, whose outputs are set. */
+char *fuse_lone_call(KappaProgram *program, const KappaFunction *function, const NullableDatum *constants);
 
 /* Adds statements that set `target`, which starts as NULL. */
 void fuse_builtin(Fusion *fusion, Expr *expression, const char *target);

@@ -55,7 +55,7 @@ void generate_row_notes(StringInfo out, const KappaFunction *function);
 /* The start of every device source: kappa's headers, and the functions' composites. */
 void generate_device_prelude(StringInfo out, List *functions);
 
-/* The device source; for a host body, just its declarations. With `any_emit`, emit takes any arguments. */
+/* For a table or WINDOW function; for any host body, just its declarations. With `any_emit`, emit takes anything. */
 char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,
                              bool any_emit);
 

@@ -1,4 +1,4 @@
-/* The device source of one function: its declarations, its body as a C++ function, and a kernel that calls that. */
+/* Bodies as C++ functions, and the kernels of table and WINDOW functions, whose bodies see more than one row. */
 #include "postgres.h"
 
 #include "codegen/generate.h"
@@ -140,56 +140,15 @@ typedef struct Kernel {
     int uniform_count;
 } Kernel;
 
-/* Returns the variable that holds it, or NULL for a constant. */
-static char *pass_uniform(Kernel *kernel, const KappaValue *argument) {
+static void pass_uniform(Kernel *kernel, const KappaValue *argument) {
     int index = kernel->uniform_count++;
     char *name = psprintf("uniform%d", index);
 
     if (argument->is_constant)
-        return NULL;
+        return;
     appendStringInfo(kernel->setup, "    const auto %s = %s;\n", name,
                      read_row(argument, input_column(argument, "uniforms", index), "0"));
     append_item(kernel->arguments, name);
-    return name;
-}
-
-static void call_plain_body(Kernel *kernel, const KappaFunction *function) {
-    StringInfo stores = makeStringInfo();
-    int column_count = 0;
-    List *names = NIL;
-    ListCell *cell;
-
-    foreach (cell, function->arguments) {
-        const KappaValue *argument = lfirst(cell);
-
-        if (argument->is_uniform) {
-            names = lappend(names, pass_uniform(kernel, argument));
-            continue;
-        }
-        appendStringInfo(kernel->setup, "    const auto column%d = %s;\n", column_count,
-                         input_column(argument, "inputs[0]", column_count));
-        names = lappend(names, read_row(argument, psprintf("column%d", column_count++), "row"));
-        append_item(kernel->arguments, llast(names));
-    }
-    foreach (cell, function->results) {
-        const KappaValue *result = lfirst(cell);
-        int index = foreach_current_index(cell);
-
-        appendStringInfo(kernel->setup, "    const kappa::detail::output<%s> output%d(frame.output, %d);\n",
-                         cpp_type(result->type), index, index);
-        appendStringInfo(stores, "       %s output%d.store(place, result%d);\n",
-                         keep_infinite(function, result, psprintf("result%d", index), names), index, index);
-        if (function->has_out_variables) {
-            appendStringInfo(kernel->step, "        %s result%d = %s();\n", cpp_value_type(result), index,
-                             cpp_type(result->type));
-            append_item(kernel->arguments, psprintf("result%d", index));
-        }
-    }
-    appendStringInfo(kernel->step, "        %skappa_body(%s);\n",
-                     function->has_out_variables ? "" : "auto result0 = ", kernel->arguments->data);
-    if (function->body == KAPPA_TEAM)
-        appendStringInfoString(kernel->step, "        if (threadIdx.x != 0)\n            return;\n");
-    appendStringInfoString(kernel->step, stores->data);
 }
 
 /* An input is a struct: of one row's values for the first input of a row body, and otherwise of columns. */
@@ -309,10 +268,8 @@ char *generate_device_source(const KappaFunction *function, const NullableDatum 
                              bool any_emit) {
     Kernel kernel = {makeStringInfo(), makeStringInfo(), makeStringInfo(), 0};
     StringInfo out = makeStringInfo();
-    const char *heading = NULL;
+    const char *heading;
 
-    if (has_row_arguments(function))
-        generate_row_notes(out, function);
     generate_device_prelude(out, list_make1(unconstify(KappaFunction *, function)));
     if (function->body == KAPPA_HOST) {
         appendStringInfoString(out, function->device_declarations);
@@ -322,16 +279,11 @@ char *generate_device_source(const KappaFunction *function, const NullableDatum 
     if (function->is_table)
         heading = call_table_body(out, &kernel, function,
                                   any_emit ? "kappa::detail::unchecked_emitter" : emitter_type(outputs));
-    else if (function->is_window)
-        heading = call_window_body(&kernel, function);
     else
-        call_plain_body(&kernel, function);
+        heading = call_window_body(&kernel, function);
     generate_save_macros(out, function);
     appendStringInfoString(out, function->device_declarations);
-    if (heading)
-        define_body(out, function, constants, heading, "");
-    else
-        generate_plain_body(out, function, constants, "kappa_body");
+    define_body(out, function, constants, heading, "");
     generate_restore_macros(out, function);
     generate_kernel(out, function, kernel.setup->data, kernel.step->data);
     return out->data;

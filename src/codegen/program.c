@@ -1,4 +1,4 @@
-/* The program for one function: making it, checking that it builds, and showing its source. */
+/* The program for one function: making it, and showing its source. */
 #include "postgres.h"
 
 #include "access/htup_details.h"
@@ -10,10 +10,9 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
+#include "codegen/fusion.h"
 #include "codegen/generate.h"
 #include "codegen/generate_host.h"
-#include "client/compile_log.h"
-#include "client/run.h"
 
 /* The DEFAULT expressions, which belong to the last arguments. */
 static List *argument_defaults(Oid oid) {
@@ -71,8 +70,6 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     program->name = pstrdup(function->name);
     program->functions = list_make1_oid(function->oid);
     program->options = compiler_options(function->options);
-    program->libraries = pstrdup(function->libraries);
-    program->symbols = pstrdup(function->symbols);
     program->shape = (KappaShape){.body = function->body,
                                   .team_size = function->team_size,
                                   .is_table = function->is_table,
@@ -89,7 +86,11 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     if (!function->is_table)
         outputs = function->results;
     program_set_outputs(program, outputs);
-    program->device_source = generate_device_source(function, constants, outputs, any_emit);
+    program->device_source = has_row_arguments(function)
+                                 ? fuse_lone_call(program, function, constants)
+                                 : generate_device_source(function, constants, outputs, any_emit);
+    program->libraries = pstrdup(function->libraries);
+    program->symbols = pstrdup(function->symbols);
     program->host_source = is_host ? generate_host_source(function, constants, outputs, any_emit) : "";
     return program;
 }
@@ -98,19 +99,8 @@ KappaProgram *program_for_function(const KappaFunction *function, const Nullable
     return make_program(function, constants, outputs, false);
 }
 
-static KappaProgram *program_without_call(const KappaFunction *function) {
+KappaProgram *program_without_call(const KappaFunction *function) {
     return make_program(function, default_constants(function), NIL, function->is_table);
-}
-
-void program_check(KappaFunction *function) {
-    static const KappaChunk no_uniforms = {.bytes = sizeof(KappaChunk)};
-    KappaRunOptions options = {
-        .program = program_without_call(function), .uniforms = &no_uniforms, .compile_log = makeStringInfo()};
-    KappaRun *run = run_create(&options);
-
-    run_open(run);
-    run_destroy(run);
-    report_compile_warnings(function, options.compile_log->data);
 }
 
 PG_FUNCTION_INFO_V1(kappa_source);

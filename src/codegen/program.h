@@ -44,16 +44,17 @@ typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
  * One kernel for built-ins, and for any row-bodied calls with one scalar result among them. `inputs` are the
  * KappaValues of the input's columns, and a Var's number is its column there, from 1. An output that is a Var keeps the
  * form that the input has. Rows that fail a filter are dropped, in the filters' order. With filters the output is
- * sparse: its rows are in no order, and its origin is the row's number in the chunk.
+ * sparse: its rows are in no order, and its origin is the row's number in the chunk. `refusals` is NIL, or has for each
+ * output either NULL or a String: the message, a newline and the hint of the error for when that output is NULL.
  */
-KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, KappaLeaves *leaves,
+KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, List *refusals, KappaLeaves *leaves,
                                      ConstantEvaluator evaluate, void *context);
 
 /* The same, for an input that has just the Vars that the expressions read. */
 KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,
                                       void *context);
 
-/* Builds the function's program on an engine, with each constant at its DEFAULT or 1. */
-void program_check(KappaFunction *function);
+/* The function's program with each constant at its DEFAULT or 1. It only serves to be compiled or shown. */
+KappaProgram *program_without_call(const KappaFunction *function);
 
 #endif

@@ -6,25 +6,34 @@
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
 
-void fuse_store(Fusion *fusion, const KappaProgram *program, int index, const char *value) {
-    const char *type = cpp_type(((KappaValue *)list_nth(program->outputs, index))->type);
+static const char *opaque_type(const KappaType *type) {
+    return psprintf("kappa::detail::opaque<%d, %d>", type->width, type->align);
+}
+
+static void store(Fusion *fusion, int index, const char *type, const char *value) {
     const char *output = psprintf("kappa::detail::output<%s>(frame.output, %d)", type, index);
 
     fusion_add(fusion, "%s.store(place, %s);", fusion_load(fusion, "output", index, output, true), value);
 }
 
-/* A composite's struct has the names that its owner chose, and is defined only for the functions that take it. */
-static void pass_composite(Fusion *fusion, const Var *column, int index) {
-    const KappaValue *input = fusion_input(fusion, column);
-    const char *type = psprintf("kappa::detail::opaque<%d, %d>", input->type->width, input->type->align);
-
-    fusion_add(fusion,
-               "kappa::detail::output<%s>(frame.output, %d).store(place, kappa::detail::input<%s>(frame.inputs[0], "
-               "%d).value_or_null(row));",
-               type, index, type, fusion_column_index(fusion, column));
+void fuse_store(Fusion *fusion, const KappaProgram *program, int index, const char *value) {
+    store(fusion, index, cpp_type(((KappaValue *)list_nth(program->outputs, index))->type), value);
 }
 
-static KappaProgram *project(Fusion *fusion, List *filters, List *outputs) {
+/* A composite is passed on as bytes: its struct has the names that its owner chose, and only calls define it. */
+static void fuse_output(Fusion *fusion, int index, Expr *output, const KappaType *type, const String *refusal) {
+    bool is_opaque = IsA(output, Var) && type->kind == TYPE_COMPOSITE;
+    const char *value = is_opaque ? psprintf("kappa::detail::input<%s>(frame.inputs[0], %d).value_or_null(row)",
+                                             opaque_type(type), fusion_column_index(fusion, (Var *)output))
+                                  : fuse(fusion, output);
+
+    if (refusal)
+        fusion_add(fusion, "if (!%s.is_present) kappa::detail::fail_sql(\"22004\", %s);", value,
+                   cpp_string(refusal->sval));
+    store(fusion, index, is_opaque ? opaque_type(type) : cpp_type(type), value);
+}
+
+static KappaProgram *project(Fusion *fusion, List *filters, List *outputs, List *refusals) {
     KappaProgram *program = palloc(sizeof(KappaProgram));
     List *columns = NIL;
     StringInfo source;
@@ -43,12 +52,8 @@ static KappaProgram *project(Fusion *fusion, List *filters, List *outputs) {
         fusion_add(fusion, "place = kappa::detail::place_survivor(frame.output, row);");
     part = fusion_start_part(fusion);
     for (int i = 0; i < list_length(outputs); i++) {
-        Expr *output = list_nth(outputs, i);
-
-        if (IsA(output, Var) && fusion_input(fusion, (Var *)output)->type->kind == TYPE_COMPOSITE)
-            pass_composite(fusion, (Var *)output, i);
-        else
-            fuse_store(fusion, program, i, fuse(fusion, output));
+        fuse_output(fusion, i, list_nth(outputs, i), ((KappaValue *)list_nth(columns, i))->type,
+                    refusals ? list_nth(refusals, i) : NULL);
         fusion_end_part_if_long(fusion, &part);
     }
     source = fusion_start_source(fusion, program, "sql/builtins");
@@ -58,12 +63,12 @@ static KappaProgram *project(Fusion *fusion, List *filters, List *outputs) {
     return program;
 }
 
-KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, KappaLeaves *leaves,
+KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, List *refusals, KappaLeaves *leaves,
                                      ConstantEvaluator evaluate, void *context) {
     Fusion *fusion = fusion_create(leaves, evaluate, context);
 
     fusion_set_inputs(fusion, inputs);
-    return project(fusion, filters, outputs);
+    return project(fusion, filters, outputs, refusals);
 }
 
 static bool add_inputs(Node *node, void *context) {
@@ -84,5 +89,34 @@ KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves 
     Fusion *fusion = fusion_create(leaves, evaluate, context);
 
     add_inputs((Node *)list_make2(filters, outputs), fusion);
-    return project(fusion, filters, outputs);
+    return project(fusion, filters, outputs, NIL);
+}
+
+char *fuse_lone_call(KappaProgram *program, const KappaFunction *function, const NullableDatum *constants) {
+    KappaLeaves leaves;
+    Fusion *fusion = fusion_create(&leaves, NULL, NULL);
+    int column_count = 0;
+    List *names = NIL;
+    List *targets = NIL;
+    StringInfo source;
+    ListCell *cell;
+
+    fusion->notes_rows = true;
+    fusion->inputs = program->inputs;
+    foreach (cell, function->arguments) {
+        const KappaValue *argument = lfirst(cell);
+        const char *name = argument->is_uniform ? fuse_uniform(fusion, argument) : fuse_column(fusion, column_count++);
+
+        names = lappend(names, unconstify(char *, name));
+    }
+    foreach (cell, function->results)
+        targets = lappend(targets, fusion_declare(fusion, ((KappaValue *)lfirst(cell))->type));
+    fuse_call(fusion, function, constants, names, targets);
+    if (function->body == KAPPA_TEAM)
+        fusion_add(fusion, "if (threadIdx.x != 0) return;");
+    foreach (cell, targets)
+        fuse_store(fusion, program, foreach_current_index(cell), lfirst(cell));
+    source = fusion_start_source(fusion, program, NULL);
+    generate_kernel(source, function, fusion->setup->data, fusion->step->data);
+    return source->data;
 }

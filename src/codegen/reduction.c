@@ -11,7 +11,7 @@
 /* More than these do not fit in registers anyway. */
 #define MOST_INLINE_STATES 24
 
-/* Statements that load all the values that the step reads. */
+/* Loading all of a row's values first lets their latencies overlap. */
 static char *read_columns(Fusion *fusion) {
     StringInfo loads = makeStringInfo();
 
@@ -20,7 +20,7 @@ static char *read_columns(Fusion *fusion) {
         const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, i))->type);
 
         appendStringInfo(fusion->setup, "    const auto input%d = kappa::detail::input<%s>(chunk, %d);\n", i, type, i);
-        appendStringInfo(loads, "        const kappa::detail::loaded<%s> column%d(input%d, row);\n", type, i, i);
+        appendStringInfo(loads, "        const auto column%d = input%d.value_or_null(row);\n", i, i);
     }
     return loads->data;
 }

@@ -65,8 +65,7 @@ static void make_room(ChunkBuilder *builder, int rows) {
 static void refuse_null(const ChunkBuilder *builder, const KappaValue *value, const char *part) {
     const char *use = value->use ? value->use : psprintf("\"%s\" of function %s", value->name, builder->function);
 
-    ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-                    errmsg("%s %s", use, part ? part : "is NULL"),
+    ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("%s %s", use, part ? part : "is NULL"),
                     part ? errhint("Replace or filter out the NULLs first.")
                          : errhint("Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs.")));
 }
@@ -337,8 +336,8 @@ static void write_sorted_heap(const BuilderColumn *column, const KappaColumn *la
     }
 }
 
-/* Writes the laid-out chunk, with row i at positions[i] if those are given, and empties the builder. */
-void builder_write(ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions) {
+/* Writes the laid-out chunk, with row i at positions[i] if those are given. */
+void builder_write(const ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions) {
     int64 rows = builder->rows;
 
     chunk_write_header(chunk, builder->header);
@@ -353,15 +352,15 @@ void builder_write(ChunkBuilder *builder, KappaChunk *chunk, const int32 *positi
             write_sorted_heap(column, layout, chunk, rows);
         else if (layout->heap_bytes > 0)
             memcpy(KAPPA_PLANE(chunk, layout->heap), column->heap, layout->heap_bytes);
-        layout->has_nulls = false;
-        layout->heap_bytes = 0;
     }
-    builder->rows = builder->bytes = 0;
 }
 
-int64 builder_send(ChunkBuilder *builder, KappaRun *run, int input, int flags) {
-    builder_write(builder, run_reserve(run, builder_lay_out(builder)), NULL);
-    return run_send(run, input, NULL, flags);
+void builder_clear(ChunkBuilder *builder) {
+    for (int i = 0; i < builder->header->column_count; i++) {
+        KAPPA_COLUMNS(builder->header)[i].has_nulls = false;
+        KAPPA_COLUMNS(builder->header)[i].heap_bytes = 0;
+    }
+    builder->rows = builder->bytes = 0;
 }
 
 KappaChunk *chunk_of_row(const char *function, List *values, const NullableDatum *row) {

@@ -3,7 +3,7 @@
 #define KAPPA_BUILDER_H
 
 #include "columns/batch.h"
-#include "client/run.h"
+#include "functions/function.h"
 
 /* Fills the link, and still fits a core's cache. A fresh worker also pays for every page that it touches. */
 #define CHUNK_CACHE_BYTES ((int64)1536 * 1024)
@@ -27,9 +27,8 @@ ChunkBuilder *builder_create(const char *function, List *values, List *sources);
 int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int count);
 void builder_append_row(ChunkBuilder *builder, const NullableDatum *row);
 int64 builder_lay_out(ChunkBuilder *builder);
-void builder_write(ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions);
-/* Sends its rows as they are, and returns the job. */
-int64 builder_send(ChunkBuilder *builder, KappaRun *run, int input, int flags);
+void builder_write(const ChunkBuilder *builder, KappaChunk *chunk, const int32 *positions);
+void builder_clear(ChunkBuilder *builder);
 
 /* A chunk of one row, in local memory. */
 KappaChunk *chunk_of_row(const char *function, List *values, const NullableDatum *row);

@@ -1,4 +1,4 @@
-/* Category keys as byte strings that are equal exactly when SQL says that the keys are. */
+/* Partition keys as byte strings that are equal exactly when SQL says that the keys are. */
 #ifndef KAPPA_KEYS_H
 #define KAPPA_KEYS_H
 

@@ -7,9 +7,9 @@
 #include "utils/memutils.h"
 #include "windowapi.h"
 
-#include "columns/builder.h"
 #include "columns/unpack.h"
 #include "executor/nodes.h"
+#include "rows/feed.h"
 #include "settings.h"
 #include "stored/device.h"
 
@@ -22,7 +22,7 @@ typedef struct CallState {
     bool is_busy; /* still set at the next call if this one failed */
     KappaChunk *uniforms;
     KappaRun *run;
-    ChunkBuilder *builder;
+    Feed *feed;
     Unpacker *unpacker;
     KappaOutput *partition; /* a WINDOW function's results */
 } CallState;
@@ -62,7 +62,8 @@ static CallState *call_state_create(FunctionCallInfo fcinfo, const KappaFunction
     MemoryContext context = AllocSetContextCreate(fcinfo->flinfo->fn_mcxt, "kappa call", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
     CallState *state = palloc0(sizeof(CallState));
-    KappaRunOptions options = {.program = program_for_function(function, arguments, function->results)};
+    const KappaProgram *program = program_for_function(function, arguments, function->results);
+    KappaRunOptions options = {.is_unbatched = true};
     List *positions;
     List *values = varying_arguments(function, &positions);
 
@@ -71,10 +72,9 @@ static CallState *call_state_create(FunctionCallInfo fcinfo, const KappaFunction
     state->debug = debug_in_effect();
     state->is_storing = kappa_is_storing;
     state->uniforms = memcpy(MemoryContextAllocHuge(context, uniforms->bytes), uniforms, uniforms->bytes);
-    options.uniforms = state->uniforms;
-    options.is_unbatched = true;
+    options.steps = list_make1(step_for_program(KAPPA_STEP_MAP, program, state->uniforms));
     state->run = run_create(&options);
-    state->builder = builder_create(function->name, values, positions);
+    state->feed = feed_create_for_jobs(state->run, 0, builder_create(function->name, values, positions));
     state->unpacker = unpacker_create(function->name, function->results);
     MemoryContextSwitchTo(outer);
     return state;
@@ -95,10 +95,10 @@ static CallState *call_state_for(FunctionCallInfo fcinfo, const KappaFunction *f
     return fcinfo->flinfo->fn_extra = call_state_create(fcinfo, function, arguments, uniforms);
 }
 
-/* Runs the rows that the builder holds. */
+/* Runs the rows that are staged. */
 static KappaOutput *run_rows(CallState *state) {
-    int64 rows = state->builder->rows;
-    KappaOutput *output = run_take_output(state->run, builder_send(state->builder, state->run, 0, KAPPA_ALONE));
+    int64 rows = state->feed->builder->rows;
+    KappaOutput *output = run_take_output(state->run, feed_send(state->feed, KAPPA_ALONE));
 
     state->is_busy = false;
     if (output->chunk->rows != rows)
@@ -112,7 +112,7 @@ static NullableDatum call_plain_function(FunctionCallInfo fcinfo, const KappaFun
     NullableDatum result;
 
     state->is_busy = true;
-    builder_append_row(state->builder, fcinfo->args);
+    feed_stage_row(state->feed, fcinfo->args);
     output = run_rows(state);
     result = unpack_result(state->unpacker, output->chunk, 0);
     pfree(output);
@@ -159,13 +159,13 @@ static void run_partition(FunctionCallInfo fcinfo, const KappaFunction *function
     if (state->partition)
         pfree(state->partition);
     state->partition = NULL;
-    outer = MemoryContextSwitchTo(state->builder->scratch);
+    outer = MemoryContextSwitchTo(state->feed->builder->scratch);
     for (int row = 0; row < rows; row++) {
         CHECK_FOR_INTERRUPTS();
         read_window_arguments(window, function, false, row, arguments);
-        builder_append_row(state->builder, arguments);
-        MemoryContextReset(state->builder->scratch);
-        if (rows > INT32_MAX || state->builder->bytes > device_limit_bytes())
+        feed_stage_row(state->feed, arguments);
+        MemoryContextReset(state->feed->builder->scratch);
+        if (rows > INT32_MAX || state->feed->builder->bytes > device_limit_bytes())
             ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY),
                     errmsg("a partition of function %s does not fit in kappa.device_memory_limit", function->name),
                     errhint("Raise the limit, or write a table function with a \"host per_chunk\" body."));

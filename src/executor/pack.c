@@ -4,8 +4,7 @@
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 
-#include "rows/request.h"
-#include "rows/partitioner.h"
+#include "cache/cache.h"
 #include "rows/reader.h"
 #include "rows/sorter.h"
 #include "executor/nodes.h"
@@ -96,75 +95,57 @@ Reader *pack_reader(PlanState *node) {
     return is_pack(node->plan) ? ((PackState *)node)->reader : NULL;
 }
 
-static KappaRun *require_run(Packing *packing) {
-    if (!packing->run)
-        packing->run = packing->create_run(packing->context);
-    return packing->run;
+static ChunkBuilder *builder_for(const PackRequest *request) {
+    return sort_builder(request->name, request->values, request->sources,
+                        request->kind == PACK_UNSORTED ? request->sort_keys : NIL);
 }
 
-static void pack_segments(PackState *state, Packing *packing, ChunkBuilder *builder) {
-    Partitioner *partitioner = partitioner_create(require_run(packing), state->request.input, builder, packing->keys,
-                                                  state->request.key_sources);
-    const Batch *batch;
+static void allow_cache(Reader *reader, const PackRequest *request) {
+    if (request->kind == PACK_PRESORTED || (request->kind == PACK_SEGMENTS && request->key_sources)) {
+        reader->cache->refusal = "the device cannot partition or sort this input";
+    } else if (request->sort_keys && engines_wanted() > 1) {
+        reader->cache->refusal = "the partitions are spread over several engines";
+    } else {
+        const ChunkBuilder *builder = builder_for(request);
 
-    while ((batch = reader_next(state->reader, BATCH_ROWS)) && partitioner_add(partitioner, batch))
-        continue;
-    partitioner_flush(partitioner);
+        reader_allow_cache(reader, builder->values, builder->sources);
+    }
 }
 
 static void pack_presorted(PackState *state, Packing *packing) {
     const PackRequest *request = &state->request;
-    Sorter *sorter =
-        sorter_create(require_run(packing), request->name, request->values, request->sources, request->sort_keys, 0);
+    Sorter *sorter = sorter_create(packing, request->name, request->values, request->sources, request->sort_keys);
     const Batch *batch;
 
-    sorter_list_keys(sorter, packing->keys);
-    while ((batch = reader_next(state->reader, BATCH_ROWS)))
-        sorter_add(sorter, batch);
+    while ((batch = reader_next(state->reader, BATCH_ROWS)) && sorter_add(sorter, batch))
+        continue;
     sorter_finish(sorter);
 }
 
-/* False once the engine wants no more. */
-static bool send_chunk(PackState *state, Packing *packing, ChunkBuilder *builder, int flags) {
-    KappaRun *run = require_run(packing);
-
-    builder_send(builder, run, state->request.input, flags);
-    return !(run_throttle(run, kappa_streams) & KAPPA_TOO_LARGE);
-}
-
-static void pack_plain(PackState *state, Packing *packing, ChunkBuilder *builder) {
+static void pack_as_read(PackState *state, Packing *packing) {
+    const PackRequest *request = &state->request;
     int64 chunks_in_flight = (int64)(kappa_streams + 1) * (state->shared ? max_parallel_workers_per_gather + 1 : 1);
-    int64 full_bytes = Min(CHUNK_CACHE_BYTES, device_limit_bytes() / 8 / chunks_in_flight);
+    Feed *feed = feed_create(request->kind, packing, request->input, builder_for(request), request->key_sources);
     const Batch *batch;
 
-    while ((batch = reader_next(state->reader, BATCH_ROWS))) {
-        for (int start = 0; start < batch->rows;) {
-            start +=
-                builder_append(builder, batch, start, (int)Min(batch->rows - start, kappa_chunk_rows - builder->rows));
-            if ((builder->rows == kappa_chunk_rows || builder->bytes >= full_bytes) &&
-                !send_chunk(state, packing, builder, 0))
-                return;
-        }
+    if (request->kind != PACK_SEGMENTS)
+        feed->builder->full_bytes = Min(CHUNK_CACHE_BYTES, device_limit_bytes() / 8 / chunks_in_flight);
+    while (!feed->is_stopped && (batch = reader_next(state->reader, BATCH_ROWS))) {
+        feed_slice(feed, &state->reader->cache->slice);
+        feed_rows(feed, batch, 0, batch->rows);
     }
-    if (builder->rows > 0 || state->request.kind == PACK_UNSORTED)
-        send_chunk(state, packing, builder, state->shared || state->request.kind == PACK_UNSORTED ? 0 : KAPPA_ALONE);
+    feed_flush(feed, !state->shared);
 }
 
 static void pack_rows(PackState *state, Packing *packing) {
     MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "KappaPack", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
     const PackRequest *request = &state->request;
-    ChunkBuilder *builder = sort_builder(request->name, request->values, request->sources,
-                                         request->kind == PACK_UNSORTED ? request->sort_keys : NIL);
     KappaStats *stats = packing->stats;
     int64 started = clock_ns() - stats->wait_ns;
 
     reader_restart(state->reader);
-    feed_start(state->reader, request, builder, packing);
-    if (request->kind == PACK_PRESORTED)
-        pack_presorted(state, packing);
-    else
-        (request->kind == PACK_SEGMENTS ? pack_segments : pack_plain)(state, packing, builder);
+    (request->kind == PACK_PRESORTED ? pack_presorted : pack_as_read)(state, packing);
     if (packing->run)
         run_throttle(packing->run, 0);
     stats->scan_ns += Max(clock_ns() - stats->wait_ns - started, 0);
@@ -193,7 +174,7 @@ static void pack_in_worker(PackState *state) {
 
 static TupleTableSlot *pass_row(PackState *state) {
     if (!state->is_done) {
-        feed_forbid(state->reader);
+        state->reader->cache->is_allowed = false;
         reader_restart(state->reader);
     }
     if (!state->is_done || state->next_row == state->reader->batch.rows) {
@@ -205,7 +186,7 @@ static TupleTableSlot *pass_row(PackState *state) {
     return batch_store_row(&state->reader->batch, state->next_row++, state->node.ss.ss_ScanTupleSlot);
 }
 
-/* The leader alone takes a function's output, so it must not go to sleep in Gather while workers may cause some. */
+/* The leader alone takes a run's output, so it must not go to sleep in Gather while workers may cause some. */
 static TupleTableSlot *pack_next(CustomScanState *node) {
     PackState *state = (PackState *)node;
 
@@ -219,7 +200,7 @@ static TupleTableSlot *pack_next(CustomScanState *node) {
         return NULL;
     }
     pack_rows(state, state->packing);
-    while (state->request.kind == PACK_SEGMENTS && state->shared &&
+    while (state->request.kind != PACK_UNSORTED && state->shared &&
            pg_atomic_read_u32(&state->shared->busy_workers) > 0) {
         CHECK_FOR_INTERRUPTS();
         run_poll(state->packing->run);
@@ -240,7 +221,8 @@ static void pack_begin(CustomScanState *node, EState *estate, int flags) {
                                    .key_expressions = list_nth(stored, PACK_KEY_EXPRESSIONS),
                                    .sort_keys = list_nth(stored, PACK_SORT_KEYS)};
     state->reader = reader_create(custom_state_start_child(node, estate, flags));
-    feed_allow(state->reader, &state->request);
+    if (cache_has_tables())
+        allow_cache(state->reader, &state->request);
 }
 
 static void pack_rescan(CustomScanState *node) {
@@ -260,7 +242,7 @@ static void pack_create_shared(CustomScanState *node, ParallelContext *context, 
     state->shared = memory;
     state->shared->passes_rows = state->packing->passes_rows;
     if (!state->shared->passes_rows)
-        run_invite(require_run(state->packing), &state->shared->run);
+        run_invite(packing_run(state->packing), &state->shared->run);
     pg_atomic_init_u32(&state->shared->busy_workers, 0);
     shared_stats_reset(&state->shared->stats);
 }

@@ -1,4 +1,6 @@
-/* KappaPack sends its child's rows to a run and returns none. Below a Gather, it keeps input rows from crossing that.
+/*
+ * KappaPack sends its child's rows to a run and returns none. Below a Gather, it keeps input rows from crossing that.
+ * The leader must take part if outputs can come before the finish, since it alone takes them.
  */
 #ifndef KAPPA_PACK_H
 #define KAPPA_PACK_H
@@ -6,15 +8,7 @@
 #include "nodes/execnodes.h"
 #include "nodes/plannodes.h"
 
-#include "columns/keys.h"
-#include "client/run.h"
-
-typedef enum PackKind {
-    PACK_SEGMENTS,  /* chunks sorted by category. Output may come meanwhile, so the leader must take part */
-    PACK_UNSORTED,  /* for the device to sort: plain, but at least one chunk, and only while they fit */
-    PACK_PRESORTED, /* through a Sorter, in the leader, which also finishes the run */
-    PACK_PLAIN      /* chunks as the rows come, and none for an empty input. Output comes only at the finish */
-} PackKind;
+#include "rows/feed.h"
 
 /* What the plan records, so that workers know it too. */
 typedef struct PackRequest {
@@ -27,17 +21,6 @@ typedef struct PackRequest {
     List *key_expressions; /* and their expressions, if workers pack */
     List *sort_keys;       /* PACK_UNSORTED and PACK_PRESORTED */
 } PackRequest;
-
-/* The leader's side. */
-typedef struct Packing {
-    KappaRun *run;
-    Keys *keys;
-    KappaStats *stats;
-    bool passes_rows; /* from the next rescan on, it returns the rows instead: they were too many for the device */
-    /* If there is no run yet, this makes one when the first row comes or workers start. */
-    KappaRun *(*create_run)(void *context);
-    void *context;
-} Packing;
 
 /* The node's custom_private. Its target list need not be its child's. */
 List *pack_private(const PackRequest *request);

@@ -11,6 +11,7 @@
 #include "functions/cuda/names.h"
 #include "codegen/program.h"
 #include "functions/cuda/slips.h"
+#include "client/compile_log.h"
 #include "client/run.h"
 
 /* A module is compiled only as part of the functions that include it. */
@@ -26,6 +27,17 @@ static void validate_module(HeapTuple procedure) {
     invalidate_module_users(form->oid);
 }
 
+static void check_program(KappaFunction *function) {
+    KappaStepKind kind = function->is_table ? KAPPA_STEP_FLOWS : KAPPA_STEP_MAP;
+    KappaRunOptions options = {.steps = list_make1(step_for_program(kind, program_without_call(function), NULL)),
+                               .compile_log = makeStringInfo()};
+    KappaRun *run = run_create(&options);
+
+    run_open(run);
+    run_destroy(run);
+    report_compile_warnings(function, options.compile_log->data);
+}
+
 static void validate_function(HeapTuple procedure) {
     Form_pg_proc form = (Form_pg_proc)GETSTRUCT(procedure);
     KappaFunction *function;
@@ -36,7 +48,7 @@ static void validate_function(HeapTuple procedure) {
     scanned = scan_procedure(procedure);
     report_slips(form->oid, scanned);
     report_misread_names(function, scanned);
-    program_check(function);
+    check_program(function);
     report_unreachable_nulls(function);
     if (!function->is_table && form->proparallel != PROPARALLEL_SAFE)
         ereport(NOTICE,

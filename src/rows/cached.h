@@ -27,9 +27,6 @@ typedef struct CacheUse {
     List *sources;       /* the batch column of each */
     CachedSlice slice;
     KappaCacheStats stats;
-    /* If set, this is told of each step and takes its slice, if any. False ends the reading. */
-    bool (*absorb)(void *absorber, const CachedSlice *slice, bool is_done);
-    void *absorber;
 } CacheUse;
 
 typedef enum CacheStep {

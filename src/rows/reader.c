@@ -251,9 +251,7 @@ const Batch *reader_next(Reader *reader, int64 wanted) {
     while (!reader->is_done) {
         use->slice.rows = 0;
         read_batch(reader, wanted);
-        if (use->absorb && !use->absorb(use->absorber, &use->slice, reader->is_done))
-            reader->is_done = true;
-        else if (reader->batch.rows > 0 || (use->slice.rows > 0 && !use->absorb))
+        if (reader->batch.rows > 0 || use->slice.rows > 0)
             return &reader->batch;
     }
     return NULL;

@@ -10,7 +10,6 @@
 #include "rows/sorter.h"
 #include "settings.h"
 
-#define CHUNKS_IN_FLIGHT 2
 #define MAX_BATCH_MEMORY ((int64)256 << 20)
 
 /* The items of a sort_key. */
@@ -29,9 +28,8 @@ typedef struct ComparedKey {
 } ComparedKey;
 
 struct Sorter {
-    KappaRun *run;
+    Feed *feed;
     KappaSort sort;
-    ChunkBuilder *builder;
     Batch numbered; /* the sources of the values, and then the numbers */
     List *sources;
     Keys *listed;
@@ -43,7 +41,6 @@ struct Sorter {
 
     /* These describe the partitions that have not run yet. */
     int32 partition;
-    int64 sent_bytes;
     int64 rows;
 
     int key_count;
@@ -181,19 +178,18 @@ void refuse_partition(const char *function) {
                             "partition a chunk at a time.")));
 }
 
-Sorter *sorter_create(KappaRun *run, const char *function, List *values, List *sources, List *keys,
-                      int extra_row_bytes) {
+Sorter *sorter_create(Packing *packing, const char *function, List *values, List *sources, List *keys) {
     Sorter *sorter = palloc0(sizeof(Sorter) + list_length(keys) * sizeof(ComparedKey));
 
-    sorter->run = run;
+    sorter->listed = packing->keys;
     sorter->sort = describe_presorted(values, keys);
-    sorter->sort.extra_row_bytes = extra_row_bytes;
+    sorter->sort.extra_row_bytes = packing->extra_row_bytes;
     sorter->sources = list_sources(values, sources);
     sorter->numbered.columns = palloc0((list_length(values) + NUMBER_COLUMNS) * sizeof(BatchColumn));
     values = list_copy(values);
     for (int i = 0; i < sorter->sort.key_count; i++)
         values = add_column(values, INT4OID);
-    sorter->builder = builder_create(function, values, NIL);
+    sorter->feed = feed_create(PACK_PRESORTED, packing, 0, builder_create(function, values, NIL), NIL);
     sorter->last_context = AllocSetContextCreate(CurrentMemoryContext, "kappa last keys", ALLOCSET_SMALL_SIZES);
     sorter->scratch = AllocSetContextCreate(CurrentMemoryContext, "kappa comparing", ALLOCSET_SMALL_SIZES);
     sorter->partition = -1;
@@ -209,10 +205,6 @@ Sorter *sorter_create(KappaRun *run, const char *function, List *values, List *s
             sorter->partition_sources = lappend_int(sorter->partition_sources, key->source);
     }
     return sorter;
-}
-
-void sorter_list_keys(Sorter *sorter, Keys *keys) {
-    sorter->listed = keys;
 }
 
 /* How many keys, from the first, a row shares with the one before it. */
@@ -251,27 +243,22 @@ static void compare_rows(Sorter *sorter, const Batch *batch, int *shared) {
     MemoryContextReset(sorter->scratch);
 }
 
-static void send_chunk(Sorter *sorter) {
-    builder_send(sorter->builder, sorter->run, 0, 0);
-    sorter->sent_bytes += sorter->builder->header->bytes;
-    if (run_throttle(sorter->run, CHUNKS_IN_FLIGHT) & KAPPA_TOO_LARGE)
-        refuse_partition(sorter->builder->function);
-}
+bool sorter_finish(Sorter *sorter) {
+    Feed *feed = sorter->feed;
 
-void sorter_finish(Sorter *sorter) {
-    send_chunk(sorter);
-    if (!sort_finish(sorter->run))
-        refuse_partition(sorter->builder->function);
+    feed_flush(feed, true);
+    feed->is_stopped = feed->is_stopped || !sort_finish(feed->packing->run);
     sorter->partition = -1;
-    sorter->sent_bytes = sorter->rows = 0;
+    feed->sent_bytes = sorter->rows = 0;
     if (sorter->listed)
         keys_forget(sorter->listed);
+    return !feed->is_stopped;
 }
 
 /* A batch ends while it is small, so that nearly all the memory is left for a large partition. */
 static void start_partition(Sorter *sorter, const Batch *batch, int row) {
-    if (!sort_fits(&sorter->sort, (double)(sorter->sent_bytes + sorter->builder->bytes), (double)sorter->rows,
-                   Min(device_limit_bytes() / 8, MAX_BATCH_MEMORY)))
+    if (!sort_fits(&sorter->sort, (double)(sorter->feed->sent_bytes + sorter->feed->builder->bytes),
+                   (double)sorter->rows, Min(device_limit_bytes() / 8, MAX_BATCH_MEMORY)))
         sorter_finish(sorter);
     sorter->partition++;
     if (sorter->listed)
@@ -279,25 +266,18 @@ static void start_partition(Sorter *sorter, const Batch *batch, int row) {
 }
 
 static void append_rows(Sorter *sorter, int start, int end) {
-    ChunkBuilder *builder = sorter->builder;
-
     sorter->rows += end - start;
-    while (start < end) {
-        start +=
-            builder_append(builder, &sorter->numbered, start, (int)Min(end - start, kappa_chunk_rows - builder->rows));
-        if (builder->rows == kappa_chunk_rows || builder->bytes >= builder->full_bytes)
-            send_chunk(sorter);
-    }
+    feed_rows(sorter->feed, &sorter->numbered, start, end);
 }
 
-void sorter_add(Sorter *sorter, const Batch *batch) {
+bool sorter_add(Sorter *sorter, const Batch *batch) {
     BatchColumn *numbers = sorter->numbered.columns + sorter->sort.column_count;
     int partition_keys = list_length(sorter->partition_sources);
     int shared[BATCH_ROWS];
     int start = 0;
 
     if (batch->rows == 0)
-        return;
+        return true;
     compare_rows(sorter, batch, shared);
     for (int i = 0; i < sorter->sort.column_count; i++)
         sorter->numbered.columns[i] = batch->columns[list_nth_int(sorter->sources, i)];
@@ -311,4 +291,5 @@ void sorter_add(Sorter *sorter, const Batch *batch) {
         numbers[partition_keys > 0 ? PEER_NUMBERS : 0].values[row] = UInt32GetDatum(sorter->peers);
     }
     append_rows(sorter, start, batch->rows);
+    return !sorter->feed->is_stopped;
 }

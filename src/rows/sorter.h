@@ -4,9 +4,7 @@
 
 #include "nodes/parsenodes.h"
 
-#include "columns/builder.h"
-#include "columns/keys.h"
-#include "client/run.h"
+#include "rows/feed.h"
 
 /* One key, as a node that a plan can carry. `source` is its batch column. Lists have the partition's keys first. */
 List *sort_key(int source, const Node *expression, const SortGroupClause *clause, bool is_partition);
@@ -18,7 +16,7 @@ const char *sort_refusal(List *keys, double rows, int width);
 /* Whether one device puts the partitions in PostgreSQL's order too. */
 bool sort_keeps_order(List *keys);
 
-/* For KappaRunOptions.sort. `values` and `sources` are as for builder_create. */
+/* For step_for_sort. `values` and `sources` are as for builder_create. */
 KappaSort sort_describe(List *values, List *sources, List *keys, bool is_presorted);
 
 /* Makes the chunks of unsorted rows: the values, then the keys that are not among them. */
@@ -31,16 +29,16 @@ bool sort_finish(KappaRun *run);
 
 /*
  * Sends rows that are in the order of all the keys, from the leader. They run in batches of whole partitions, so both
- * sorter_add and sorter_finish may consume output. A partition that cannot fit is an error.
+ * sorter_add and sorter_finish may consume output. Both return false once the run has given up,
+ * as it does for a partition that cannot fit.
  */
 typedef struct Sorter Sorter;
 
-Sorter *sorter_create(KappaRun *run, const char *function, List *values, List *sources, List *keys,
-                      int extra_row_bytes);
-/* Has `keys` list the partitions of the batch that is running, whose numbers come back with its output. */
-void sorter_list_keys(Sorter *sorter, Keys *keys);
-void sorter_add(Sorter *sorter, const Batch *batch);
-void sorter_finish(Sorter *sorter);
+/* Any `keys` of the packing list the partitions of the batch that is running, whose numbers come back with its output.
+ */
+Sorter *sorter_create(Packing *packing, const char *function, List *values, List *sources, List *keys);
+bool sorter_add(Sorter *sorter, const Batch *batch);
+bool sorter_finish(Sorter *sorter);
 void refuse_partition(const char *function);
 
 #endif

@@ -5,7 +5,7 @@
 #include "utils/memutils.h"
 
 #include "rows/fetch.h"
-#include "rows/request.h"
+#include "rows/feed.h"
 #include "executor/attempt.h"
 #include "executor/batch/kernel.h"
 #include "executor/batch/queue.h"
@@ -51,6 +51,7 @@ struct ChunkQueue {
 
     Kernel *kernel;
     KappaRun *run;
+    Feed *feed;
     Chunk *chunks; /* a ring */
     int depth;
     int64 sent;
@@ -108,13 +109,13 @@ ChunkQueue *queue_create(CustomScanState *node, Reader *reader, int64 most_rows,
 static void start_kernel(ChunkQueue *queue) {
     Instrumentation *instrument = queue->node->ss.ps.instrument;
     Kernel *kernel = kernel_create(queue->node, device_expressions((CustomScan *)queue->node->ss.ps.plan));
-    KappaRunOptions options = {.program = kernel->program,
-                               .uniforms = kernel->uniforms,
+    KappaRunOptions options = {.steps = list_make1(step_for_program(KAPPA_STEP_MAP, kernel->program, kernel->uniforms)),
                                .is_timed = instrument && instrument->need_timer,
                                .stats = queue->stats};
 
     queue->kernel = kernel;
     queue->run = kernel->program ? run_create(&options) : NULL;
+    queue->feed = feed_create_for_jobs(queue->run, 0, kernel->builder);
 }
 
 static void *resize(void *memory, Size bytes) {
@@ -174,12 +175,12 @@ static int pack_rows(ChunkQueue *queue, Chunk *chunk, int most) {
     int count = 1;
 
     if (!kernel->selects_rows)
-        return builder_append(kernel->builder, queue->batch, queue->batch_row, most);
+        return feed_stage_rows(queue->feed, queue->batch, queue->batch_row, most);
     wanted = kernel_wants_row(kernel, queue->batch, queue->batch_row);
     while (count < most && kernel_wants_row(kernel, queue->batch, queue->batch_row + count) == wanted)
         count++;
     if (wanted)
-        count = builder_append(kernel->builder, queue->batch, queue->batch_row, count);
+        count = feed_stage_rows(queue->feed, queue->batch, queue->batch_row, count);
     for (int i = 0; i < count; i++)
         chunk->output_rows[chunk->rows + i] = wanted ? (int32)first_output + i : -1;
     return count;
@@ -221,19 +222,15 @@ static int send_flags(ChunkQueue *queue) {
 }
 
 static void send_packed(ChunkQueue *queue, Chunk *chunk) {
-    ChunkBuilder *builder = queue->kernel->builder;
-
     fill_chunk(queue, chunk);
-    if (builder->rows > 0)
-        chunk->job = builder_send(builder, queue->run, 0, send_flags(queue));
+    if (queue->feed->builder->rows > 0)
+        chunk->job = feed_send(queue->feed, send_flags(queue));
 }
 
 /* A host body needs its columns aligned and writable, so it gets a copy. */
 static void send_cached(ChunkQueue *queue, Chunk *chunk) {
     const Kernel *kernel = queue->kernel;
-    int64 fitting =
-        Max(Min(kernel->builder->full_bytes * 8, device_limit_bytes() / 16) / slice_row_bytes(&queue->slice), 1);
-    int64 rows = Min(Min(queue->slice.rows, fitting), Min(queue->chunk_rows, queue->rows_left));
+    int64 rows = Min(feed_job_rows(queue->feed, &queue->slice), Min(queue->chunk_rows, queue->rows_left));
 
     if (queue->passed_columns && !queue->fetcher)
         queue->fetcher = fetcher_create(queue->batch->column_count, queue->passed_columns);
@@ -246,8 +243,9 @@ static void send_cached(ChunkQueue *queue, Chunk *chunk) {
     for (int32 row = 0; kernel->selects_rows && row < rows; row++)
         chunk->output_rows[row] = kernel->skips_all ? -1 : row;
     if (!kernel->skips_all)
-        chunk->job = slice_send(&chunk->cached, kernel->builder, queue->run,
-                                send_flags(queue) | (kernel->program->shape.body == KAPPA_HOST ? 0 : KAPPA_IN_PLACE));
+        chunk->job =
+            feed_send_slice(queue->feed, &chunk->cached,
+                            send_flags(queue) | (kernel->program->shape.body == KAPPA_HOST ? 0 : KAPPA_IN_PLACE));
 }
 
 static void send_chunk(ChunkQueue *queue, Chunk *chunk) {

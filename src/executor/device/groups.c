@@ -10,6 +10,7 @@
 #include "columns/builder.h"
 #include "compat.h"
 #include "executor/device/groups.h"
+#include "rows/feed.h"
 #include "settings.h"
 
 /* The run's input for groups that it has output before. */
@@ -140,7 +141,7 @@ static Tuplesortstate *sort_groups(const Merge *merge, GroupStore *store, const 
 static void send_states(KappaRun *run, ChunkBuilder *builder) {
     if (builder->rows == 0)
         return;
-    builder_send(builder, run, STATES_INPUT, 0);
+    feed_send(feed_create_for_jobs(run, STATES_INPUT, builder), 0);
     run_throttle(run, 1);
 }
 

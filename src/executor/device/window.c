@@ -173,8 +173,8 @@ static void run_presorted(WindowState *state, KappaRunOptions options) {
     const CustomScan *plan = plan_of(state);
     List *clauses = list_concat_copy(window_item(plan, WINDOW_PARTITION_BY), window_item(plan, WINDOW_ORDER_BY));
     KappaRun *run = create_run(state, options);
-    Sorter *sorter = sorter_create(run, input->name, input->values, input->sources, input->keys,
-                                   step_row_bytes(llast(options.steps)));
+    Packing packing = {.run = run, .extra_row_bytes = step_row_bytes(llast(options.steps))};
+    Sorter *sorter = sorter_create(&packing, input->name, input->values, input->sources, input->keys);
 
     run_open(run);
     if (clauses && !(window_flags(plan) & WINDOW_IS_PRESORTED))
@@ -182,7 +182,8 @@ static void run_presorted(WindowState *state, KappaRunOptions options) {
     else
         for (const Batch *batch; (batch = reader_next(state->reader, BATCH_ROWS));)
             sorter_add(sorter, batch);
-    sorter_finish(sorter);
+    if (!sorter_finish(sorter))
+        refuse_partition(input->name);
     run_destroy(run);
     state->stats.processes++;
     state->stats.read_pages |= state->reader->reads_pages;

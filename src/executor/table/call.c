@@ -19,10 +19,11 @@
 #include "executor/table/input_types.h"
 #include "executor/nodes.h"
 
-typedef struct Flow {
+typedef struct TableCall {
     ReturnSetInfo *result;
     List *inputs;
     KappaRunOptions options;
+    KappaStep *step;
     Unpacker *unpacker;
     Keys *keys;
     TupleTableSlot *key_slot;
@@ -32,7 +33,7 @@ typedef struct Flow {
     bool has_fillers;
     Datum *values;
     bool *nulls;
-} Flow;
+} TableCall;
 
 static Node *key_column(const InputQuery *input, int index) {
     Node *key = list_nth(input->keys, index);
@@ -73,71 +74,71 @@ static Node *filler_for(const InputQuery *input, const char *column, Oid type) {
 }
 
 /* Returns the results that are left for the body to emit. */
-static List *prepare_result(Flow *flow, const KappaFunction *function, const InputQuery *input) {
-    TupleDesc descriptor = flow->result->setDesc;
+static List *prepare_result(TableCall *call, const KappaFunction *function, const InputQuery *input) {
+    TupleDesc descriptor = call->result->setDesc;
     List *emitted = NIL;
 
-    flow->key_slot = MakeSingleTupleTableSlot(ExecTypeFromExprList(input->keys), &TTSOpsVirtual);
-    flow->key_context = CreateStandaloneExprContext();
-    flow->key_context->ecxt_scantuple = flow->key_slot;
-    flow->row_context = AllocSetContextCreate(CurrentMemoryContext, "kappa row", ALLOCSET_DEFAULT_SIZES);
-    flow->fillers = palloc0(descriptor->natts * sizeof(ExprState *));
-    flow->values = palloc0(descriptor->natts * sizeof(Datum));
-    flow->nulls = palloc0(descriptor->natts * sizeof(bool));
+    call->key_slot = MakeSingleTupleTableSlot(ExecTypeFromExprList(input->keys), &TTSOpsVirtual);
+    call->key_context = CreateStandaloneExprContext();
+    call->key_context->ecxt_scantuple = call->key_slot;
+    call->row_context = AllocSetContextCreate(CurrentMemoryContext, "kappa row", ALLOCSET_DEFAULT_SIZES);
+    call->fillers = palloc0(descriptor->natts * sizeof(ExprState *));
+    call->values = palloc0(descriptor->natts * sizeof(Datum));
+    call->nulls = palloc0(descriptor->natts * sizeof(bool));
     if (descriptor->natts != list_length(function->results))
         elog(ERROR, "the result of function %s does not match its definition", function->name);
     for (int i = 0; i < descriptor->natts; i++) {
         KappaValue *column = list_nth(function->results, i);
         Oid type = TupleDescAttr(descriptor, i)->atttypid;
 
-        flow->fillers[i] = ExecInitExpr((Expr *)filler_for(input, column->name, type), NULL);
-        flow->has_fillers |= flow->fillers[i] != NULL;
-        if (!flow->fillers[i] && !column->type)
+        call->fillers[i] = ExecInitExpr((Expr *)filler_for(input, column->name, type), NULL);
+        call->has_fillers |= call->fillers[i] != NULL;
+        if (!call->fillers[i] && !column->type)
             type_require(type, -1, psprintf("result column \"%s\", which is not in partition_by,", column->name));
-        if (!flow->fillers[i])
+        if (!call->fillers[i])
             emitted = lappend(emitted, column);
     }
     return emitted;
 }
 
-static void fill_keys(Flow *flow, const KappaChunk *keys, int64 index) {
+static void fill_keys(TableCall *call, const KappaChunk *keys, int64 index) {
     const KappaColumn *column = KAPPA_COLUMNS(keys);
     const KappaSpan *span = (const KappaSpan *)KAPPA_PLANE(keys, column->values) + index;
-    TupleTableSlot *slot = ExecClearTuple(flow->key_slot);
+    TupleTableSlot *slot = ExecClearTuple(call->key_slot);
 
     if (index >= keys->rows)
         refuse_output();
-    ResetExprContext(flow->key_context);
-    MemoryContextSwitchTo(flow->key_context->ecxt_per_tuple_memory);
-    keys_decode(flow->keys, span_contents(keys, column, span, 1), span->size, slot->tts_values, slot->tts_isnull);
+    ResetExprContext(call->key_context);
+    MemoryContextSwitchTo(call->key_context->ecxt_per_tuple_memory);
+    keys_decode(call->keys, span_contents(keys, column, span, 1), span->size, slot->tts_values, slot->tts_isnull);
     ExecStoreVirtualTuple(slot);
-    for (int i = 0; i < flow->result->setDesc->natts; i++)
-        if (flow->fillers[i])
-            flow->values[i] = ExecEvalExpr(flow->fillers[i], flow->key_context, &flow->nulls[i]);
+    for (int i = 0; i < call->result->setDesc->natts; i++)
+        if (call->fillers[i])
+            call->values[i] = ExecEvalExpr(call->fillers[i], call->key_context, &call->nulls[i]);
 }
 
 static void store_output(KappaOutput *output, void *context) {
-    Flow *flow = context;
+    TableCall *call = context;
     MemoryContext outer = CurrentMemoryContext;
     int64 filled = -1;
 
     for (int64 row = 0; row < output->chunk->rows; row++) {
-        int64 key = flow->options.program->shape.is_sparse ? output_origin(output->chunk, row, output->keys->rows) : 0;
+        int64 key = call->step->program->shape.is_sparse ? output_origin(output->chunk, row, output->keys->rows) : 0;
 
         CHECK_FOR_INTERRUPTS();
-        if (key != filled && flow->has_fillers)
-            fill_keys(flow, output->keys, filled = key);
-        MemoryContextSwitchTo(flow->row_context);
-        for (int i = 0, emitted = 0; i < flow->result->setDesc->natts; i++) {
-            if (!flow->fillers[i]) {
-                NullableDatum value = unpack(flow->unpacker, output->chunk, emitted++, row);
+        if (key != filled && call->has_fillers)
+            fill_keys(call, output->keys, filled = key);
+        MemoryContextSwitchTo(call->row_context);
+        for (int i = 0, emitted = 0; i < call->result->setDesc->natts; i++) {
+            if (!call->fillers[i]) {
+                NullableDatum value = unpack(call->unpacker, output->chunk, emitted++, row);
 
-                flow->values[i] = value.value;
-                flow->nulls[i] = value.isnull;
+                call->values[i] = value.value;
+                call->nulls[i] = value.isnull;
             }
         }
-        tuplestore_putvalues(flow->result->setResult, flow->result->setDesc, flow->values, flow->nulls);
-        MemoryContextReset(flow->row_context);
+        tuplestore_putvalues(call->result->setResult, call->result->setDesc, call->values, call->nulls);
+        MemoryContextReset(call->row_context);
     }
     MemoryContextSwitchTo(outer);
     pfree(output);
@@ -177,37 +178,41 @@ static void send_input(const InputPlan *plan, Packing packing) {
 }
 
 /* False if the first input outgrew the device before it was sorted there, in which case nothing has run. */
-static bool run_function(Flow *flow, const InputPlan *first) {
+static bool run_function(TableCall *call, const InputPlan *first) {
     const PackRequest *request = &first->request;
-    KappaRunOptions options = flow->options;
+    KappaRunOptions options = call->options;
     Packing packing = {.stats = options.stats};
     bool has_run = true;
 
-    flow->keys = packing.keys = (request->kind == PACK_PRESORTED ? keys_create_listed : keys_create)(
-        ((InputQuery *)linitial(flow->inputs))->keys);
+    call->keys = packing.keys = (request->kind == PACK_PRESORTED ? keys_create_listed : keys_create)(
+        ((InputQuery *)linitial(call->inputs))->keys);
+    options.steps = list_make1(call->step);
     if (request->kind != PACK_SEGMENTS)
-        options.sort =
-            sort_describe(request->values, request->sources, request->sort_keys, request->kind == PACK_PRESORTED);
-    options.sort.wants_keys = true;
+        options.steps = lcons(step_for_sort(sort_describe(request->values, request->sources, request->sort_keys,
+                                                          request->kind == PACK_PRESORTED)),
+                              options.steps);
+    ((KappaStep *)linitial(options.steps))->sort.wants_keys = true;
     packing.run = run_create(&options);
     run_open(packing.run);
-    for (int i = 1; i < list_length(flow->inputs); i++)
-        send_input(input_plan(list_nth(flow->inputs, i), i, PACK_SEGMENTS), packing);
+    for (int i = 1; i < list_length(call->inputs); i++)
+        send_input(input_plan(list_nth(call->inputs, i), i, PACK_SEGMENTS), packing);
     do
         send_input(first, packing);
     while (request->kind == PACK_SEGMENTS && run_finish(packing.run));
     if (request->kind == PACK_UNSORTED)
         has_run = sort_finish(packing.run);
+    if (request->kind == PACK_PRESORTED && (run_throttle(packing.run, 0) & KAPPA_TOO_LARGE))
+        refuse_partition(request->name);
     run_destroy(packing.run);
     return has_run;
 }
 
 /* The device sorts whenever it can. Otherwise rows run as they come if the body allows it, or else in batches. */
-static void choose_and_run(Flow *flow) {
-    const InputQuery *first = linitial(flow->inputs);
-    const KappaShape *shape = &flow->options.program->shape;
+static void choose_and_run(TableCall *call) {
+    const InputQuery *first = linitial(call->inputs);
+    const KappaShape *shape = &call->step->program->shape;
     bool streams = shape->body == KAPPA_ROW || (shape->per_chunk && !(shape->one_flow && first->keys));
-    KappaStats *stats = flow->options.stats;
+    KappaStats *stats = call->options.stats;
     const char *refusal = NULL;
 
     if (!streams || first->order_clauses ||
@@ -215,7 +220,7 @@ static void choose_and_run(Flow *flow) {
         InputPlan *plan = input_plan(first, 0, PACK_UNSORTED);
 
         refusal = plan->sort_refusal;
-        if (!refusal && run_function(flow, plan)) {
+        if (!refusal && run_function(call, plan)) {
             stats->sorted_on_device = plan->request.sort_keys != NIL;
             return;
         }
@@ -226,35 +231,38 @@ static void choose_and_run(Flow *flow) {
         stats->cache = (KappaCacheStats){0};
     }
     stats->sort_refusal = !streams || first->order_clauses ? refusal : NULL;
-    run_function(flow, input_plan(first, 0, streams ? PACK_SEGMENTS : PACK_PRESORTED));
+    run_function(call, input_plan(first, 0, streams ? PACK_SEGMENTS : PACK_PRESORTED));
 }
 
 void call_table_function(FunctionCallInfo fcinfo, const KappaFunction *function) {
-    MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "kappa flow", ALLOCSET_DEFAULT_SIZES);
+    MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "kappa table function", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
     KappaStats *explained = flow_stats;
-    Flow *flow = palloc0(sizeof(Flow));
+    TableCall *call = palloc0(sizeof(TableCall));
     const InputQuery *first;
+    const KappaProgram *program;
+    const KappaChunk *uniforms;
     List *emitted;
 
-    flow->options = (KappaRunOptions){.is_timed = explained && flow_is_timed,
+    call->options = (KappaRunOptions){.is_timed = explained && flow_is_timed,
                                       .stats = palloc0(sizeof(KappaStats)),
                                       .consume = store_output,
-                                      .context = flow};
+                                      .context = call};
     flow_stats = NULL;
-    flow->inputs = analyze_inputs(fcinfo, function);
-    first = linitial(flow->inputs);
+    call->inputs = analyze_inputs(fcinfo, function);
+    first = linitial(call->inputs);
     InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC | MAT_SRF_BLESS);
-    flow->result = (ReturnSetInfo *)fcinfo->resultinfo;
-    emitted = prepare_result(flow, function, first);
-    flow->unpacker = unpacker_create(function->name, emitted);
-    flow->options.uniforms = pack_uniforms(function, fcinfo->args);
-    flow->options.program = program_for_function(function_for_inputs(function, flow->inputs), fcinfo->args, emitted);
-    flow->options.is_partitioned = first->keys != NIL;
-    choose_and_run(flow);
+    call->result = (ReturnSetInfo *)fcinfo->resultinfo;
+    emitted = prepare_result(call, function, first);
+    call->unpacker = unpacker_create(function->name, emitted);
+    uniforms = pack_uniforms(function, fcinfo->args);
+    program = program_for_function(function_for_inputs(function, call->inputs), fcinfo->args, emitted);
+    call->step = step_for_program(KAPPA_STEP_FLOWS, program, uniforms);
+    call->options.is_partitioned = first->keys != NIL;
+    choose_and_run(call);
 
     if (explained)
-        stats_add(explained, flow->options.stats);
+        stats_add(explained, call->options.stats);
     flow_stats = explained;
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(context);

@@ -135,15 +135,6 @@ class thread_groups {
     int used = 0;
 };
 
-// Stands in for a column within one row. Loading all of a row's values first lets their latencies overlap.
-template <class T>
-struct loaded {
-    loaded(const input_column<T> &from, int64_t row) : value(from.value_or_null(row)) {}
-    const optional<T> &value_or_null(int64_t) const { return value; }
-
-    optional<T> value;
-};
-
 // Calls body(row) for this thread's share of [first, first + count).
 template <class Body>
 inline void for_my_rows(int64_t first, int64_t count, Body body) {

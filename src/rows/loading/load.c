@@ -13,10 +13,9 @@
 
 #include "cache/coverage.h"
 #include "cache/load.h"
-#include "rows/cached.h"
-#include "columns/builder.h"
 #include "columns/deform.h"
 #include "compat.h"
+#include "rows/feed.h"
 
 /* What a GPU rounds shared memory up to. */
 #define GPU_UNIT_BYTES ((int64)2 << 20)
@@ -226,33 +225,20 @@ static RangeContents *fill_range(Loader *loader, RangeIdentity *range) {
 }
 
 static void send_to_devices(ChunkBuilder *builder, const CachedRange *range) {
-    static const KappaProgram program = {.name = "kappa.cache",
-                                         .device_source = KAPPA_WIDEN_SOURCE,
-                                         .host_source = "",
-                                         .options = "",
-                                         .libraries = "",
-                                         .symbols = ""};
     KappaValue id = {.name = "range", .type = type_lookup(INT8OID, -1)};
-    KappaRunOptions options = {
-        .program = &program,
-        .uniforms = chunk_of_row(program.name, list_make1(&id), &(NullableDatum){UInt64GetDatum(range->id)})};
-    int64 bytes = builder->header->bytes;
-    KappaChunk *copy = NULL;
+    KappaChunk *uniforms =
+        chunk_of_row(builder->function, list_make1(&id), &(NullableDatum){UInt64GetDatum(range->id)});
+    KappaRunOptions options = {.steps = list_make1(step_for_load(uniforms))};
 
-    if (pg_popcount32(range->is.devices) > 1)
-        builder_write(builder, copy = MemoryContextAllocHuge(CurrentMemoryContext, bytes), NULL);
     for (DeviceSet left = range->is.devices; left; left &= left - 1) {
         KappaRun *run;
 
         options.cache_device = DEVICE_BIT(ffs((int)left) - 1);
         run = run_create(&options);
-        if (copy)
-            memcpy(run_reserve(run, bytes), copy, bytes);
-        else
-            builder_write(builder, run_reserve(run, bytes), NULL);
-        run_take_output(run, run_send(run, 0, NULL, KAPPA_KEEP));
+        run_take_output(run, feed_send_copy(feed_create_for_jobs(run, 0, builder), KAPPA_KEEP));
         run_destroy(run);
     }
+    builder_clear(builder);
 }
 
 /* Loads a range from the gap's start, and moves that past it. */

@@ -1,0 +1,78 @@
+/* The one way in which rows get to a run: it takes batches, single rows and cached slices, cuts chunks and sends them.
+ */
+#ifndef KAPPA_FEED_H
+#define KAPPA_FEED_H
+
+#include "client/run.h"
+#include "columns/builder.h"
+#include "columns/keys.h"
+#include "rows/cached.h"
+
+typedef enum PackKind {
+    PACK_SEGMENTS,  /* chunks arranged by partition */
+    PACK_UNSORTED,  /* for the device to sort: plain, but at least one chunk */
+    PACK_PRESORTED, /* through a Sorter, in the leader, which also finishes the run */
+    PACK_PLAIN,     /* chunks as the rows come, and none for an empty input */
+    PACK_JOBS       /* the caller says where each chunk ends, and awaits its job */
+} PackKind;
+
+/* The run that is fed. */
+typedef struct Packing {
+    KappaRun *run;
+    Keys *keys; /* of a table function's partitions */
+    KappaStats *stats;
+    int extra_row_bytes; /* PACK_PRESORTED: the step_row_bytes of the step after the sort */
+    bool passes_rows; /* from the next rescan on, KappaPack returns the rows instead: they were too many for the device
+                       */
+    /* If there is no run yet, this makes one when the first chunk is sent or workers start. */
+    KappaRun *(*create_run)(void *context);
+    void *context;
+} Packing;
+
+KappaRun *packing_run(Packing *packing);
+
+/* Slices that wait to be sent in one message. */
+typedef struct SliceRequest {
+    StringInfoData slices;
+    int count;
+    int64 copy_bytes;
+    bool needs_copy; /* some slice could not stand for a chunk as it lies */
+} SliceRequest;
+
+typedef struct Feed {
+    PackKind kind;
+    Packing *packing;
+    int input;
+    ChunkBuilder *builder;
+    struct Partitioner *partitioner;
+    bool is_stopped; /* the run wants no more rows, or has given up */
+    int64 sent_bytes;
+
+    SliceRequest large; /* these two run in place */
+    SliceRequest small;
+    int small_count;
+    SliceRequest copied;
+} Feed;
+
+/* `key_sources` has the batch column of each of the packing's keys, for PACK_SEGMENTS. */
+Feed *feed_create(PackKind kind, Packing *packing, int input, ChunkBuilder *builder, List *key_sources);
+Feed *feed_create_for_jobs(KappaRun *run, int input, ChunkBuilder *builder);
+
+/* These send each chunk as it fills, and consume outputs meanwhile. They do nothing once the feed is stopped. */
+void feed_rows(Feed *feed, const Batch *batch, int start, int end);
+void feed_slice(Feed *feed, const CachedSlice *slice);
+/* Sends what is left. `is_alone` says that no other process feeds the run. */
+void feed_flush(Feed *feed, bool is_alone);
+
+/* For PACK_JOBS. The first returns how many rows it took: at least one, and fewer once large values fill the chunk. */
+int feed_stage_rows(Feed *feed, const Batch *batch, int start, int count);
+void feed_stage_row(Feed *feed, const NullableDatum *row);
+/* Sends the staged rows, and returns the job. `flags` are as for run_send. */
+int64 feed_send(Feed *feed, int flags);
+/* The same, but keeps the rows for the feed of another run. */
+int64 feed_send_copy(Feed *feed, int flags);
+/* How many of a slice's rows make a job, and the sending of a slice that is no longer. */
+int64 feed_job_rows(const Feed *feed, const CachedSlice *slice);
+int64 feed_send_slice(Feed *feed, const CachedSlice *slice, int flags);
+
+#endif
