@@ -228,11 +228,20 @@ def test_ordinary_users_settings_are_bounded_and_name_no_code(user):
         define(visitor, "pg_temp.own(x int4) RETURNS int4", "return x;")
 
 
-def test_script_passes_pgspot(installation):
+# It has no search_path of its own, which would change what its input's text means. pgspot still checks its body.
+OLD_KMEANS = (
+    "kappa.kmeans(input kappa.input,k int4,seed int8,starts real[],max_iterations int4,tolerance float8,"
+    "category text,cluster int4,center float8[],size int8,inertia float8,iterations int4,converged bool)"
+)
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_script_passes_pgspot(installation, upgraded):
+    """An upgrade is read after the script that it upgrades, so it may replace only what that has created."""
     pgspot = pytest.importorskip("pgspot")
-    scripts = sorted((installation.sharedir / "extension").glob("kappa--*.sql"))
-    assert scripts
-    result = subprocess.run(
-        [sys.executable, "-m", pgspot.__name__, "--ignore-lang=cuda", *scripts], capture_output=True, text=True
-    )
+    folder = installation.sharedir / "extension"
+    installs = sorted(script for script in folder.glob("kappa--*.sql") if script.name.count("--") == 1)
+    scripts = [installs[0], *sorted(folder.glob("kappa--*--*.sql"))] if upgraded else installs[-1:]
+    options = ["--append", "--ignore-lang=cuda", f"--proc-without-search-path={OLD_KMEANS}"]
+    result = subprocess.run([sys.executable, "-m", pgspot.__name__, *options, *scripts], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

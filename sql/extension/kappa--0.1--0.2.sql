@@ -1,13 +1,12 @@
 \echo Use "ALTER EXTENSION kappa UPDATE" to load this file. \quit
 
+-- A table function's input query calls this, to refuse a value that its declared type cannot hold.
 CREATE FUNCTION kappa.check_narrowing(value anyelement, declared regtype, name text) RETURNS anyelement
 LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'kappa_check_narrowing';
-COMMENT ON FUNCTION kappa.check_narrowing IS 'refuses a value of an input that its declared type cannot hold';
 
 -- The ready-made functions.
 
 ALTER TYPE kappa.moments_state ADD ATTRIBUTE unit float8;
-ALTER FUNCTION kappa.kmeans RENAME TO kmeans_with_real_starts;
 
 CREATE OR REPLACE
 FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
@@ -1007,7 +1006,8 @@ LANGUAGE cuda STABLE AS $$
     centers.upload();
   }
 $$;
-COMMENT ON FUNCTION kappa.kmeans IS 'k clusters of input(x) in each category, from seeded k-means++ or given starts';
+COMMENT ON FUNCTION kappa.kmeans(kappa.input, int4, int8, float8[], int4, float8)
+IS 'k clusters of input(x) in each category, from seeded k-means++ or given starts';
 
 CREATE OR REPLACE
 FUNCTION kappa.knn(input kappa.input, queries kappa.input, k int4, metric text DEFAULT 'l2')
@@ -1483,12 +1483,13 @@ $$;
 -- The type of `starts` has changed, so views of the old kmeans need a function of their own. It leaves the extension, so
 -- that pg_dump dumps it with them.
 CREATE OR REPLACE
-FUNCTION kappa.kmeans_with_real_starts(input kappa.input, k int4, seed int8 DEFAULT 0, starts real[] DEFAULT NULL,
-                                       max_iterations int4 DEFAULT 300, tolerance float8 DEFAULT 1e-6)
+FUNCTION kappa.kmeans(input kappa.input, k int4, seed int8 DEFAULT 0, starts real[] DEFAULT NULL,
+                      max_iterations int4 DEFAULT 300, tolerance float8 DEFAULT 1e-6)
 RETURNS TABLE (category text, cluster int4, center float8[], size int8, inertia float8, iterations int4, converged bool)
 LANGUAGE sql STABLE AS $$
   SELECT * FROM kappa.kmeans($1, $2, $3, $4::pg_catalog.float8[], $5, $6)
 $$;
+ALTER FUNCTION kappa.kmeans(kappa.input, int4, int8, real[], int4, float8) RENAME TO kmeans_with_real_starts;
 ALTER EXTENSION kappa DROP FUNCTION kappa.kmeans_with_real_starts;
 DO $$
 BEGIN
