@@ -150,6 +150,13 @@ def test_error_says_what_to_write(db, declaration, body, advice):
     assert advice in caught.value.diag.message_hint
 
 
+def test_runtime_call_that_a_librarys_header_declares(db):
+    source = 'extern "C" int cudaDeviceReset();\n#pragma kappa host\nresult.fill(cudaDeviceReset());'
+    with fails("42601", "cudaDeviceReset") as caught:
+        define(db, "f(x int4) RETURNS int4", source)
+    assert "kappa::buffer" in caught.value.diag.message_hint
+
+
 def test_computed_global_of_device_code_and_a_log_without_kappas_warnings(db):
     if not has_toolkit():
         pytest.skip("needs the CUDA toolkit")

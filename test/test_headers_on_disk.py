@@ -73,3 +73,13 @@ def test_header_that_appears_later_and_has_a_variable(db, folder):
     assert value(db, "SELECT f()") == 0
     (folder / "calls.h").write_text("__device__ int calls;\n__device__ int count_call() { return ++calls; }\n")
     assert [value(db, "SELECT f()") for _ in range(3)] == [1, 1, 1]
+
+
+def test_header_prints(db, folder):
+    (folder / "say.h").write_text('__device__ inline int say(int x) { printf("got %d\\n", x); return x; }\n')
+    define(db, "f(x int4) RETURNS int4", f"#include <{folder}/say.h>\n#pragma kappa row\nreturn say(x);")
+    printed = []
+    db.add_notice_handler(lambda notice: printed.append(notice.message_primary))
+    assert value(db, "SELECT f(7)") == 7
+    assert value(db, "SELECT sum(f(i)) FROM generate_series(1, 2) i") == 3
+    assert sorted(printed) == ["got 1", "got 2", "got 7"]

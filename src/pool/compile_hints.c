@@ -67,6 +67,10 @@ static const struct {
     {"'cuda*' was not declared", RUNTIME_API},
     {"'cuda*' does not name a type", RUNTIME_API},
     {"identifier \"cuda*\" is undefined", RUNTIME_API},
+    {"cuda* is declared and used", RUNTIME_API},
+    {"which is on the device",
+     "Read it with kappa::symbol(v).get(0), and set it with kappa::symbol(v).fill(x) or copy_from. If it never "
+     "changes, declare it const."},
     {"'nvtx*' was not declared", "Remove the NVTX calls. kappa gives each function's work a range of its own."},
 };
 

@@ -160,6 +160,8 @@ static Failure read_failure(const char *name, const KappaRunOptions *options, co
         failure.detail = pchomp(valid_text(log, Min(log_bytes, MAX_DETAIL_BYTES)));
         if (failure.sqlstate == ERRCODE_SYNTAX_ERROR)
             read_log(&failure, valid_text(log, Min(log_bytes, MAX_NOTICE_BYTES)));
+    } else if (failure.sqlstate == ERRCODE_SYNTAX_ERROR) {
+        failure.hint = hint_for_diagnostic(failure.message);
     }
     if (failure.module)
         find_function(&failure, options);

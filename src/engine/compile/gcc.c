@@ -8,6 +8,9 @@
 
 /* The static variable that the scanner puts in the host's stand-in for each kernel. */
 #define SLOT_SUFFIX "::kappa_kernel_slot"
+/* What KAPPA_DEVICE_VARIABLE adds to a name. The linker drops such a variable unless code that can run uses it. */
+#define DEVICE_VARIABLE_TAG "[abi:kappa_device]"
+#define DROP_UNUSED "-ffunction-sections\n-fdata-sections\n-Wl,--gc-sections\n"
 
 /* What points to a wrong result, and not to a style. A missing return and a dangling address are always wrong. */
 #define WARNINGS                                                                                                       \
@@ -104,7 +107,7 @@ static void add_kernel_expression(char *signature, Bytes *expressions) {
     bytes_printf(expressions, "(void (*)%s)%.*s\n", parameters, (int)(parameters - signature), signature);
 }
 
-/* Lists the kernels that the host compiler instantiated. */
+/* Lists the kernels that the host compiler instantiated, and refuses a use of the host's copy of a device variable. */
 static bool find_kernels(Build *build, Bytes *expressions) {
     int object = memory_file(build->parts[HOST_IMAGE].data, build->parts[HOST_IMAGE].size);
     Bytes listing = {0};
@@ -114,9 +117,15 @@ static bool find_kernels(Build *build, Bytes *expressions) {
 
     for (char *line; ok && (line = next_line(&rest));) {
         char *suffix = strstr(line, SLOT_SUFFIX);
+        char *tag = strstr(line, DEVICE_VARIABLE_TAG);
         char *after_offset;
         unsigned long offset = strtoul(line, &after_offset, 16);
 
+        if (tag) {
+            *tag = '\0';
+            ok = fail(SQLSTATE_COMPILE, "host code uses the variable %s, which is on the device",
+                      after_offset + strlen(" b "));
+        }
         if (!suffix || suffix[strlen(SLOT_SUFFIX)] != '\0')
             continue;
         *suffix = '\0';
@@ -159,7 +168,7 @@ bool gcc_compile_host(const Sources *sources, bool for_gpu, Build *build, Bytes 
         bytes_free(&libraries);
         return false;
     }
-    bytes_printf(&command, GCC "-O2\n-fopenmp\n-DKAPPA_HOST\n");
+    bytes_printf(&command, GCC DROP_UNUSED "-O2\n-fopenmp\n-DKAPPA_HOST\n");
     if (for_gpu)
         toolkit_list_header_folders("-isystem\n", &command);
     else

@@ -75,6 +75,7 @@ typedef struct Reader {
     const Token *class_end; /* of the outermost class that is being read */
     unsigned class_traits;  /* of the declaration that it is part of */
     bool in_macro;
+    const Token *linkage_end; /* of the extern "C" block that is being read */
 } Reader;
 
 static unsigned traits_of(const Reader *reader, const Token *word) {
@@ -171,12 +172,28 @@ static bool is_global_variable(const Reader *reader, const Declaration *declarat
     return declaration->first->next != semicolon;
 }
 
+/* The host's text needs the variable for its type, but what host code reads or writes there is not the device's. */
+static void mark_device_variable(Reader *reader, const Declaration *declaration, const Token *semicolon) {
+    if (reader->class_end || reader->linkage_end || (declaration->traits & (IS_CONST | IS_CONSTEXPR)))
+        return;
+    /* g++ cannot mark a name with C linkage. */
+    for (Token *token = declaration->first; token && token != semicolon && token->kind != TOKEN_STRING;
+         token = token->next) {
+        if (traits_of(reader, token) & IS_DEVICE) {
+            token_append(reader->scan, token, HOST, " KAPPA_DEVICE_VARIABLE");
+            return;
+        }
+    }
+}
+
 static void finish_statement(Reader *reader, const Declaration *declaration, const Token *semicolon) {
     unsigned traits = declaration->traits;
 
     reader->scan->result->has_globals |= is_global_variable(reader, declaration, semicolon);
     if (reader->in_macro)
         return;
+    if ((traits & IS_DEVICE) && is_global_variable(reader, declaration, semicolon))
+        mark_device_variable(reader, declaration, semicolon);
     if (((traits & IS_EXTERN) && (traits & IS_SHARED)) || ((traits & IS_ALIAS) && (traits & USES_DEVICE_LIBRARY)))
         hide_from_host(declaration->first, semicolon);
 }
@@ -235,6 +252,8 @@ static Token *read_brace(Reader *reader, Declaration *declaration, Token *brace,
     }
     if ((traits & IS_NAMESPACE) || (brace->previous && brace->previous->kind == TOKEN_STRING)) {
         reader->scan->result->is_isolated = true;
+        if (!(traits & IS_NAMESPACE) && !reader->linkage_end)
+            reader->linkage_end = brace->match;
     } else if ((traits & IS_CLASS) && !(traits & IS_ENUM)) {
         if (!reader->class_end) {
             reader->class_end = brace->match;
@@ -272,6 +291,8 @@ static void read_declarations(Reader *reader, Token *chain) {
             reader->class_end = NULL;
         } else if (token_is(token, "}")) {
             is_over = true;
+            if (token == reader->linkage_end)
+                reader->linkage_end = NULL;
         } else if (token_is(token, ":")) {
             is_over = token_in(token->previous, "public protected private");
             if (declaration.parameters && in_signature)

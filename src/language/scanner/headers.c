@@ -114,6 +114,7 @@ void rewrite_header(Scan *scan, Token *directive, bool in_body) {
 
     scan->result->is_isolated = true;
     scan->has_own_header |= !is_in(name, KNOWN);
+    scan->result->prints |= scan->has_own_header;
     if (is_in(name, RUNTIME_CALLS)) {
         tokens_blank(directive, NULL, BOTH);
         token_replace(directive, BOTH,

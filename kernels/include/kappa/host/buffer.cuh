@@ -201,9 +201,9 @@ struct buffer : span<T> {
     }
 };
 
-// The scanner adds the name. The host's own copy of the variable only supplies its type.
+// The scanner adds the name. The host's own copy of the variable only supplies its type, and inlining leaves it unused.
 template <class Variable>
-auto symbol(Variable &, const char *name, detail::site at = {}) {
+__attribute__((always_inline)) inline auto symbol(Variable &, const char *name, detail::site at = {}) {
     using T = std::remove_cv_t<std::remove_all_extents_t<Variable>>;
     detail::current_flow(at);
     void *address = kappa_host_symbol(name);

@@ -5,8 +5,11 @@
 #include "kappa_cpu/math_functions.h"
 #include "kappa_cpu/vector_types.h"
 #else
+#include <builtin_types.h>
+// vector_functions.h would declare the runtime API, and a call of that would then fail only when it is loaded.
+#define __CUDA_RUNTIME_API_H__ // NOLINT(bugprone-reserved-identifier)
 #include <vector_functions.h>
-#include <vector_types.h>
+#undef __CUDA_RUNTIME_API_H__
 
 #include "cpu/kappa_cpu/math_functions.h"
 #endif
@@ -32,6 +35,9 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __forceinline__ inline
 #define __noinline__
+
+// The scanner marks the host's copy of each device variable, and the engine refuses host code that keeps one alive.
+#define KAPPA_DEVICE_VARIABLE __attribute__((abi_tag("kappa_device"), used))
 
 // Its headers are left out here, but a using-directive may still name it.
 namespace cub {}
