@@ -79,7 +79,7 @@ def test_manual_names_every_function_and_view(db):
 
 
 def test_troubleshooting_quotes_real_messages():
-    files = [path for pattern in ("src/**/*.[ch]", "kernels/**/*.cuh") for path in REPO.glob(pattern)]
+    files = [path for pattern in ("src/**/*.[ch]", "kernels/**/*.*") for path in REPO.glob(pattern)]
     source = re.sub(r'"\s*\n\s*"', "", "".join(path.read_text() for path in files)).replace('\\"', '"')
     quoted = [text for row in table_rows("docs/troubleshooting.md") for text in re.findall(r"`(.*?)`", row[0])]
     assert len(quoted) > 40
