@@ -64,11 +64,13 @@ QUERIES = {
 # {a} for none, and {n} is a number of rows. Their rows, side effects and failures must be their twins'.
 W = "WINDOW w AS ({partition} ORDER BY id)"
 STATEMENTS = {
-    "run condition": f"SELECT * FROM (SELECT {{a}} AS v, id, s, {{rank}} OVER w AS n FROM mines {W}) z WHERE n <= {{n}}",
+    "run condition": f"""SELECT * FROM (SELECT {{a}} AS v, id, s, {{rank}} OVER w AS n FROM mines {W}) z
+        WHERE n <= {{n}}""",
     "run condition in a delete": f"""DELETE FROM mines WHERE id NOT IN (SELECT id FROM (
         SELECT {{call}}((lead(id) OVER w - id))::int8 AS v, {{rank}} OVER w AS n, id FROM mines {W}) z
         WHERE n <= {{n}} AND v > 0) RETURNING id""",
-    "window argument": f"SELECT * FROM (SELECT {{pick}}({{m}}) OVER w, {{rank}} OVER w AS n FROM mines {W}) z WHERE n < {{n}}",
+    "window argument": f"""SELECT * FROM (SELECT {{pick}}({{m}}) OVER w, {{rank}} OVER w AS n FROM mines {W}) z
+        WHERE n < {{n}}""",
     "limit": "SELECT id, {a} FROM mines WHERE {m} IS NOT NULL ORDER BY id LIMIT {n}",
     "recursion": """WITH RECURSIVE r(i) AS (SELECT 1 UNION ALL SELECT i * 2 FROM r)
                     SELECT i FROM r WHERE {call}(i) < {n} LIMIT 1""",

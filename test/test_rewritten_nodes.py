@@ -79,7 +79,8 @@ def test_update_that_a_foreign_server_runs(db, cluster, require_extension):
             CREATE SERVER loop FOREIGN DATA WRAPPER postgres_fdw
             OPTIONS (host '{cluster.host}', dbname 'postgres', extensions 'kappa');
             CREATE USER MAPPING FOR CURRENT_USER SERVER loop OPTIONS (user 'postgres');
-            CREATE FOREIGN TABLE far (id int4, d int4) SERVER loop OPTIONS (schema_name '{schema}', table_name 'mines')""")
+            CREATE FOREIGN TABLE far (id int4, d int4) SERVER loop
+            OPTIONS (schema_name '{schema}', table_name 'mines')""")
         expected = rows(db, "SELECT id, kappa.haversine(id, 0, 0, 0)::int4 FROM mines WHERE id < 9 ORDER BY id")
         update = "UPDATE far SET d = kappa.haversine(id::float8, 0, 0, 0) WHERE id < 9"
         db.execute("ALTER FOREIGN TABLE far ALTER d TYPE float8, ALTER id TYPE float8")

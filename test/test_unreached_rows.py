@@ -48,7 +48,8 @@ STOPPING = {
     "lag": "SELECT id, lag({f}, 100 - {n}) OVER (PARTITION BY g ORDER BY id) FROM mines",
     "frame": """SELECT array_agg({f}) OVER (PARTITION BY g ORDER BY id
                 ROWS BETWEEN 2 PRECEDING AND 100 - {n} PRECEDING) FROM mines""",
-    "semi join": "SELECT k FROM generate_series({n} - 9, {n}) k WHERE EXISTS (SELECT FROM mines WHERE {f} * 0 + id >= k)",
+    "semi join": """SELECT k FROM generate_series({n} - 9, {n}) k
+                    WHERE EXISTS (SELECT FROM mines WHERE {f} * 0 + id >= k)""",
     "anti join": """SELECT k FROM generate_series({n} - 9, {n}) k
                     WHERE NOT EXISTS (SELECT FROM mines WHERE {f} * 0 + id >= k)""",
     "cursor": "DECLARE c CURSOR FOR SELECT id, {f} FROM mines;; FETCH 7 FROM c;; FETCH {n} FROM c",

@@ -65,8 +65,7 @@ static void make_room(ChunkBuilder *builder, int rows) {
 static void refuse_null(const ChunkBuilder *builder, const KappaValue *value, const char *part) {
     const char *use = value->use ? value->use : psprintf("\"%s\" of function %s", value->name, builder->function);
 
-    ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
-                    errmsg("%s %s", use, part ? part : "is NULL"),
+    ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("%s %s", use, part ? part : "is NULL"),
                     part ? errhint("Replace or filter out the NULLs first.")
                          : errhint("Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs.")));
 }

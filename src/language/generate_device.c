@@ -300,7 +300,8 @@ void generate_kernel(StringInfo out, const KappaFunction *function, const char *
     appendStringInfo(out,
                      "extern \"C\" __global__ void __launch_bounds__(%s) kappa_main(KappaFrame frame) {\n%s"
                      "    kappa::detail::for_each_%s {\n%s%s    });\n}\n",
-                     is_team ? "team_size" : "kappa::detail::row_block_threads", setup, loop, function->is_window ? "" : "        kappa::detail::note_row(frame.inputs[0], row);\n", step);
+                     is_team ? "team_size" : "kappa::detail::row_block_threads", setup, loop,
+                     function->is_window ? "" : "        kappa::detail::note_row(frame.inputs[0], row);\n", step);
 }
 
 char *generate_device_source(const KappaFunction *function, const NullableDatum *constants, List *outputs,

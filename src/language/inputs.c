@@ -15,7 +15,8 @@ typedef struct Use {
 
 static bool is_leaf(const Expr *operand, const Expr *leaf) {
     while (operand != leaf && (IsA(operand, RelabelType) || IsA(operand, TargetEntry)))
-        operand = IsA(operand, RelabelType) ? ((const RelabelType *)operand)->arg : ((const TargetEntry *)operand)->expr;
+        operand =
+            IsA(operand, RelabelType) ? ((const RelabelType *)operand)->arg : ((const TargetEntry *)operand)->expr;
     return operand == leaf ||
            (IsA(operand, Var) && IsA(leaf, Var) && ((const Var *)operand)->varattno == ((const Var *)leaf)->varattno);
 }
@@ -23,7 +24,10 @@ static bool is_leaf(const Expr *operand, const Expr *leaf) {
 /* Finds the first cuda function or aggregate that takes the leaf as it is. */
 static bool find_use(Node *node, void *context) {
     Use *use = context;
-    List *operands = !node ? NIL : IsA(node, FuncExpr) ? ((FuncExpr *)node)->args : IsA(node, Aggref) ? ((Aggref *)node)->args : NIL;
+    List *operands = !node                 ? NIL
+                     : IsA(node, FuncExpr) ? ((FuncExpr *)node)->args
+                     : IsA(node, Aggref)   ? ((Aggref *)node)->args
+                                           : NIL;
 
     for (int i = 0; i < list_length(operands); i++) {
         if (!is_leaf(list_nth(operands, i), use->leaf))

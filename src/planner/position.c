@@ -78,9 +78,9 @@ static bool place_subquery(Node *node, void *rewrite) {
     const SubPlan *subquery = node && IsA(node, SubPlan) ? (SubPlan *)node : NULL;
 
     if (subquery && subquery->subLinkType != CTE_SUBLINK) {
-        bool stops = subquery->subLinkType == EXISTS_SUBLINK ||
-                     (!subquery->useHashTable &&
-                      (subquery->subLinkType == ANY_SUBLINK || subquery->subLinkType == ALL_SUBLINK));
+        bool stops =
+            subquery->subLinkType == EXISTS_SUBLINK ||
+            (!subquery->useHashTable && (subquery->subLinkType == ANY_SUBLINK || subquery->subLinkType == ALL_SUBLINK));
 
         add_use(rewrite, subquery->plan_id, (Position){{stops ? TAKES_SOME : TAKES_ALL, true}});
     }
