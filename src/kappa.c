@@ -7,9 +7,10 @@
 #include "cache/cache.h"
 #include "client/secrecy.h"
 #include "executor/table/unstorable.h"
+#include "executor/workers.h"
 #include "functions/cuda/modules.h"
 #include "monitor/monitor.h"
-#include "planner/batch/rewrite.h"
+#include "planner/statement.h"
 #include "client/run.h"
 #include "settings.h"
 #include "stored/commands.h"
@@ -31,7 +32,7 @@ void _PG_init(void) {
     secrecy_init();
     planner_init();
     registry_init();
-    cache_planning_init();
+    workers_init();
     stored_commands_init();
     stored_device_init();
 }

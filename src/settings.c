@@ -9,6 +9,16 @@
 #define MEGABYTE 1024
 #define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))
 
+static const struct config_enum_entry offload_names[] = {{"off", OFFLOAD_OFF, false},
+                                                         {"auto", OFFLOAD_AUTO, false},
+                                                         {"always", OFFLOAD_ALWAYS, false},
+                                                         {"false", OFFLOAD_OFF, true},
+                                                         {"on", OFFLOAD_AUTO, true},
+                                                         {"true", OFFLOAD_AUTO, true},
+                                                         {NULL, 0, false}};
+
+int kappa_offload = OFFLOAD_AUTO;
+bool kappa_device_math = false;
 char *kappa_device;
 char *kappa_stored_device;
 bool kappa_is_storing;
@@ -105,6 +115,11 @@ void settings_define(void) {
                             kappa_streams, 1, KAPPA_MAX_STREAMS, PGC_USERSET, 0, NULL, NULL, NULL);
     DefineCustomBoolVariable("kappa.enable_batching", "Lets plans send rows to the device in chunks.", NULL,
                              &kappa_enable_batching, true, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomEnumVariable("kappa.offload", "Sets when SQL without cuda calls runs on the device.", NULL,
+                             &kappa_offload, kappa_offload, offload_names, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+    DefineCustomBoolVariable("kappa.device_math", "Lets such SQL use the device's exp, ln, power and trigonometry.",
+                             "Their last bits may differ from PostgreSQL's.", &kappa_device_math, false, PGC_USERSET,
+                             GUC_EXPLAIN, NULL, NULL, NULL);
     DefineCustomBoolVariable("kappa.debug",
                              "Compiles kernels with line information, for compute-sanitizer and Nsight Compute.", NULL,
                              &kappa_debug, false, PGC_USERSET, 0, NULL, NULL, NULL);

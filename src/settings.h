@@ -2,6 +2,10 @@
 #ifndef KAPPA_SETTINGS_H
 #define KAPPA_SETTINGS_H
 
+typedef enum Offload { OFFLOAD_OFF, OFFLOAD_AUTO, OFFLOAD_ALWAYS } Offload;
+
+extern int kappa_offload;
+extern bool kappa_device_math;
 extern char *kappa_device;
 extern char *kappa_stored_device;
 extern bool kappa_is_storing; /* results may be stored, or compared with stored ones: see stored/device.c */

@@ -274,7 +274,7 @@ def assert_reduced(db: Connection, query: str) -> None:
     """Assert that the device does all of a query's aggregating, and that no call is left unbatched."""
     nodes = plan_nodes(db, query)
     kinds = [node.get("Custom Plan Provider", node["Node Type"]) for node in nodes]
-    assert "KappaAgg" in kinds and "Aggregate" not in kinds, f"{kinds} for {query}"
+    assert "KappaPlan" in kinds and "Aggregate" not in kinds, f"{kinds} for {query}"
     assert not unbatched(nodes), f"{unbatched(nodes)} in {query}"
 
 

@@ -1,4 +1,4 @@
-"""KappaAgg wherever the aggregation stands: its sources and conditions, rescans, rights, and when it is not chosen."""
+"""KappaPlan wherever the aggregation stands: its sources and conditions, rescans, rights, and when it is not chosen."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,7 +107,7 @@ def test_outer_joins_and_other_sources(db, source, workers):
 
 def test_aggregate_of_aggregates_and_window_above(db):
     query = f"SELECT max(sum), sum(count) FROM ({SUMS}) s"
-    assert [node.get("Custom Plan Provider") for node in plan_nodes(db, query)][:2] == [None, "KappaAgg"]
+    assert [node.get("Custom Plan Provider") for node in plan_nodes(db, query)][:2] == [None, "KappaPlan"]
     assert_same(db, query)
     assert_reduced_same(db, query.replace("max(sum)", "max(cuda_f(sum))"))
     assert_reduced_same(db, SUMS.replace("count(*)", "rank() OVER (ORDER BY sum(cuda_f(x))), count(*)"))
@@ -140,7 +140,7 @@ def test_rescan_of_a_parallel_aggregation(db):
     use_workers(db, 2, "points")
     db.execute("SET enable_material = off; SET enable_hashjoin = off; SET enable_mergejoin = off")
     query = f"SELECT * FROM (VALUES (1), (2), (9)) v(k) LEFT JOIN ({SUMS}) s ON cat <= k"
-    assert analyzed(db, query, "KappaAgg")["Actual Loops"] == 3
+    assert analyzed(db, query, "KappaPlan")["Actual Loops"] == 3
     assert_same(db, query)
 
 

@@ -1,4 +1,4 @@
-"""KappaAgg gives PostgreSQL's own answers for the built-in aggregates, whatever the values, chunks and workers."""
+"""KappaPlan gives PostgreSQL's own answers for the built-in aggregates, whatever the values, chunks and workers."""
 
 import statistics
 
@@ -192,7 +192,7 @@ def test_only_answers_come_back(db):
     create_points(db, 100_000, "many")
     configure(db, chunk_rows=10_000)
     query = SUMS.replace("points", "many")
-    node = analyzed(db, query, "KappaAgg")
+    node = analyzed(db, query, "KappaPlan")
     assert (node["Groups"], node["Spills"], node["Reader"]) == (4, 0, "heap pages")
     assert node["Bytes From Device"] < 10_000
     assert_same(db, query)
@@ -204,7 +204,7 @@ def test_workers(db, workers, leader):
     use_workers(db, workers, "points")
     db.execute(f"SET parallel_leader_participation = {leader}")
     top, gather, pack, _ = plan_nodes(db, SUMS, analyze=True)
-    assert (top["Custom Plan Provider"], pack["Custom Plan Provider"]) == ("KappaAgg", "KappaPack")
+    assert (top["Custom Plan Provider"], pack["Custom Plan Provider"]) == ("KappaPlan", "KappaPack")
     assert (gather["Workers Launched"], gather["Actual Rows"]) == (workers, 0)
     assert_same(db, SUMS)
     db.execute("SET max_parallel_workers = 0")  # planned, but none can start
@@ -219,7 +219,7 @@ def test_more_groups_than_fit_the_device(db, workers):
     use_workers(db, workers, "many")
     configure(db, chunk_rows=65536, device_memory_limit="2MB")
     for query in [SUMS, SUMS.replace("SELECT cat", "SELECT 'key ' || cat").replace("BY cat", "BY 1")]:
-        node = analyzed(db, query.replace("points", "many"), "KappaAgg")
+        node = analyzed(db, query.replace("points", "many"), "KappaPlan")
         assert node["Groups"] == 20011
         assert node["Spills"] > 0
         assert node["Peak Device Memory"] <= 2 << 20

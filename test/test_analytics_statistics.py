@@ -18,7 +18,7 @@ def aggregated(db, x, y, categories=1, workers=0):
     load(db, "t", "cat int4, x float8, y float8", np.arange(len(x)) % categories, x, y)
     use_workers(db, workers, "t")
     query = "SELECT (kappa.moments(x)).*, kappa.log_sum_exp(y) FROM t GROUP BY cat ORDER BY cat"
-    analyzed(db, query, "KappaAgg")
+    analyzed(db, query, "KappaPlan")
     return rows(db, query)
 
 

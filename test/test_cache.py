@@ -284,7 +284,7 @@ def test_serializable_sees_the_conflict(db, connect, t):
     other = connect()
     for connection in (db, other):
         connection.execute("BEGIN ISOLATION LEVEL SERIALIZABLE")
-        assert analyzed(connection, SUM, "KappaAgg")["Rows From Cache"] == COUNT
+        assert analyzed(connection, SUM, "KappaPlan")["Rows From Cache"] == COUNT
     db.execute("UPDATE t SET x = 0 WHERE ctid = '(0,1)'")
     other.execute("UPDATE t SET x = 0 WHERE ctid = '(99,1)'")
     db.execute("COMMIT")

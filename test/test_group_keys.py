@@ -1,4 +1,4 @@
-"""KappaAgg forms the groups that PostgreSQL would, whatever the keys' type and however the query names them."""
+"""KappaPlan forms the groups that PostgreSQL would, whatever the keys' type and however the query names them."""
 
 import psycopg
 import pytest

@@ -52,7 +52,7 @@ def test_groups_that_come_back_in_parts(db):
     db.execute("TRUNCATE points; INSERT INTO points SELECT i, i % 5003, i FROM generate_series(1, 15000) i")
     configure(db, chunk_rows=65536, device_memory_limit="1MB")
     query = "SELECT cat, cuda_from100(x) FROM points GROUP BY cat"
-    assert analyzed(db, query, "KappaAgg")["Spills"] > 0
+    assert analyzed(db, query, "KappaPlan")["Spills"] > 0
     assert_reduced_same(db, query)
 
 

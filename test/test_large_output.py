@@ -42,7 +42,7 @@ def test_a_window_passes_more_text_than_the_engine_may_hold(db):
     )
     configure(db, host_memory_limit="256MB")
     query = "SELECT md5(note), n FROM (SELECT note, {} AS n FROM notes WINDOW w AS (ORDER BY id DESC) OFFSET 0) t"
-    assert analyzed(db, query.format("shifted(id) OVER w"), "KappaWindow")["Sort"] == "device"
+    assert analyzed(db, query.format("shifted(id) OVER w"), "KappaPlan")["Sort"] == "device"
     assert_same(db, query.format("shifted(id) OVER w"), query.format("id + row_number() OVER w - 1"))
 
 

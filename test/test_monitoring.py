@@ -225,10 +225,10 @@ def test_aggregates_windows_and_cached_rows_are_counted(db):
     define_change(db, "team")
     create_points(db, 4000)
     aggregate = "SELECT cat, sum(cuda_f(x)) FROM points GROUP BY 1"
-    analyzed(db, aggregate, "KappaAgg")
+    analyzed(db, aggregate, "KappaPlan")
     assert usage(db, "cuda_f", "calls", "rows", "unbatched_calls") == (1, 4000, 0)
     window = "SELECT team_change(x, 1) OVER (PARTITION BY cat ORDER BY id) FROM points"
-    analyzed(db, window, "KappaWindow")
+    analyzed(db, window, "KappaPlan")
     assert usage(db, "team_change", "calls", "rows", "unbatched_calls") == (1, 4000, 0)
     assert {"copy in", "kernel", "copy out"} <= set(kinds(trace(db, window)))
     cache(db, "points")

@@ -126,7 +126,7 @@ def test_input_larger_than_the_limit(db):
     configure(db, device_memory_limit="1MB")
     query = "SELECT k, cuda_digest(id ORDER BY hashint4(id), id) FROM t WHERE id - id = 0 GROUP BY k"
     assert_on_device(db, query)
-    node = analyzed(db, query, "KappaWindow")
+    node = analyzed(db, query, "KappaPlan")
     assert (node["Sort"], node["Categories"]) == ("PostgreSQL (the input exceeds kappa.device_memory_limit)", 40)
     with fails("53200", "per_chunk"):
         db.execute("SELECT cuda_digest(id ORDER BY -id) FROM t")

@@ -165,7 +165,7 @@ def test_groups_of_all_engines_are_merged(db, devices, workers):
         "SELECT sum(cuda_f(x)), count(*) FROM points",
     ):
         assert_same(db, query)
-        assert min(chunks_by_device(analyzed(db, query, "KappaAgg"))) > 0
+        assert min(chunks_by_device(analyzed(db, query, "KappaPlan"))) > 0
     # Here an engine gets no chunk, and then none does.
     for most in (7, 0):
         assert_same(db, f"SELECT sum(cuda_f(x)), count(*) FROM (SELECT x FROM points ORDER BY id LIMIT {most}) s")
@@ -184,7 +184,7 @@ def test_windows_and_cached_tables(db, devices):
             cache(db, "points")
             db.execute("INSERT INTO points SELECT id + 5000, cat, x, y FROM points WHERE id <= 300")
         assert_same(db, window.format("team_change(x, 1)"), window.format("x - lag(x)"))
-        assert min(chunks_by_device(analyzed(db, window.format("team_change(x, 1)"), "KappaWindow"))) > 0
+        assert min(chunks_by_device(analyzed(db, window.format("team_change(x, 1)"), "KappaPlan"))) > 0
         for query in ("SELECT cat, sum(cuda_f(x)) FROM points GROUP BY 1", "SELECT id, cuda_f(x) FROM points"):
             assert_batched_same(db, query)
             assert (row_sources(db, query)[0] > 0) == is_cached

@@ -106,20 +106,20 @@ def test_filter(fleet, db):
 
 def test_users_aggregate(fleet, db):
     query = "SELECT sensor, largest(value + sensor) FROM readings GROUP BY 1"
-    fleet.assert_on_shards(db, query, "SELECT sensor, max(value + sensor) FROM local GROUP BY 1", 12, "KappaAgg")
+    fleet.assert_on_shards(db, query, "SELECT sensor, max(value + sensor) FROM local GROUP BY 1", 12, "KappaPlan")
 
 
 def test_kappas_own_functions(fleet, db):
     query = """SELECT sensor, (kappa.moments(value)).mean::real FROM readings
                WHERE kappa.haversine(0, 0, 0, value, 1) > radians(49.5) GROUP BY 1"""
     reference = "SELECT sensor, avg(value)::real FROM local WHERE value >= 50 GROUP BY 1"
-    fleet.assert_on_shards(db, query, reference, 12, r"KappaAgg.*Device Filter: [^\n]*haversine")
+    fleet.assert_on_shards(db, query, reference, 12, r"KappaPlan.*Device Filter: [^\n]*haversine")
 
 
 def test_global_aggregate_is_merged_from_states(fleet, db):
     query = "SELECT n, mean::real, (m2 / n)::real FROM (SELECT (merged(state)).* FROM states) total"
     reference = "SELECT count(*), avg(value)::real, var_pop(value)::real FROM local"
-    fleet.assert_on_shards(db, query, reference, 3, "KappaAgg")
+    fleet.assert_on_shards(db, query, reference, 3, "KappaPlan")
 
 
 def test_any_query_can_have_workers(fleet, db):

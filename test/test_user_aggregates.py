@@ -194,7 +194,7 @@ def test_more_groups_than_fit_the_device(db):
     db.execute("TRUNCATE points; INSERT INTO points SELECT i, i % 10007, i FROM generate_series(1, 25000) i")
     configure(db, chunk_rows=65536, device_memory_limit="2MB")
     query = grouped("(moments_of(x)).*")
-    assert analyzed(db, query, "KappaAgg")["Spills"] > 0
+    assert analyzed(db, query, "KappaPlan")["Spills"] > 0
     assert_close(db, query, grouped("count(x), avg(x), var_pop(x) * count(x)"))
 
 

@@ -1,4 +1,4 @@
-"""When KappaWindow is chosen, and what happens when its plan turns out wrong."""
+"""When KappaPlan is chosen, and what happens when its plan turns out wrong."""
 
 import pytest
 
@@ -89,5 +89,5 @@ def test_a_cached_table_that_outgrows_the_device_is_read_again_whole(db, workers
     # The planner does not know how much room the states take.
     calls = ", ".join(f"cuda_digest(n) OVER (PARTITION BY at ORDER BY id ROWS {k} PRECEDING) AS d{k}" for k in range(3))
     query = f"SELECT id, {calls} FROM ticks"
-    assert analyzed(db, query, "KappaWindow")["Sort"] == "PostgreSQL (the input exceeds kappa.device_memory_limit)"
+    assert analyzed(db, query, "KappaPlan")["Sort"] == "PostgreSQL (the input exceeds kappa.device_memory_limit)"
     assert_same(db, query)

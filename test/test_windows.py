@@ -1,4 +1,4 @@
-"""WINDOW functions, through KappaWindow and under PostgreSQL's WindowAgg, against built-in window functions."""
+"""WINDOW functions, through KappaPlan and under PostgreSQL's WindowAgg, against built-in window functions."""
 
 import pytest
 
@@ -156,7 +156,7 @@ def test_other_columns_of_any_type_come_through(db):
 def test_only_columns_that_are_read_come_back(db):
     def bytes_back(select):
         query = f"SELECT {select} FROM (SELECT *, team_change(price, 2) OVER ({BY_CATEGORY}) AS c FROM ticks) t"
-        return analyzed(db, query, "KappaWindow")["Bytes From Device"]
+        return analyzed(db, query, "KappaPlan")["Bytes From Device"]
 
     assert bytes_back("max(c)") < bytes_back("max(c + cat)") < bytes_back("max(c + cat + id)")
     assert_on_device(db, *change("SELECT cat, max(c), count(c) FROM (SELECT *, {} AS c FROM ticks) t GROUP BY cat"))
@@ -317,7 +317,7 @@ def test_input_larger_than_the_device(db, workers):
         "SELECT id, md5(symbol), {} FROM ticks", window="PARTITION BY cat ORDER BY id, symbol = ''"
     )
     assert assert_on_device(db, query, reference)[0]["Sort"] == "device"
-    assert "exceeds kappa.device_memory_limit" in analyzed(db, query, "KappaWindow")["Sort"]
+    assert "exceeds kappa.device_memory_limit" in analyzed(db, query, "KappaPlan")["Sort"]
     with fails("53200", "per_chunk"):
         db.execute(change("SELECT symbol, {} FROM ticks", window="ORDER BY id")[0])
 
@@ -326,7 +326,7 @@ def test_input_larger_than_the_device(db, workers):
 def test_volatile_input_runs_once(db):
     db.execute("CREATE SEQUENCE s")
     query = f"SELECT team_change(nextval('s'), 1) OVER ({BY_CATEGORY}) FROM ticks"
-    assert "volatile" in analyzed(db, query, "KappaWindow")["Sort"]
+    assert "volatile" in analyzed(db, query, "KappaPlan")["Sort"]
     assert value(db, "SELECT currval('s')") == 600
 
 

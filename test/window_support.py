@@ -92,7 +92,7 @@ def create_ticks(db: Connection, count: int = 600) -> None:
 
 
 def window_nodes(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.get("Custom Plan Provider") == "KappaWindow"]
+    return [node for node in nodes if node.get("Custom Plan Provider") == "KappaPlan"]
 
 
 def count_nodes(nodes: list[Node], node_type: str) -> int:
@@ -104,7 +104,7 @@ def assert_on_device(
 ) -> list[Node]:
     """Assert the rows, and that only this many WindowAggs are left to PostgreSQL. Returns the KappaWindows."""
     nodes = plan_nodes(db, query)
-    assert window_nodes(nodes), f"no KappaWindow in {nodes[0]}"
+    assert window_nodes(nodes), f"no KappaPlan in {nodes[0]}"
     assert count_nodes(nodes, "WindowAgg") == window_aggs, nodes[0]
     assert_same(db, query, reference, ordered)
     return window_nodes(nodes)

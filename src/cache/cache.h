@@ -6,17 +6,14 @@
 
 #include "pool/owner.h"
 
-/* tables.c and planning.c, while preloading. */
+/* tables.c, while preloading. */
 void registry_init(void);
-void cache_planning_init(void);
 
 /* tables.c: a quick way out where the cache is not used at all. */
 bool cache_has_tables(void);
 
-/* planning.c: whether the query, or a view in it, names a cached table. */
+/* queries.c: whether the query, or a view in it, names a cached table. */
 bool query_reads_cache(const Query *query);
-/* Whether these expressions of a scan are all columns that the cache now has for most of the table's pages. */
-bool cache_has_most_of(Oid table, List *expressions);
 
 /* access.c, before a lease: marks the owner's engines that map something which it may no longer read. */
 void cache_review_mappings(Owner owner);

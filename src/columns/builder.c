@@ -66,8 +66,7 @@ static void refuse_null(const ChunkBuilder *builder, const KappaValue *value, co
     const char *use = value->use ? value->use : psprintf("\"%s\" of function %s", value->name, builder->function);
 
     ereport(ERROR, (errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED), errmsg("%s %s", use, part ? part : "is NULL"),
-                    part ? errhint("Replace or filter out the NULLs first.")
-                         : errhint("Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs.")));
+                    part ? errhint("Replace or filter out the NULLs first.") : errhint(NULL_ARGUMENT_HINT)));
 }
 
 static void pack_fixed(const ChunkBuilder *builder, const KappaValue *value, const KappaType *type, Datum datum,

@@ -5,6 +5,8 @@
 #include "columns/batch.h"
 #include "functions/function.h"
 
+#define NULL_ARGUMENT_HINT "Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs."
+
 /* Fills the link, and still fits a core's cache. A fresh worker also pays for every page that it touches. */
 #define CHUNK_CACHE_BYTES ((int64)1536 * 1024)
 

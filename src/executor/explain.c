@@ -26,7 +26,7 @@ void shared_stats_take(SharedStats *shared, KappaStats *total) {
     move_stats(shared, total, &shared->stats);
 }
 
-static void explain_time(const char *label, int64 ns, ExplainState *explain) {
+void explain_time(const char *label, int64 ns, ExplainState *explain) {
     if (explain->timing)
         ExplainPropertyFloat(label, "ms", (double)ns / 1e6, 3, explain);
 }

@@ -11,7 +11,8 @@
 #include "executor/hazards.h"
 #include "executor/batch/match.h"
 #include "executor/nodes.h"
-#include "executor/device/window.h"
+#include "executor/device/plan.h"
+#include "plan/operator.h"
 #include "plan/nodes.h"
 
 /* The most digits that a numeric can have on either side of its point, and be sure to fit a float8. */
@@ -221,8 +222,9 @@ static bool reads_all_first(const PlanState *node, bool *is_done) {
         *is_done = ((const AggState *)node)->table_filled;
     else if (IsA(node, SetOpState) && ((const SetOp *)node->plan)->strategy == SETOP_HASHED)
         *is_done = ((const SetOpState *)node)->table_filled;
-    else if (is_custom(node->plan, &kappa_agg_methods) || is_custom(node->plan, &kappa_window_methods))
-        *is_done = !TupIsNull(((const ScanState *)node)->ss_ScanTupleSlot);
+    else if (is_custom(node->plan, &kappa_plan_methods) &&
+             (device_plan_is_stored(node) || !(plan_flags((const CustomScan *)node->plan) & PLAN_IS_PLAIN)))
+        *is_done = device_plan_is_stored(node);
     else
         return false;
     return true;
@@ -245,6 +247,10 @@ static void survey_inputs(Place place, PlanState *node) {
         survey_members(place, ((MergeAppendState *)node)->mergeplans, ((MergeAppendState *)node)->ms_nplans);
     } else if (IsA(node, SubqueryScanState)) {
         survey_plan(place, ((SubqueryScanState *)node)->subplan);
+    } else if (is_custom(node->plan, &kappa_plan_methods)) {
+        survey_plan(place, outerPlanState(node));
+        if (plan_flags((const CustomScan *)node->plan) & PLAN_IS_PLAIN)
+            survey_plan(place, device_plan_fallback(node));
     } else if (IsA(node, NestLoopState)) {
         survey_plan(place, outerPlanState(node));
         survey_inner_loop(place, node);

@@ -28,9 +28,8 @@ void custom_state_end_child(CustomScanState *node) {
     ExecEndNode(outerPlanState(node));
 }
 
-TupleTableSlot *borrow_values(CustomScanState *node, TupleTableSlot *source) {
-    TupleTableSlot *slot = ExecClearTuple(node->ss.ss_ScanTupleSlot);
-
+TupleTableSlot *borrow_values(TupleTableSlot *slot, TupleTableSlot *source) {
+    ExecClearTuple(slot);
     slot_getallattrs(source);
     memcpy(slot->tts_values, source->tts_values, source->tts_nvalid * sizeof(Datum));
     memcpy(slot->tts_isnull, source->tts_isnull, source->tts_nvalid * sizeof(bool));
@@ -53,7 +52,6 @@ static bool check_functions(Node *node, void *unused) {
            (check_functions_in_node(node, check_function, NULL) || expression_tree_walker(node, check_functions, NULL));
 }
 
-void check_device_permissions(const CustomScan *plan) {
-    check_functions((Node *)plan->custom_scan_tlist, NULL);
-    check_functions((Node *)plan->custom_exprs, NULL);
+void check_execute_all(Node *expressions) {
+    check_functions(expressions, NULL);
 }

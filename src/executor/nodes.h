@@ -21,14 +21,11 @@ extern const CustomScanMethods kappa_scan_methods;
 enum { SCAN_FILTERS, SCAN_BOUNDS };
 enum { SCAN_IS_FUSED, SCAN_IS_IN_CURSOR, SCAN_APPETITE, SCAN_IS_RESCANNED };
 
-/*
- * KappaAgg. custom_scan_tlist has the keys, then columns that are carried with them, then the Aggrefs, all as the
- * device computes them. custom_exprs holds the device's filters.
- */
-extern const CustomScanMethods kappa_agg_methods;
-enum { AGG_EQUALITIES, AGG_ORDERINGS, AGG_COLLATIONS, AGG_HAS_LOOSE_KEYS, AGG_IS_PLAIN };
+/* See plan/operator.h. */
+extern const CustomScanMethods kappa_plan_methods;
 
-/* These two pass rows on untouched, and exist for EXPLAIN: above a table function, and to list unbatched calls. */
+/* These two pass rows on untouched, and exist for EXPLAIN: above a table function, and to list what stays in
+ * PostgreSQL. */
 extern const CustomScanMethods kappa_flow_methods;
 extern const CustomScanMethods kappa_notes_methods;
 
@@ -48,6 +45,7 @@ typedef struct SharedStats {
 void shared_stats_reset(SharedStats *shared);
 void shared_stats_give(SharedStats *shared, KappaStats *mine);
 void shared_stats_take(SharedStats *shared, KappaStats *total);
+void explain_time(const char *label, int64 ns, ExplainState *explain);
 void explain_sort(const char *refusal, ExplainState *explain);
 void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *explain);
 void explain_read_ahead(const char *refusal, ExplainState *explain);
@@ -59,11 +57,11 @@ CustomScanState *custom_state_create(Size size, const CustomExecMethods *methods
 PlanState *custom_state_start_child(CustomScanState *node, EState *estate, int flags);
 void custom_state_rescan_child(CustomScanState *node);
 void custom_state_end_child(CustomScanState *node);
-/* Puts the source's values at the start of the node's scan slot. They stay the source's. */
-TupleTableSlot *borrow_values(CustomScanState *node, TupleTableSlot *source);
+/* Puts the source's values at the start of a virtual slot. They stay the source's. */
+TupleTableSlot *borrow_values(TupleTableSlot *slot, TupleTableSlot *source);
 /* The executor never sees what runs on the device, so its check for EXECUTE is made here. */
 void check_execute(Oid function);
-void check_device_permissions(const CustomScan *plan);
+void check_execute_all(Node *expressions);
 
 /* Filters and projects a node's rows. Not ExecScan, which in a recheck would look for a table to scan. */
 static pg_attribute_always_inline TupleTableSlot *custom_state_next(CustomScanState *node,

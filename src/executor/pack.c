@@ -19,7 +19,6 @@ enum { VALUE_NAME, VALUE_TYPE, VALUE_TYPMOD, VALUE_IS_NULLABLE, VALUE_IS_OPAQUE,
 
 typedef struct SharedPack {
     KappaInvitation run;
-    bool passes_rows;
     pg_atomic_uint32 busy_workers;
     SharedStats stats;
 } SharedPack;
@@ -31,7 +30,6 @@ typedef struct PackState {
     Packing *packing; /* NULL in a worker that feeds its leader's run */
     SharedPack *shared;
     bool is_done;
-    int next_row; /* of the reader's batch, when passing rows */
 } PackState;
 
 List *pack_private(const PackRequest *request) {
@@ -172,26 +170,10 @@ static void pack_in_worker(PackState *state) {
     pg_atomic_sub_fetch_u32(&state->shared->busy_workers, 1);
 }
 
-static TupleTableSlot *pass_row(PackState *state) {
-    if (!state->is_done) {
-        state->reader->cache->is_allowed = false;
-        reader_restart(state->reader);
-    }
-    if (!state->is_done || state->next_row == state->reader->batch.rows) {
-        state->is_done = true;
-        state->next_row = 0;
-        if (!reader_next(state->reader, BATCH_ROWS))
-            return NULL;
-    }
-    return batch_store_row(&state->reader->batch, state->next_row++, state->node.ss.ss_ScanTupleSlot);
-}
-
 /* The leader alone takes a run's output, so it must not go to sleep in Gather while workers may cause some. */
 static TupleTableSlot *pack_next(CustomScanState *node) {
     PackState *state = (PackState *)node;
 
-    if (state->packing ? state->packing->passes_rows : state->shared->passes_rows)
-        return pass_row(state);
     if (state->is_done)
         return NULL;
     state->is_done = true;
@@ -240,9 +222,7 @@ static void pack_create_shared(CustomScanState *node, ParallelContext *context, 
     if (state->shared)
         shared_stats_take(&state->shared->stats, state->packing->stats);
     state->shared = memory;
-    state->shared->passes_rows = state->packing->passes_rows;
-    if (!state->shared->passes_rows)
-        run_invite(packing_run(state->packing), &state->shared->run);
+    run_invite(packing_run(state->packing), &state->shared->run);
     pg_atomic_init_u32(&state->shared->busy_workers, 0);
     shared_stats_reset(&state->shared->stats);
 }

@@ -44,13 +44,20 @@ static void flow_explain(CustomScanState *node, List *ancestors, ExplainState *e
     explain_stats(&((WrapperState *)node)->stats, true, explain);
 }
 
-static void notes_explain(CustomScanState *node, List *ancestors, ExplainState *explain) {
-    List *notes = ((CustomScan *)node->ss.ps.plan)->custom_private;
+static void explain_notes(const char *label, List *notes, ExplainState *explain) {
     List *texts = NIL;
 
     for (int i = 0; i < list_length(notes); i++)
         texts = lappend(texts, strVal(list_nth(notes, i)));
-    ExplainPropertyList("Unbatched", texts, explain);
+    if (texts)
+        ExplainPropertyList(label, texts, explain);
+}
+
+static void notes_explain(CustomScanState *node, List *ancestors, ExplainState *explain) {
+    List *notes = ((CustomScan *)node->ss.ps.plan)->custom_private;
+
+    explain_notes("Unbatched", linitial(notes), explain);
+    explain_notes("Not Offloaded", lsecond(notes), explain);
 }
 
 static Node *flow_create(CustomScan *plan) {

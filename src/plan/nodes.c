@@ -35,6 +35,10 @@ bool is_join(const Plan *plan) {
     return IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin);
 }
 
+bool is_one_row(const Plan *plan) {
+    return IsA(plan, Result) && !plan->lefttree;
+}
+
 bool writes_remotely(const Plan *plan) {
     return IsA(plan, ForeignScan) && ((const ForeignScan *)plan)->operation != CMD_SELECT;
 }

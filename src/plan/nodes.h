@@ -8,6 +8,8 @@
 /* The places (Plan **) that hold a node's children. */
 List *plan_children(Plan *plan);
 bool is_join(const Plan *plan);
+/* A Result without a child has one row, and PL/pgSQL relies on finding it as it is. */
+bool is_one_row(const Plan *plan);
 /* Whether it hands a whole UPDATE or DELETE to a foreign server. */
 bool writes_remotely(const Plan *plan);
 

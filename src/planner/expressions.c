@@ -29,7 +29,8 @@ List *call_arguments(const Node *node) {
 }
 
 bool is_node_value(const Node *node) {
-    return IsA(node, Var) || IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc);
+    return IsA(node, Var) || IsA(node, Aggref) || IsA(node, WindowFunc) || IsA(node, GroupingFunc) ||
+           IsA(node, PlaceHolderVar);
 }
 
 static bool find_call(Node *node, void *unused) {
@@ -109,8 +110,8 @@ static bool is_volatile(Oid function, void *unused) {
 
 static bool find_unrepeatable(Node *node, void *unused) {
     return node &&
-           (IsA(node, SubPlan) || IsA(node, NextValueExpr) || check_functions_in_node(node, is_volatile, NULL) ||
-            expression_tree_walker(node, find_unrepeatable, NULL));
+           (IsA(node, SubPlan) || IsA(node, AlternativeSubPlan) || IsA(node, NextValueExpr) ||
+            check_functions_in_node(node, is_volatile, NULL) || expression_tree_walker(node, find_unrepeatable, NULL));
 }
 
 bool is_repeatable(const Node *node) {
@@ -135,6 +136,8 @@ static bool subplan_has_side_effects(int id, const PlannedStmt *statement) {
 }
 
 static bool find_side_effect(Node *node, void *statement) {
+    if (node && IsA(node, Query))
+        return ((Query *)node)->rowMarks || query_tree_walker((Query *)node, find_side_effect, statement, 0);
     return node && (IsA(node, NextValueExpr) || check_functions_in_node(node, is_effectful, NULL) ||
                     (IsA(node, SubPlan) && subplan_has_side_effects(((SubPlan *)node)->plan_id, statement)) ||
                     expression_tree_walker(node, find_side_effect, statement));
@@ -287,4 +290,15 @@ Node *mutate_conditional(Node *node, Expr *guard, GuardedMutator mutate, void *c
     for (int i = list_length(operands) - 1; i >= 0; i--)
         lfirst(list_nth_cell(operands, i)) = mutate(list_nth(operands, i), list_nth(guards, i), context);
     return node;
+}
+
+void refuse_varying_uniform(const KappaFunction *function, const KappaValue *argument) {
+    ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
+                    errmsg("uniform argument \"%s\" of function %s must have one value for the whole statement",
+                           argument->name, function->name),
+                    errhint("Pass a constant, a parameter or a scalar subquery.")));
+}
+
+bool frame_holds_current_row(int frame) {
+    return !(frame & (FRAMEOPTION_START_OFFSET_FOLLOWING | FRAMEOPTION_END_OFFSET_PRECEDING | FRAMEOPTION_EXCLUSION));
 }

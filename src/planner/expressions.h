@@ -12,6 +12,13 @@ List *call_arguments(const Node *node);
 /* Whether the tree calls a plain or window function, or an aggregate, that is written in cuda. */
 bool uses_cuda(Node *node);
 
+/* See batch/terms.h. It is below PostgreSQL's own special varnos, and no finished plan has it. */
+#define TERM_VAR (-100)
+
+static inline bool is_term(const Node *node) {
+    return node && IsA(node, Var) && ((const Var *)node)->varno == TERM_VAR;
+}
+
 /* Whether only the plan node that holds this can compute it: a column, an aggregate or a window function. */
 bool is_node_value(const Node *node);
 /* These two do not look inside such values. */
@@ -27,6 +34,9 @@ bool has_side_effects(const Node *node, const PlannedStmt *statement);
 bool plan_has_side_effects(Plan *plan, const PlannedStmt *statement);
 /* Whether computing it a second time gives the same. */
 bool is_repeatable(const Node *node);
+
+void refuse_varying_uniform(const KappaFunction *function, const KappaValue *argument);
+bool frame_holds_current_row(int frame_options);
 
 /* A guard is the condition under which PostgreSQL would evaluate an expression; NULL means always. */
 typedef Node *(*GuardedMutator)(Node *node, Expr *guard, void *context);

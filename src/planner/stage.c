@@ -1,4 +1,3 @@
-/* Splitting expressions three ways: what the child computes, what the device does, and what is left for after. */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
@@ -12,15 +11,8 @@
 #include "planner/expressions.h"
 #include "plan/nodes.h"
 #include "planner/stage.h"
-#include "planner/batch/terms.h"
 
-typedef struct Visit {
-    Stage *stage;
-    Expr *guard;
-} Visit;
-
-/* Returns the position, from 1. An equal expression is shared if that changes nothing. */
-static int add_once(List **list, Node *expression) {
+int add_once(List **list, Node *expression) {
     ListCell *cell;
 
     foreach (cell, *list)
@@ -30,13 +22,23 @@ static int add_once(List **list, Node *expression) {
     return list_length(*list);
 }
 
-static Node *from_below(Stage *stage, Node *expression) {
-    stage->needs_filtered_rows |= !is_node_value(expression) || is_term(expression);
-    return (Node *)outer_var(expression, add_once(&stage->below, expression));
+static bool is_at_hand(const Stage *stage, const Node *node) {
+    return is_node_value(node) || list_member(stage->computed, node);
 }
 
-static Node *scan_column(Stage *stage, Node *expression) {
-    return (Node *)scan_var(expression, add_once(&stage->scan_columns, expression));
+Stage stage_copy(const Stage *stage) {
+    Stage copy = *stage;
+
+    copy.functions = list_copy(stage->functions);
+    copy.below = list_copy(stage->below);
+    copy.scan_columns = list_copy(stage->scan_columns);
+    copy.filters = list_copy(stage->filters);
+    return copy;
+}
+
+Node *stage_from_below(Stage *stage, Node *expression) {
+    stage->needs_filtered_rows |= !is_at_hand(stage, expression) || is_term(expression);
+    return (Node *)outer_var(expression, add_once(&stage->below, expression));
 }
 
 /* Options hold for a whole kernel, and the SQL around a call must stay exact. */
@@ -94,16 +96,18 @@ static Node *for_device(Node *node, Expr *guard, void *stage);
 
 /* As in `f(x) AND name LIKE 'a%'`. The kernel would need the LIKE as a column, which in turn needs f(x). */
 static bool call_guards_postgresql(const Stage *stage, Node *node) {
-    Stage trial = {stage->rewrite, list_copy(stage->functions), .is_reduction = stage->is_reduction, .is_trial = true};
+    Stage trial = stage_copy(stage);
 
+    trial.is_trial = true;
+    trial.masks_with_call = false;
     for_device(node, NULL, &trial);
     return trial.masks_with_call;
 }
 
-static bool admit_expression(Stage *stage, Node *node) {
+bool stage_admit(Stage *stage, Node *node) {
     List *functions = list_copy(stage->functions);
 
-    if (stage->lone_call || has_side_effects(node, stage->rewrite->statement) || find_obstacle(node, &functions) ||
+    if (stage->lone_call || has_side_effects(node, stage->statement) || find_obstacle(node, &functions) ||
         call_guards_postgresql(stage, node))
         return false;
     stage->functions = functions;
@@ -122,14 +126,14 @@ static Node *operand_for_device(Node *node, void *visit) {
 /* Packing fails for an array or a row with a NULL inside, so those are masked like anything else that can fail. */
 static Node *column_for_device(Stage *stage, Node *node, Expr *guard) {
     KappaType *type = type_lookup(exprType(node), -1);
-    bool can_fail = !type || type->kind == TYPE_ARRAY || type->kind == TYPE_COMPOSITE || !is_node_value(node);
+    bool can_fail = !type || type->kind == TYPE_ARRAY || type->kind == TYPE_COMPOSITE || !is_at_hand(stage, node);
 
     stage->needs_filtered_rows |= can_fail;
     stage->masks_with_call |= can_fail && contains_call((Node *)guard);
-    return stage->is_trial ? node : from_below(stage, can_fail ? masked(node, guard) : node);
+    return stage->is_trial ? node : stage_from_below(stage, can_fail ? masked(node, guard) : node);
 }
 
-static Node *call_for_device(Stage *stage, Node *node, Expr *guard, bool is_fused) {
+Node *stage_call(Stage *stage, Node *node, Expr *guard, bool is_fused) {
     const KappaFunction *function = called_function(node);
     List *arguments = NIL;
 
@@ -155,6 +159,10 @@ static bool is_relaxed(const Stage *stage) {
     return stage->functions && relaxes_arithmetic(linitial(stage->functions));
 }
 
+static bool is_inexact(Oid function, void *unused) {
+    return !builtin_is_exact(function);
+}
+
 /* Rewrites an expression for a fused program, with columns of the child for what the device cannot do. */
 static Node *for_device(Node *node, Expr *guard, void *context) {
     Stage *stage = context;
@@ -164,166 +172,28 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
     CHECK_FOR_INTERRUPTS();
     if (!node || is_safe_uniform(node) || (stage->is_trial && stage->masks_with_call))
         return node;
+    if (!IsA(node, List) && is_at_hand(stage, node))
+        return column_for_device(stage, node, guard);
     if (function && !(stage->is_reduction && function->allocates) && admit_function(&stage->functions, function))
-        return call_for_device(stage, node, guard, true);
+        return stage_call(stage, node, guard, true);
     if (!IsA(node, List) && !guard && !contains_call(node) && is_uniform(node)) {
         stage->needs_filtered_rows = true;
         return node;
     }
-    if (function || is_node_value(node) ||
-        !(can_fuse_builtin(node) || (stage->compares_text && text_test_is_fusable(node))) ||
+    if (function || !(can_fuse_builtin(node) || (stage->compares_text && text_test_is_fusable(node))) ||
         (!IsA(node, List) && is_relaxed(stage)) || (!IsA(node, List) && !contains_call(node) && is_uniform(node)))
         return column_for_device(stage, node, guard);
+    if (check_functions_in_node(node, is_inexact, NULL)) {
+        *(stage->is_exact ? &stage->keeps_math : &stage->uses_device_math) = true;
+        if (stage->is_exact)
+            return column_for_device(stage, node, guard);
+    }
     return is_conditional(node) ? mutate_conditional(node, guard, for_device, stage)
                                 : expression_tree_mutator(node, operand_for_device, &visit);
 }
 
-static Node *lift(Node *node, Expr *guard, void *stage);
-
-static Node *lift_operand(Node *node, void *visit) {
-    return lift(node, ((Visit *)visit)->guard, ((Visit *)visit)->stage);
-}
-
-/* Leaves an expression to PostgreSQL, above the stage. */
-static Node *pass_through(Node *node, void *stage) {
-    if (node && is_node_value(node))
-        return scan_column(stage, from_below(stage, node));
-    return expression_tree_mutator(node, pass_through, stage);
-}
-
-/* Whether the node always evaluates all its operands. */
-static bool is_eager(const Node *node) {
-    switch (nodeTag(node)) {
-    case T_List:
-    case T_TargetEntry:
-    case T_FuncExpr:
-    case T_OpExpr:
-    case T_BoolExpr:
-    case T_DistinctExpr:
-    case T_NullIfExpr:
-    case T_ScalarArrayOpExpr:
-    case T_MinMaxExpr:
-    case T_RelabelType:
-    case T_CoerceViaIO:
-    case T_CoerceToDomain:
-    case T_ConvertRowtypeExpr:
-    case T_FieldSelect:
-    case T_FieldStore:
-    case T_XmlExpr:
-    case T_RowExpr:
-    case T_ArrayExpr:
-    case T_NullTest:
-    case T_BooleanTest:
-        return true;
-    default:
-        return false;
-    }
-}
-
-/* A call that cannot share this stage's program is left to a stage below. */
-static Node *lift_call(Stage *stage, Node *node, Expr *guard) {
-    Node *call;
-
-    if (has_side_effects(node, stage->rewrite->statement))
-        return pass_through(node, stage);
-    if (!stage_is_empty(stage) &&
-        (!stage->lone_call || !equal(stage->lone_call, masked(node, guard)) || !is_repeatable(node)))
-        return scan_column(stage, from_below(stage, masked(node, guard)));
-    stage->lone_call = masked(node, guard);
-    call = call_for_device(stage, node, guard, false);
-    return scan_column(stage, masked(call, guard ? (Expr *)from_below(stage, (Node *)guard) : NULL));
-}
-
-/* Lifts the left sides in `x IN (SELECT ...)` and its kin. The comparisons stay, since PostgreSQL may hash them. */
-static Node *lift_subquery_test(Stage *stage, Node *test, Expr *guard, List *subquery_columns) {
-    List *operands;
-
-    if (!uses_parameters(test, subquery_columns))
-        return lift(test, guard, stage);
-    if (!IsA(test, OpExpr) && !IsA(test, BoolExpr))
-        return pass_through(test, stage);
-    test = copyObject(test);
-    operands = IsA(test, OpExpr) ? ((OpExpr *)test)->args : ((BoolExpr *)test)->args;
-    for (int i = 0; i < list_length(operands); i++)
-        lfirst(list_nth_cell(operands, i)) = lift_subquery_test(stage, list_nth(operands, i), guard, subquery_columns);
-    return test;
-}
-
-/* Reading from a NULL container skips the subscripts. */
-static Node *lift_subscripts(Stage *stage, const SubscriptingRef *original, Expr *guard) {
-    SubscriptingRef *rest = copyObject((SubscriptingRef *)original);
-    Expr *reached = guard;
-
-    if (!rest->refassgnexpr) {
-        if (contains_call((Node *)rest->refexpr))
-            rest->refexpr = (Expr *)term_for(stage->rewrite, (Node *)rest->refexpr, guard);
-        reached = narrow_guard(guard, test_null(rest->refexpr, IS_NOT_NULL));
-    }
-    if (uses_case_value((Node *)reached))
-        reached = unrepeatable_guard();
-    rest->refassgnexpr = (Expr *)lift((Node *)rest->refassgnexpr, reached, stage);
-    rest->reflowerindexpr = (List *)lift((Node *)rest->reflowerindexpr, reached, stage);
-    rest->refupperindexpr = (List *)lift((Node *)rest->refupperindexpr, reached, stage);
-    rest->refexpr = (Expr *)lift((Node *)rest->refexpr, guard, stage);
-    return (Node *)rest;
-}
-
-/* For nodes that always evaluate their first operands, and the others only sometimes. */
-static Node *lift_first_operands(Stage *stage, Node *node, Expr *guard) {
-    if (IsA(node, SubPlan) && ((SubPlan *)node)->testexpr) {
-        SubPlan subquery = *(SubPlan *)node;
-        SubPlan *rest;
-
-        subquery.testexpr = NULL;
-        rest = (SubPlan *)pass_through((Node *)&subquery, stage);
-        rest->testexpr = lift_subquery_test(stage, ((SubPlan *)node)->testexpr, guard, subquery.paramIds);
-        return (Node *)rest;
-    }
-    if (IsA(node, RowCompareExpr)) {
-        RowCompareExpr *rest = copyObject((RowCompareExpr *)node);
-
-        for (int i = 0; i < list_length(rest->largs); i++) {
-            Expr *reached = i == 0 ? guard : unrepeatable_guard();
-
-            lfirst(list_nth_cell(rest->largs, i)) = lift(list_nth(rest->largs, i), reached, stage);
-            lfirst(list_nth_cell(rest->rargs, i)) = lift(list_nth(rest->rargs, i), reached, stage);
-        }
-        return (Node *)rest;
-    }
-    if (IsA(node, ArrayCoerceExpr)) {
-        ArrayCoerceExpr *rest = copyObject((ArrayCoerceExpr *)node);
-
-        rest->arg = (Expr *)lift((Node *)rest->arg, guard, stage);
-        return (Node *)rest;
-    }
-    return pass_through(node, stage);
-}
-
-static Node *lift(Node *node, Expr *guard, void *context) {
-    Stage *stage = context;
-    Visit visit = {stage, guard};
-    bool can_move = !uses_case_value(node);
-
-    check_stack_depth();
-    CHECK_FOR_INTERRUPTS();
-    if (!node || !contains_call(node) || !is_repeatable((Node *)guard) || contains_call((Node *)guard))
-        return pass_through(node, stage);
-    if (can_move && !IsA(node, List) && !IsA(node, TargetEntry) && admit_expression(stage, node))
-        return scan_column(stage,
-                           masked(for_device(node, guard, stage), (Expr *)for_device((Node *)guard, NULL, stage)));
-    if (can_move && called_function(node))
-        return lift_call(stage, node, guard);
-    if (is_conditional(node))
-        return mutate_conditional(name_deciding_calls(stage->rewrite, node, guard), guard, lift, stage);
-    if (is_eager(node))
-        return expression_tree_mutator(node, lift_operand, &visit);
-    if (IsA(node, SubscriptingRef))
-        return lift_subscripts(stage, (SubscriptingRef *)node, guard);
-    return lift_first_operands(stage, node, guard);
-}
-
-Node *stage_lift(Stage *stage, Node *expression) {
-    return lift(expression, NULL, stage);
+Node *stage_fuse_admitted(Stage *stage, Node *expression, Expr *guard) {
+    return for_device(expression, guard, stage);
 }
 
 Node *stage_fuse(Stage *stage, Node *expression, Expr *guard) {
@@ -333,11 +203,13 @@ Node *stage_fuse(Stage *stage, Node *expression, Expr *guard) {
 }
 
 /* Whether the condition needs nothing from below but columns that are cheap to send. */
-static bool is_all_builtin(const Stage *stage, Node *condition) {
-    Stage trial = {stage->rewrite, list_copy(stage->functions), .compares_text = stage->compares_text};
+static bool is_all_builtin(Stage *stage, Node *condition) {
+    Stage trial = stage_copy(stage);
     ListCell *cell;
 
+    trial.below = NIL;
     for_device(condition, NULL, &trial);
+    stage->keeps_math |= trial.keeps_math;
     foreach (cell, trial.below) {
         const KappaType *type = type_lookup(exprType(lfirst(cell)), -1);
 
@@ -349,10 +221,9 @@ static bool is_all_builtin(const Stage *stage, Node *condition) {
 }
 
 bool stage_add_filter(Stage *stage, Node *condition) {
-    bool is_worthwhile = contains_call(condition) || ((stage->is_reduction || stage->reads_cache) &&
-                                                      !stage->rewrite->hides_rows && is_all_builtin(stage, condition));
+    bool is_worthwhile = contains_call(condition) || (stage->takes_built_ins && is_all_builtin(stage, condition));
 
-    if (stage->needs_filtered_rows || !is_worthwhile || !admit_expression(stage, condition))
+    if (stage->needs_filtered_rows || !is_worthwhile || !stage_admit(stage, condition))
         return false;
     stage->filters = lcons(for_device(condition, NULL, stage), stage->filters);
     return true;

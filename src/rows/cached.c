@@ -65,14 +65,11 @@ static const Var *plain_column(Expr *expression, Oid *cast, KappaOrigin *origin)
     return IsA(expression, Var) ? (Var *)expression : NULL;
 }
 
-bool targets_may_be_cached(List *targets) {
+bool may_be_cached(Expr *expression) {
     KappaOrigin origin;
     Oid cast;
 
-    for (int i = 0; i < list_length(targets); i++)
-        if (!plain_column(list_nth_node(TargetEntry, targets, i)->expr, &cast, &origin))
-            return false;
-    return true;
+    return plain_column(expression, &cast, &origin) != NULL;
 }
 
 /* Returns why the cache cannot give an expression's packed values, or NULL. */

@@ -35,8 +35,8 @@ typedef enum CacheStep {
     STEP_END
 } CacheStep;
 
-/* Whether a target list has nothing but columns, and casts that the cache can make. */
-bool targets_may_be_cached(List *targets);
+/* Whether it is a column, or a cast of one that the cache can make. */
+bool may_be_cached(Expr *expression);
 
 /* For a node whose heap scan has begun, and has thus its predicate lock. NULL if the cache has nothing for it. */
 CacheScan *cache_scan_create(ScanState *node, CacheUse *use);

@@ -22,8 +22,6 @@ typedef struct Packing {
     Keys *keys; /* of a table function's partitions */
     KappaStats *stats;
     int extra_row_bytes; /* PACK_PRESORTED: the step_row_bytes of the step after the sort */
-    bool passes_rows; /* from the next rescan on, KappaPack returns the rows instead: they were too many for the device
-                       */
     /* If there is no run yet, this makes one when the first chunk is sent or workers start. */
     KappaRun *(*create_run)(void *context);
     void *context;

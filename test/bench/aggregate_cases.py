@@ -39,7 +39,7 @@ def sum_prices(session: Session) -> None:
     expected = session.time_sql("the formula in SQL", sum_query(formula.sql, table)).rows
     for workers, limit in ((2, 1), (session.workers, 1.25)):
         session.use_workers(table, workers)
-        ours = session.time_kappa("kappa", sum_query(formula.call, table), expected, "KappaAgg")
+        ours = session.time_kappa("kappa", sum_query(formula.call, table), expected, "KappaPlan")
         report.within(f"count(*), {workers} workers", ours, session.time_count(table), at_most=limit)
 
 
@@ -49,7 +49,7 @@ def duckdb(session: Session) -> None:
     session.db.execute(formula.row_function)
     session.use_workers(table, session.workers)
     baseline = session.report.time("DuckDB", client.time_duckdb(session, table, formula.sql))
-    ours = session.time_kappa("kappa", sum_query(formula.call, table), baseline.rows, "KappaAgg")
+    ours = session.time_kappa("kappa", sum_query(formula.call, table), baseline.rows, "KappaPlan")
     session.report.faster("DuckDB", ours, baseline, at_least=2.5)
 
 
@@ -59,7 +59,7 @@ def unvacuumed(session: Session) -> None:
     session.db.execute(formula.row_function)
     session.use_workers(table, session.workers)
     sql = session.time_sql("the formula in SQL", sum_query(formula.sql, table))
-    ours = session.time_kappa("kappa", sum_query(formula.call, table), sql.rows, "KappaAgg")
+    ours = session.time_kappa("kappa", sum_query(formula.call, table), sql.rows, "KappaPlan")
     session.report.within("count(*)", ours, session.time_count(table), at_most=1.5)
     session.drop(table)
 
@@ -72,7 +72,7 @@ def moments(session: Session) -> None:
     for key, target in (("cat_pk_sid", 3), ("dimb", 5)):
         plain, with_kappa = deviation_queries(table, key)
         sql = session.time_sql("stddev", plain)
-        ours = session.time_kappa("kappa", with_kappa, sql.rows, "KappaAgg")
+        ours = session.time_kappa("kappa", with_kappa, sql.rows, "KappaPlan")
         session.report.faster(f"stddev, {sql.rows[0][0]:,} categories", ours, sql, at_least=target)
 
 
@@ -82,7 +82,7 @@ def numeric(session: Session) -> None:
     session.db.execute(formula.row_function)
     session.use_workers(table, session.workers)
     sql = session.time_sql("the formula in SQL, with casts", sum_query(formula.sql, table))
-    ours = session.time_kappa("kappa", sum_query(formula.call, table), sql.rows, "KappaAgg")
+    ours = session.time_kappa("kappa", sum_query(formula.call, table), sql.rows, "KappaPlan")
     session.report.faster("SQL", ours, sql, at_least=10)
     session.drop(table)
 

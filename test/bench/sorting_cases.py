@@ -81,4 +81,4 @@ def ordered_aggregate(session: Session) -> None:
     for key in ("cat_pk_sid", "dimb"):
         expected = session.query(f"SELECT sum(m) FROM (SELECT max(dima) AS m FROM {table} GROUP BY {key}) AS s")
         query = f"SELECT sum(m) FROM (SELECT last_of(dima ORDER BY dima) AS m FROM {table} GROUP BY {key}) AS s"
-        session.time_kappa(f"GROUP BY {key}", query, expected, "KappaWindow")
+        session.time_kappa(f"GROUP BY {key}", query, expected, "KappaPlan")

@@ -41,7 +41,7 @@ def time_window(session: Session, label: str, function: str, table: str, key: st
     session.db.execute(DEFINITIONS)
     session.use_workers(table, session.workers)
     expected = largest_total(session, table, key)
-    return session.time_kappa(label, running_query(function, table, key), expected, "KappaWindow")
+    return session.time_kappa(label, running_query(function, table, key), expected, "KappaPlan")
 
 
 def running(session: Session) -> None:
@@ -50,7 +50,7 @@ def running(session: Session) -> None:
     session.db.execute(DEFINITIONS)
     session.use_workers(table, session.workers)
     sql = session.time_sql("sum() OVER", running_query("sum", table))
-    ours = session.time_kappa("kappa", running_query("total", table), sql.rows, "KappaWindow")
+    ours = session.time_kappa("kappa", running_query("total", table), sql.rows, "KappaPlan")
     session.report.faster("sum() OVER", ours, sql, at_least=15)
 
 
@@ -78,7 +78,7 @@ def running_duckdb(session: Session) -> None:
     session.db.execute(DEFINITIONS)
     session.use_workers(table, session.workers)
     baseline = session.report.time("DuckDB", time_duckdb(session, table))
-    ours = session.time_kappa("kappa", running_query("total", table), baseline.rows, "KappaWindow")
+    ours = session.time_kappa("kappa", running_query("total", table), baseline.rows, "KappaPlan")
     session.report.faster("DuckDB", ours, baseline, at_least=1.5)
 
 

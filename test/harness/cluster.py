@@ -82,7 +82,9 @@ class Cluster:
         if shared_cache:
             cluster.share_compile_cache()
         cluster.configure({**DEFAULTS, "unix_socket_directories": cluster.host})
-        cluster.configure({"shared_preload_libraries": "kappa" if preload else "", **(settings or {})})
+        # The tests take plain SQL for their reference, so it stays in PostgreSQL unless one asks otherwise.
+        preloaded = {"shared_preload_libraries": "kappa", "kappa.offload": "off"} if preload else {}
+        cluster.configure({**preloaded, **(settings or {})})
         cluster.start()
         return cluster
 

@@ -168,14 +168,14 @@ SHAPES = {
     "window": Shape(
         "in_window",
         "SELECT id, in_window(id, {arguments}) OVER (PARTITION BY cat ORDER BY id) FROM {table}",
-        "KappaWindow",
+        "KappaPlan",
     ),
     "running": Shape(
         "in_aggregate",
         "SELECT (id < 4)::int4, weighted(id, {arguments}) OVER (PARTITION BY cat ORDER BY id DESC) FROM {table}",
-        "KappaWindow",
+        "KappaPlan",
     ),
-    "aggregate": Shape("in_aggregate", "SELECT 1, weighted(id, {arguments}) FROM {table} GROUP BY cat", "KappaAgg"),
+    "aggregate": Shape("in_aggregate", "SELECT 1, weighted(id, {arguments}) FROM {table} GROUP BY cat", "KappaPlan"),
     "team": Shape("in_team", "SELECT * FROM in_team(kappa.table('{table}', 'cat', 'id'), {arguments})", "KappaFlow"),
     "flow": Shape("in_flow", "SELECT * FROM in_flow(kappa.table('{table}', 'cat'), {arguments})", "KappaFlow"),
 }

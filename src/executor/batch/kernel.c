@@ -7,20 +7,10 @@
 #include "utils/lsyscache.h"
 
 #include "executor/batch/kernel.h"
+#include "executor/uniforms.h"
 #include "codegen/inputs.h"
 
 /* For an expression without Vars. The value is copied to the current context. */
-NullableDatum evaluate_once(Expr *expression, void *node) {
-    PlanState *state = node;
-    Oid type = exprType((Node *)expression);
-    NullableDatum result;
-
-    result.value = ExecEvalExpr(ExecInitExpr(expression, state), state->ps_ExprContext, &result.isnull);
-    if (!result.isnull)
-        result.value = datumCopy(result.value, get_typbyval(type), get_typlen(type));
-    return result;
-}
-
 static List *append_column(List *sources, const Var *column) {
     return lappend_int(sources, column->varattno - 1);
 }
@@ -38,14 +28,6 @@ static List *values_for(List *leaves, const CustomScan *plan, const Plan *source
     return values;
 }
 
-KappaChunk *fused_uniforms(const KappaProgram *program, const KappaLeaves *leaves, PlanState *node) {
-    NullableDatum *uniforms = palloc0((list_length(leaves->uniforms) + 1) * sizeof(NullableDatum));
-
-    for (int i = 0; i < list_length(leaves->uniforms); i++)
-        uniforms[i] = evaluate_once(list_nth(leaves->uniforms, i), node);
-    return chunk_of_row(program->name, values_for(leaves->uniforms, (CustomScan *)node->plan, NULL, NIL), uniforms);
-}
-
 static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressions) {
     const CustomScan *plan = (CustomScan *)node->ss.ps.plan;
     List *filters = list_nth(plan->custom_exprs, SCAN_FILTERS);
@@ -55,7 +37,7 @@ static void prepare_fused(Kernel *kernel, CustomScanState *node, List *expressio
     kernel->program = program_for_expressions(filters, expressions, &leaves, evaluate_once, node);
     for (int i = 0; i < list_length(leaves.columns); i++)
         sources = append_column(sources, list_nth(leaves.columns, i));
-    kernel->uniforms = fused_uniforms(kernel->program, &leaves, &node->ss.ps);
+    kernel->uniforms = fused_uniforms(kernel->program, &leaves, (Node *)list_make2(filters, expressions), &node->ss.ps);
     kernel->program->inputs = values_for(leaves.columns, plan, outerPlan(plan), node->ss.ps.state->es_range_table);
     kernel->builder = builder_create(kernel->program->name, kernel->program->inputs, sources);
     kernel->builder->full_bytes = Min(kernel->builder->full_bytes, CHUNK_CACHE_BYTES);

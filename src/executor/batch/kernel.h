@@ -25,7 +25,5 @@ Kernel *kernel_create(CustomScanState *node, List *expressions);
 /* Tells the reader which columns the kernel will want, before there is a row to make it for. */
 void kernel_allow_cache(const CustomScan *plan, List *expressions, Reader *reader);
 bool kernel_wants_row(const Kernel *kernel, const Batch *batch, int row);
-NullableDatum evaluate_once(Expr *expression, void *node);
-KappaChunk *fused_uniforms(const KappaProgram *program, const KappaLeaves *leaves, PlanState *node);
 
 #endif

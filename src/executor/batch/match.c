@@ -67,7 +67,7 @@ static TupleTableSlot *number_next(CustomScanState *node) {
 
     if (TupIsNull(row))
         return NULL;
-    slot = borrow_values(node, row);
+    slot = borrow_values(node->ss.ss_ScanTupleSlot, row);
     slot->tts_values[slot->tts_nvalid - 1] = Int64GetDatum(first_number() + ((NumberState *)node)->count++);
     slot->tts_isnull[slot->tts_nvalid - 1] = false;
     return slot;
@@ -159,7 +159,7 @@ static uint8 *inner_fate(KappaMatchState *state, int64 number) {
 
 /* The saved pair, with NULLs for one side. */
 static TupleTableSlot *unmatched_row(KappaMatchState *state, bool is_inner) {
-    TupleTableSlot *slot = borrow_values(&state->node, state->saved);
+    TupleTableSlot *slot = borrow_values(state->node.ss.ss_ScanTupleSlot, state->saved);
 
     for (int i = JOIN_FIRST_VALUE; i < slot->tts_nvalid; i++)
         slot->tts_isnull[i] |= list_member_int(state->inner_columns, i) != is_inner;
@@ -177,7 +177,7 @@ static bool judge_pair(KappaMatchState *state, TupleTableSlot *pair) {
     if ((state->skips_pairs && state->outer_fate == MATCHED) ||
         ((state->rules & JOIN_ONCE_FOR_INNER) && fate && *fate == MATCHED))
         return false;
-    context->ecxt_scantuple = borrow_values(&state->node, pair);
+    context->ecxt_scantuple = borrow_values(state->node.ss.ss_ScanTupleSlot, pair);
     is_match = ExecQualAndReset(state->is_match, context);
     if (is_match) {
         state->outer_fate = MATCHED;

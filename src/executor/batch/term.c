@@ -11,7 +11,7 @@ static void term_begin(CustomScanState *node, EState *estate, int flags) {
 static TupleTableSlot *next_row(CustomScanState *node) {
     TupleTableSlot *row = ExecProcNode(outerPlanState(node));
 
-    return TupIsNull(row) ? NULL : borrow_values(node, row);
+    return TupIsNull(row) ? NULL : borrow_values(node->ss.ss_ScanTupleSlot, row);
 }
 
 static TupleTableSlot *term_next(CustomScanState *node) {

@@ -154,7 +154,7 @@ static TupleTableSlot *try_next(CustomScanState *node) {
         if (!start_portion(state))
             return NULL;
     state->returned++;
-    slot = borrow_values(node, row);
+    slot = borrow_values(node->ss.ss_ScanTupleSlot, row);
     memset(slot->tts_isnull + row->tts_nvalid, true, slot->tts_nvalid - row->tts_nvalid);
     slot->tts_values[slot->tts_nvalid - 1] = BoolGetDatum(state->is_computing);
     slot->tts_isnull[slot->tts_nvalid - 1] = false;

@@ -148,10 +148,6 @@ static bool find_picking_function(Node *node, void *unused) {
     return expression_tree_walker(node, find_picking_function, NULL);
 }
 
-static bool frame_holds_current_row(int frame) {
-    return !(frame & (FRAMEOPTION_START_OFFSET_FOLLOWING | FRAMEOPTION_END_OFFSET_PRECEDING | FRAMEOPTION_EXCLUSION));
-}
-
 /* lag() never evaluates the last row of a partition. A sorted Agg and a WindowAgg read further than they evaluate. */
 static bool evaluates_every_row(const Rewrite *rewrite, const Plan *plan, Position position) {
     const WindowAgg *window = (const WindowAgg *)plan;

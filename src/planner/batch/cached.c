@@ -5,8 +5,10 @@
 #include "parser/parsetree.h"
 
 #include "cache/cache.h"
-#include "planner/batch/columns.h"
-#include "planner/stage.h"
+#include "planner/batch/rewrite.h"
+#include "planner/expressions.h"
+#include "planner/paths/cache.h"
+#include "settings.h"
 
 /* What the stage sends to the device, in the terms of the plan below. */
 static List *device_inputs(const Stage *stage) {
@@ -14,8 +16,6 @@ static List *device_inputs(const Stage *stage) {
     List *inputs = NIL;
     ListCell *cell;
 
-    if (stage->is_reduction)
-        return stage->below;
     foreach (cell, stage->scan_columns)
         if (!IsA(lfirst(cell), Var))
             expressions = lappend(expressions, lfirst(cell));
@@ -24,36 +24,37 @@ static List *device_inputs(const Stage *stage) {
     return inputs;
 }
 
-static bool is_cached(const Plan *plan, List *inputs, const PlannedStmt *statement) {
-    ListCell *cell;
+static bool add_all_filters(Stage *stage, List *conditions) {
+    stage->takes_built_ins = stage->compares_text = true;
+    for (int i = list_length(conditions) - 1; i >= 0; i--) {
+        Node *condition = list_nth(conditions, i);
 
-    if (IsA(plan, SeqScan))
-        return cache_has_most_of(rt_fetch(((const Scan *)plan)->scanrelid, statement->rtable)->relid, inputs);
-    if (!IsA(plan, Append))
-        return false;
-    foreach (cell, ((const Append *)plan)->appendplans) {
-        const Plan *member = lfirst(cell);
-
-        if (member->qual || !is_cached(member, (List *)inline_columns((Node *)inputs, member->targetlist), statement))
+        stage->is_exact = !kappa_device_math && !contains_call(condition);
+        if (!stage_add_filter(stage, condition))
             return false;
     }
     return true;
 }
 
 bool stage_add_cached_filters(Stage *stage, const Plan *source, List *conditions) {
-    Stage trial = *stage;
+    Stage trial = stage_copy(stage);
 
-    if (!conditions || !cache_has_tables())
-        return false;
-    trial.functions = list_copy(stage->functions);
-    trial.below = list_copy(stage->below);
-    trial.filters = list_copy(stage->filters);
-    trial.reads_cache = trial.compares_text = true;
-    for (int i = list_length(conditions) - 1; i >= 0; i--)
-        if (!stage_add_filter(&trial, list_nth(conditions, i)))
-            return false;
-    if (!is_cached(source, device_inputs(&trial), stage->rewrite->statement))
+    if (!conditions || !cache_has_tables() || stage->rewrite->hides_rows || !add_all_filters(&trial, conditions) ||
+        !cache_has_most_of(rt_fetch(((const Scan *)source)->scanrelid, stage->statement->rtable)->relid,
+                           device_inputs(&trial)))
         return false;
     *stage = trial;
+    return true;
+}
+
+bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List **inputs) {
+    PlannedStmt statement = {.subplans = root->glob->subplans};
+    Rewrite rewrite = {&statement};
+    Stage stage = {&statement, &rewrite};
+
+    stage_lift(&stage, (Node *)targets);
+    if (!add_all_filters(&stage, conditions) || stage_is_empty(&stage))
+        return false;
+    *inputs = device_inputs(&stage);
     return true;
 }

@@ -21,17 +21,4 @@ void inherit_parameters(Plan *plan, const Plan *parent);
 /* Returns the plan with just these columns, which are expressions over its present ones. */
 Plan *replace_columns(Rewrite *rewrite, Plan *plan, List *expressions, const Plan *parent);
 
-/* What all members of an Append do alike, over the Append's columns. */
-typedef struct SharedWork {
-    List *targets;
-    List *conditions;
-} SharedWork;
-
-/* Leaves the members with just the columns that this work needs. It is empty for any other plan. */
-SharedWork take_shared_work(Plan *plan);
-void give_conditions_back(Plan *plan, List *conditions);
-
-/* Whether it only scans tables that keep no values out of line. */
-bool scans_only_inline_values(const Plan *plan, const PlannedStmt *statement);
-
 #endif

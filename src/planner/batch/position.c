@@ -3,7 +3,7 @@
 #include "nodes/nodeFuncs.h"
 
 #include "executor/nodes.h"
-#include "executor/device/window.h"
+#include "executor/nodes.h"
 #include "planner/effects.h"
 #include "plan/nodes.h"
 #include "planner/batch/position.h"
@@ -22,7 +22,7 @@ static bool takes_all(const Plan *parent) {
     case T_SetOp:
         return ((const SetOp *)parent)->strategy == SETOP_HASHED;
     default:
-        return is_custom(parent, &kappa_agg_methods) || is_custom(parent, &kappa_window_methods);
+        return is_custom(parent, &kappa_pack_methods);
     }
 }
 

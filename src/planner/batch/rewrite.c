@@ -1,13 +1,13 @@
-/* The planner hook: where kappa's nodes go, and why not. */
+/* Where the batcher's nodes go, and why not. */
 #include "postgres.h"
 
 #include "executor/executor.h"
 #include "jit/jit.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/planner.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/planmain.h"
 #include "optimizer/tlist.h"
-#include "tcop/pquery.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/rls.h"
@@ -15,8 +15,9 @@
 #include "executor/batch/try.h"
 #include "executor/nodes.h"
 #include "executor/batch/term.h"
-#include "executor/device/window.h"
-#include "planner/paths/aggregate.h"
+#include "functions/aggregate.h"
+#include "plan/operator.h"
+#include "planner/statement.h"
 #include "planner/batch/columns.h"
 #include "planner/effects.h"
 #include "planner/expressions.h"
@@ -30,15 +31,6 @@ typedef struct Notes {
     Rewrite *rewrite;
     const char *reason;
 } Notes;
-
-static planner_hook_type previous_planner;
-
-void refuse_varying_uniform(const KappaFunction *function, const KappaValue *argument) {
-    ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
-                    errmsg("uniform argument \"%s\" of function %s must have one value for the whole statement",
-                           argument->name, function->name),
-                    errhint("Pass a constant, a parameter or a scalar subquery.")));
-}
 
 static bool check_uniforms(Node *node, void *unused) {
     const KappaFunction *function = called_function(node);
@@ -56,11 +48,6 @@ static bool find_any_call(Node *node, void *unused) {
     return called_function(node) || expression_tree_walker(node, find_any_call, NULL);
 }
 
-void note_unbatched_call(Rewrite *rewrite, Oid function, const char *reason) {
-    rewrite->notes =
-        list_append_unique(rewrite->notes, makeString(psprintf("%s: %s", get_func_name(function), reason)));
-}
-
 static bool note_calls(Node *node, void *context) {
     const Notes *notes = context;
     const KappaFunction *function = called_function(node);
@@ -72,7 +59,7 @@ static bool note_calls(Node *node, void *context) {
                                  ? "a volatile function in its arguments must not run ahead"
                                  : notes->reason;
 
-        note_unbatched_call(notes->rewrite, function->oid, reason);
+        note_unbatched_call(function->oid, reason);
     }
     return expression_tree_walker(node, note_calls, context);
 }
@@ -81,6 +68,19 @@ static void note_unbatched(Rewrite *rewrite, const Plan *plan, const char *reaso
     Notes notes = {rewrite, reason};
 
     note_calls(plan_expressions(plan), &notes);
+}
+
+static void note_window_functions(const WindowAgg *window) {
+    ListCell *cell;
+
+    foreach (cell, pull_var_clause((Node *)window->plan.targetlist, PVC_INCLUDE_WINDOWFUNCS)) {
+        const WindowFunc *function = lfirst(cell);
+
+        if (IsA(function, WindowFunc) &&
+            (function->winagg ? aggregate_is_cuda(function->winfnoid) : function_is_cuda(function->winfnoid)))
+            note_unbatched_call(function->winfnoid,
+                                window_refusal(function, window->frameOptions, window->ordNumCols > 0));
+    }
 }
 
 /* Whether the node only filters and projects with its qual and its target list, and nothing else refers to those. */
@@ -113,7 +113,7 @@ static bool hands_rows_over(const Plan *plan) {
     case T_ForeignScan:
         return !plan->async_capable && !writes_remotely(plan);
     default:
-        return is_custom(plan, &kappa_agg_methods) || is_custom(plan, &kappa_window_methods);
+        return is_custom(plan, &kappa_plan_methods) && is_projection_capable_plan(unconstify(Plan *, plan));
     }
 }
 
@@ -189,11 +189,6 @@ Plan *batch_calls(Rewrite *rewrite, Plan *plan, Position position) {
     }
 }
 
-/* A Result without a child has one row, and PL/pgSQL relies on finding it as it is. */
-static bool is_one_row(const Plan *plan) {
-    return IsA(plan, Result) && !plan->lefttree;
-}
-
 /* WHERE CURRENT OF needs a node for each table, so each member of a cursor's Append gets its own KappaScan. */
 static void push_into_members(Rewrite *rewrite, Plan *plan) {
     List *columns = get_tlist_exprs(plan->targetlist, true);
@@ -208,6 +203,12 @@ static void push_into_members(Rewrite *rewrite, Plan *plan) {
 
         target->expr = (Expr *)outer_var((Node *)target->expr, target->resno);
     }
+}
+
+static void check_device_plan(Rewrite *rewrite, const CustomScan *plan) {
+    for (const Operator *op = plan_operator(plan); op; op = op->input)
+        check_uniforms((Node *)list_make2(op->filters, op->kind == OPERATOR_WINDOW ? NIL : op->columns), NULL);
+    rewrite->has_batched |= !(plan_flags(plan) & PLAN_IS_PLAIN);
 }
 
 static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, Position position);
@@ -238,14 +239,13 @@ static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, Position position) {
     if (kappa_enable_batching && rewrite->is_cursor && position.consumption.appetite != TAKES_ALL)
         push_into_members(rewrite, plan);
     place_subplans(rewrite, plan, position);
-    finish_windows(rewrite, plan);
+    if (kappa_enable_batching && IsA(plan, WindowAgg))
+        note_window_functions((WindowAgg *)plan);
     has_calls = find_any_call(plan_expressions(plan), NULL);
     if (has_calls)
         check_uniforms(plan_expressions(plan), NULL);
-    if (kappa_enable_batching && IsA(plan, Agg)) {
-        plan = reduce_on_device(rewrite, (Agg *)plan);
-        has_calls = find_any_call(plan_expressions(plan), NULL);
-    }
+    if (is_custom(plan, &kappa_plan_methods))
+        check_device_plan(rewrite, (CustomScan *)plan);
     if (!kappa_enable_batching || writes_remotely(plan))
         has_calls = false;
     else if ((IsA(plan, Agg) || IsA(plan, WindowAgg) || (IsA(plan, ProjectSet) && !is_one_row(plan->lefttree))) &&
@@ -278,19 +278,6 @@ static Plan *rewrite_plan(Rewrite *rewrite, Plan *plan, Position position) {
         *place = (Plan *)flow;
     }
     return result;
-}
-
-static void add_notes(Rewrite *rewrite) {
-    Plan **place = &rewrite->statement->planTree;
-    CustomScan *node;
-
-    if (IsA(*place, ModifyTable))
-        place = &(*place)->lefttree;
-    if (is_one_row(*place))
-        return;
-    node = plan_wrap(*place, &kappa_notes_methods, rewrite->next_id++);
-    node->custom_private = rewrite->notes;
-    *place = (Plan *)node;
 }
 
 /* An UPDATE or DELETE through such a view leaves no subquery in the plan. */
@@ -335,11 +322,6 @@ static void rewrite_statement(PlannedStmt *statement, int options) {
     /* The calls' cost asked for JIT, but they no longer run in the executor. */
     if (rewrite.has_batched)
         statement->jitFlags = PGJIT_NONE;
-    if (rewrite.notes && !rewrite.is_cursor && ActivePortal && ActivePortal->commandTag == CMDTAG_EXPLAIN)
-        add_notes(&rewrite);
-#ifdef KAPPA_CHECK_PLANS
-    check_statement(statement);
-#endif
 }
 
 static bool concerns_kappa(Plan *plan) {
@@ -350,36 +332,28 @@ static bool concerns_kappa(Plan *plan) {
     foreach (cell, plan_children(plan))
         if (concerns_kappa(*(Plan **)lfirst(cell)))
             return true;
-    return is_kappa_node(plan) || scans_table_function(plan) || uses_cuda(plan_expressions(plan));
+    return (is_custom(plan, &kappa_plan_methods) && !(plan_flags((CustomScan *)plan) & PLAN_IS_PLAIN)) ||
+           scans_table_function(plan) || uses_cuda(plan_expressions(plan));
 }
 
-static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
-    PlannedStmt *statement = (previous_planner ? previous_planner : standard_planner)(query, text, options, parameters);
+void batch_statement(PlannedStmt *statement, int options) {
     ListCell *cell;
 
     /* A plan depends on every function in it that is not built in. */
     foreach (cell, statement->invalItems ? lcons(statement->planTree, list_copy(statement->subplans)) : NIL) {
         if (concerns_kappa(lfirst(cell))) {
             rewrite_statement(statement, options);
-            break;
+            return;
         }
     }
-    return statement;
 }
 
-void planner_init(void) {
+void batcher_init(void) {
     RegisterCustomScanMethods(&kappa_scan_methods);
     RegisterCustomScanMethods(&kappa_flow_methods);
-    RegisterCustomScanMethods(&kappa_notes_methods);
-    RegisterCustomScanMethods(&kappa_pack_methods);
     RegisterCustomScanMethods(&kappa_term_methods);
     RegisterCustomScanMethods(&kappa_try_methods);
     RegisterCustomScanMethods(&kappa_block_methods);
     consumption_init();
     joins_init();
-    RegisterCustomScanMethods(&kappa_agg_methods);
-    aggregate_paths_init();
-    windows_init();
-    previous_planner = planner_hook;
-    planner_hook = plan_query;
 }

@@ -2,10 +2,10 @@
 #ifndef KAPPA_REWRITE_H
 #define KAPPA_REWRITE_H
 
-#include "nodes/plannodes.h"
+#include "nodes/pathnodes.h"
 
 #include "executor/consumption.h"
-#include "functions/function.h"
+#include "planner/stage.h"
 
 typedef struct Position {
     Consumption consumption;
@@ -19,21 +19,25 @@ typedef struct Rewrite {
     bool is_cursor;
     bool hides_rows; /* a policy or a security barrier does, and those rows must not reach an engine */
     bool has_batched;
-    List *notes; /* String: each call that stays unbatched, and why */
     List *terms; /* their definitions: see terms.h */
     List *tried; /* what tried_value has returned */
     Position **subplan_positions;
 } Rewrite;
 
 /* rewrite.c */
-void planner_init(void);
+void batcher_init(void);
+/* Does nothing to a statement without cuda calls. */
+void batch_statement(PlannedStmt *statement, int options);
 /* batch_node, if the node allows it. Notes the calls that are left. */
 Plan *batch_calls(Rewrite *rewrite, Plan *plan, Position position);
-void note_unbatched_call(Rewrite *rewrite, Oid function, const char *reason);
-void refuse_varying_uniform(const KappaFunction *function, const KappaValue *argument);
 
-/* check.c */
-void check_statement(const PlannedStmt *statement);
+/* lift.c: takes what it can of an expression into the stage, and returns the rest, over the stage's scan columns. */
+Node *stage_lift(Stage *stage, Node *expression);
+
+/* cached.c: adds all the source's remaining conditions, if that lets the cache stand in for it; otherwise none. */
+bool stage_add_cached_filters(Stage *stage, const Plan *source, List *conditions);
+/* Whether one KappaScan would take a scan's calls and conditions, and what it would then send to the device. */
+bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List **inputs);
 
 /* scan.c: returns the stack of KappaScans that replaces the node, or the node. */
 Plan *batch_node(Rewrite *rewrite, Plan *plan, Position position);

@@ -23,7 +23,7 @@ typedef struct Batching {
 static Plan *build(const Batching *batching, List *targets, List *conditions);
 
 static bool can_lift(const Batching *batching, Node *expression) {
-    Stage trial = {batching->rewrite};
+    Stage trial = {batching->rewrite->statement, batching->rewrite};
 
     stage_lift(&trial, expression);
     return !stage_is_empty(&trial);
@@ -47,7 +47,7 @@ static Plan *build_term(const Batching *batching, List *columns, List *targets, 
  */
 static Plan *build(const Batching *batching, List *targets, List *conditions) {
     const Position *position = &batching->position;
-    Stage stage = {batching->rewrite};
+    Stage stage = {batching->rewrite->statement, batching->rewrite};
     List *outputs = (List *)stage_lift(&stage, (Node *)targets);
     int below = list_length(conditions);
     List *above = NIL;

@@ -10,15 +10,8 @@
 #include "plan/nodes.h"
 #include "planner/batch/terms.h"
 
-/* Below PostgreSQL's own special varnos. No finished plan has it. */
-#define TERM_VAR (-100)
-
 /* A branch's guard repeats the conditions before it, which is cheaper than a term only while they are few. */
 #define MOST_PLAIN_BRANCHES 4
-
-bool is_term(const Node *node) {
-    return node && IsA(node, Var) && ((const Var *)node)->varno == TERM_VAR;
-}
 
 static bool find_term(Node *node, void *unused) {
     return is_term(node) || expression_tree_walker(node, find_term, NULL);

@@ -8,7 +8,6 @@
 
 #include "planner/batch/rewrite.h"
 
-bool is_term(const Node *node);
 bool contains_term(const Node *node);
 
 /*

@@ -1,6 +1,6 @@
 /*
  * Aggregates with ORDER BY. Each group is a window's partition, and each aggregate has all of it as its frame. So there
- * is a KappaWindow for each order, and the top one returns a single row of each partition.
+ * is a window for each order, and the top one returns a single row of each partition.
  */
 #include "postgres.h"
 
@@ -14,9 +14,9 @@
 #include "optimizer/tlist.h"
 #include "parser/parse_clause.h"
 
-#include "executor/device/window.h"
 #include "codegen/window_scan.h"
 #include "planner/expressions.h"
+#include "planner/paths/aggregate.h"
 #include "planner/paths/window.h"
 
 /* The windows' input: the aggregation's own, and every key to sort by. */
@@ -24,12 +24,6 @@ typedef struct Keys {
     List *targets; /* TargetEntry */
     List *grouping;
 } Keys;
-
-typedef struct Aggregation {
-    Planning planning;
-    List *having;
-    double groups;
-} Aggregation;
 
 WindowFunc *as_window_function(Expr *column) {
     const Aggref *call = (Aggref *)column;
@@ -138,70 +132,51 @@ static bool form_windows(Planning *planning, List *calls) {
         group->pathkeys = make_pathkeys_for_sortclauses(
             root, list_concat_copy(keys.grouping, group->clause->orderClause), keys.targets);
     }
-    planning->keyed_input = create_pathtarget(root, keys.targets);
+    planning->columns = create_pathtarget(root, keys.targets);
     return true;
 }
 
-/* A column of the top window's scan when there are no rows. Those of lower windows are finished already. */
+/* The results of lower windows pass through the top one, and are finished already. */
 static Expr *empty_column(Expr *column, bool is_finished) {
     const WindowFunc *call = IsA(column, Aggref) ? as_window_function(column) : NULL;
     const char *refusal;
     const KappaAggregate *aggregate = call ? aggregate_lookup(call->winfnoid, &refusal) : NULL;
-    Const *value;
+    Expr *value;
 
     if (!aggregate)
         return (Expr *)makeNullConst(exprType((Node *)column), exprTypmod((Node *)column), InvalidOid);
-    value = makeNullConst(aggregate->value_type, -1, InvalidOid);
-    /* A scan finishes avg itself. */
-    if (aggregate->kind != STATE_FLOAT_MOMENTS || aggregate->value_type != FLOAT8OID) {
-        NullableDatum initial = aggregate_value(aggregate, palloc0(aggregate->state_bytes));
-
-        value->constvalue = initial.value;
-        value->constisnull = initial.isnull;
-    }
-    return is_finished ? aggregate_finish(aggregate, (Expr *)value, call->args, call->wintype, call->wincollid,
-                                          call->inputcollid)
-                       : (Expr *)value;
+    /* A scan finishes a float's mean and variance itself. */
+    if (aggregate->kind == STATE_FLOAT_MOMENTS && aggregate->value_type == FLOAT8OID)
+        value = (Expr *)makeNullConst(FLOAT8OID, -1, InvalidOid);
+    else
+        value = empty_value(aggregate);
+    return is_finished
+               ? aggregate_finish(aggregate, value, call->args, call->wintype, call->wincollid, call->inputcollid)
+               : value;
 }
 
-/* HAVING is the last item of the path's private list. */
-static Plan *create_collapsed_plan(PlannerInfo *root, RelOptInfo *relation, CustomPath *path, List *targets,
-                                   List *conditions, List *children) {
-    CustomScan *plan =
-        (CustomScan *)kappa_window_path_methods.PlanCustomPath(root, relation, path, targets, conditions, children);
+List *ordered_empty_row(const Planning *planning, List *labels) {
+    int passed_count = list_length(labels) - list_length(((WindowGroup *)llast(planning->groups))->calls);
+    List *row = NIL;
 
-    plan->scan.plan.qual = llast(plan->custom_private);
-    plan->custom_private = list_delete_last(plan->custom_private);
-    return &plan->scan.plan;
+    for (int i = 0; i < list_length(labels); i++)
+        row = lappend(row, empty_column(list_nth(labels, i), i < passed_count));
+    return row;
 }
 
-static void collapse(const Planning *planning, Path *top) {
-    static const CustomPathMethods methods = {.CustomName = "KappaWindow", .PlanCustomPath = create_collapsed_plan};
-    const Aggregation *aggregation = (const Aggregation *)planning;
-    CustomPath *path = castNode(CustomPath, top);
-    List *columns = top->pathtarget->exprs;
-    int passed_count = list_length(columns) - list_length(((WindowGroup *)llast(planning->groups))->calls);
-    List *empty_row = NIL;
+bool add_ordered_aggregate_paths(const DeviceRelation *aggregation, RelOptInfo *input) {
+    RelOptInfo *grouped = aggregation->rel;
+    Planning planning = {aggregation->root, input, grouped, .target = grouped->reltarget, .aggregation = aggregation};
+    List *calls = find_calls((Node *)list_make2(grouped->reltarget->exprs, aggregation->conditions));
+    const char *refusal;
+    List *paths;
+    ListCell *cell;
 
-    for (int i = 0; !planning->root->parse->groupClause && i < list_length(columns); i++)
-        empty_row = lappend(empty_row, empty_column(list_nth(columns, i), i < passed_count));
-    if (empty_row)
-        linitial(path->custom_private) = lappend(linitial(path->custom_private), empty_row);
-    intVal(lsecond(path->custom_private)) |= WINDOW_COLLAPSES | (empty_row ? WINDOW_HAS_EMPTY_ROW : 0);
-    path->custom_private = lappend(path->custom_private, aggregation->having);
-    path->methods = &methods;
-    top->rows = aggregation->groups;
-}
-
-void add_ordered_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, List *having) {
-    Aggregation aggregation = {{root, input, grouped, .target = grouped->reltarget, .finish = collapse},
-                               having,
-                               ((Path *)linitial(grouped->pathlist))->rows};
-    List *calls = find_calls((Node *)list_make2(grouped->reltarget->exprs, having));
-
-    if (!calls || !grouping_is_sortable(root->parse->groupClause) || !form_windows(&aggregation.planning, calls))
-        return;
-    /* Any other plan would send each row to the device alone. */
-    grouped->pathlist = grouped->partial_pathlist = NIL;
-    add_stacked_windows(&aggregation.planning);
+    if (!calls || !grouping_is_sortable(planning.root->parse->groupClause) || !form_windows(&planning, calls) ||
+        !(paths = stacked_window_paths(&planning, &refusal)))
+        return false;
+    charge_aggregations(grouped, input->cheapest_total_path->rows);
+    foreach (cell, paths)
+        add_path(grouped, lfirst(cell));
+    return true;
 }

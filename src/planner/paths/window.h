@@ -1,23 +1,12 @@
-/* Planning KappaWindow. */
+/* Paths whose top operator is a window. */
 #ifndef KAPPA_PLANNER_WINDOW_H
 #define KAPPA_PLANNER_WINDOW_H
 
-#include "nodes/extensible.h"
-#include "nodes/pathnodes.h"
+#include "nodes/plannodes.h"
 
-#include "planner/batch/rewrite.h"
+#include "planner/paths/relation.h"
 
 #define WHOLE_PARTITION (FRAMEOPTION_ROWS | FRAMEOPTION_START_UNBOUNDED_PRECEDING | FRAMEOPTION_END_UNBOUNDED_FOLLOWING)
-
-/* A WindowFunc that the device can run. */
-typedef struct WindowCall {
-    WindowFunc *function;
-    Expr *column; /* as the nodes above know it: the same, or an Aggref */
-    int frame_options;
-    List *columns; /* expressions: the arguments that vary, and then the FILTER */
-    bool has_filter;
-    List *uniforms; /* or the frame's two offsets */
-} WindowCall;
 
 /* Windows that follow each other, and that the first one's sort serves. */
 typedef struct WindowGroup {
@@ -32,11 +21,13 @@ typedef struct Planning {
     PlannerInfo *root;
     RelOptInfo *input;
     RelOptInfo *output;
-    List *groups;
+    PathTarget *columns; /* of the input, with the keys */
     PathTarget *target;
-    /* For ordered aggregates: the input's columns with the keys, and a last change to each top KappaWindow. */
-    PathTarget *keyed_input;
-    void (*finish)(const struct Planning *planning, Path *path);
+    List *groups;
+    bool is_plain;
+    bool skips_rows; /* PostgreSQL's plan may not evaluate the arguments for every row */
+    /* For ordered aggregates: the top window gives one row for each of this aggregation's groups. */
+    const DeviceRelation *aggregation;
 } Planning;
 
 /* window_calls.c */
@@ -44,29 +35,24 @@ void check_window_uniforms(const WindowFunc *function);
 bool arguments_can_fail(const WindowFunc *function);
 /* NULL if PostgreSQL must run it. */
 WindowCall *window_call(PlannerInfo *root, WindowFunc *function, const WindowAggPath *window);
-/* Why a cuda function or aggregate was left to this node, for EXPLAIN. */
-const char *window_refusal(const WindowFunc *function, const WindowAgg *window);
+/* Why a function was left to a WindowAgg with this frame, for EXPLAIN. */
+const char *window_refusal(const WindowFunc *function, int frame_options, bool is_ordered);
 
 /* window_costs.c */
 bool suits_built_in_aggregates(const Planning *planning, const WindowClause *clause);
-/* KappaWindow evaluates the arguments for all rows, where these WindowAggPaths may stop after the first few. */
-bool could_fail_for_unreached_row(const Planning *planning, List *windows);
-/* Leaves those of PostgreSQL's own paths that may still win, at their true cost. */
-void keep_early_starters(const Planning *planning);
+/* Whether these WindowAggPaths may stop after the first rows, or have rows that are in no frame. */
+bool may_skip_rows_in(const Planning *planning, List *windows);
+/* Adds to PostgreSQL's own paths what their cuda calls cost. */
+void charge_windows(const Planning *planning);
 
-/* window.c */
-void windows_init(void);
-/* Adds a path with the planning's groups over each input path that is worth it. */
-void add_stacked_windows(const Planning *planning);
+/* window_stack.c: the paths for the planning's groups, over each input that is worth it. `refusal` says why none. */
+List *stacked_window_paths(const Planning *planning, const char **refusal);
 
-/* ordered.c */
-void add_ordered_aggregate_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, List *having);
+/* ordered.c: false unless the aggregation has a cuda aggregate and an ORDER BY, and windows can run all its calls. */
+bool add_ordered_aggregate_paths(const DeviceRelation *aggregation, RelOptInfo *input);
+/* For the labels of the top window of such an aggregation. */
+List *ordered_empty_row(const Planning *planning, List *labels);
 /* Takes a WindowCall's column. */
 WindowFunc *as_window_function(Expr *column);
-
-/* window_plan.c */
-extern const CustomPathMethods kappa_window_path_methods;
-/* For each node of the finished plan, before its children. */
-void finish_windows(Rewrite *rewrite, Plan *plan);
 
 #endif

@@ -125,10 +125,12 @@ WindowCall *window_call(PlannerInfo *root, WindowFunc *function, const WindowAgg
     return call;
 }
 
-const char *window_refusal(const WindowFunc *function, const WindowAgg *window) {
+const char *window_refusal(const WindowFunc *function, int frame_options, bool is_ordered) {
     const char *refusal = NULL;
 
-    if (function->winagg && !can_scan(frame_of(window->frameOptions, window->ordNumCols > 0)))
+    if (!function->winagg && !function_is_cuda(function->winfnoid))
+        return "the device does not have it";
+    if (function->winagg && !can_scan(frame_of(frame_options, is_ordered)))
         return "the device does not scan this kind of frame";
     if (function->winagg && !aggregate_lookup(function->winfnoid, &refusal))
         return refusal;

@@ -1,4 +1,4 @@
-/* When PostgreSQL's WindowAgg is the better choice for something that KappaWindow can run. */
+/* When PostgreSQL's WindowAgg is the better choice for something that the device can run. */
 #include "postgres.h"
 
 #include "optimizer/optimizer.h"
@@ -10,11 +10,10 @@
 #include "rows/sorter.h"
 #include "compat.h"
 #include "functions/aggregate.h"
+#include "planner/expressions.h"
+#include "planner/paths/costs.h"
 #include "planner/paths/window.h"
 #include "settings.h"
-
-/* A call that goes to the device alone, in operators. */
-#define ROUND_TRIP_COST 2000
 
 /* WindowAgg is through this many rows in the time that a run on the device takes to start and end. */
 #define FEW_ROWS 5000
@@ -43,75 +42,52 @@ bool suits_built_in_aggregates(const Planning *planning, const WindowClause *cla
            sort_fits(&(KappaSort){.key_count = 1}, rows * planning->target->width, rows, device_limit_bytes());
 }
 
-/* Adds what the call costs under WindowAgg. False if that would read far ahead or start afresh for each row. */
-static bool add_unbatched_cost(const Planning *planning, const WindowClause *clause, const WindowCall *call,
-                               Path *path) {
+/* Adds what the call costs under WindowAgg, which reads a stretch of rows whole before it returns the first of them. */
+static void charge_call(const Planning *planning, const WindowClause *clause, const WindowCall *call, Path *path) {
     int running = FRAMEOPTION_START_UNBOUNDED_PRECEDING | FRAMEOPTION_END_CURRENT_ROW;
-    double stretches; /* of rows, each of which is read whole before its first row is returned */
     double trips = input_rows(planning);
+    double stretches = 1;
 
     if (!call->function->winagg)
         trips = stretches = count_groups(planning, clause->partitionClause);
     else if (!aggregate_is_cuda(call->function->winfnoid))
-        return true;
-    else if ((call->frame_options & running) != running)
-        return false;
-    else if (call->frame_options & FRAMEOPTION_ROWS)
+        return;
+    else if ((call->frame_options & running) == running && (call->frame_options & FRAMEOPTION_ROWS))
         stretches = trips;
-    else
+    else if ((call->frame_options & running) == running)
         stretches = count_groups(planning, list_concat_copy(clause->partitionClause, clause->orderClause));
-    path->total_cost += trips * ROUND_TRIP_COST * cpu_operator_cost;
+    path->total_cost += trips * ROUND_TRIP_OPERATORS * cpu_operator_cost;
     path->startup_cost += (path->total_cost - path->startup_cost) / Max(stretches, 1);
-    return true;
 }
 
-static bool add_unbatched_costs(const Planning *planning, Path *path) {
+/* The device reads all its input, so WindowAgg can still win where only the first rows are wanted. */
+void charge_windows(const Planning *planning) {
+    ListCell *path;
     ListCell *cell;
 
-    foreach (cell, planning->groups) {
-        const WindowGroup *group = lfirst(cell);
+    foreach (path, planning->output->pathlist) {
+        charge_for_batching(lfirst(path), 0);
+        foreach (cell, planning->groups) {
+            const WindowGroup *group = lfirst(cell);
 
-        for (int i = 0; i < list_length(group->calls); i++)
-            if (!add_unbatched_cost(planning, group->clause, list_nth(group->calls, i), path))
-                return false;
+            for (int i = 0; i < list_length(group->calls); i++)
+                charge_call(planning, group->clause, list_nth(group->calls, i), lfirst(path));
+        }
     }
-    return true;
+    sort_paths(planning->output);
 }
 
-static bool may_stop_early_in(const Planning *planning, List *windows) {
+bool may_skip_rows_in(const Planning *planning, List *windows) {
     const PlannerInfo *root = planning->root;
     List *order = ((Path *)llast(windows))->pathkeys;
     ListCell *cell;
 
-    foreach (cell, windows)
-        if (window_run_condition((WindowAggPath *)lfirst(cell)))
+    foreach (cell, windows) {
+        const WindowAggPath *window = lfirst(cell);
+
+        if (window_run_condition(window) || !frame_holds_current_row(window->winclause->frameOptions))
             return true;
+    }
     return root->tuple_fraction > 0 && pathkeys_contained_in(root->sort_pathkeys, order) &&
            pathkeys_contained_in(root->distinct_pathkeys, order);
-}
-
-bool could_fail_for_unreached_row(const Planning *planning, List *windows) {
-    ListCell *cell;
-
-    foreach (cell, may_stop_early_in(planning, windows) ? planning->groups : NIL) {
-        const WindowGroup *group = lfirst(cell);
-
-        for (int i = 0; i < list_length(group->calls); i++)
-            if (arguments_can_fail(((WindowCall *)list_nth(group->calls, i))->function))
-                return true;
-    }
-    return false;
-}
-
-/* KappaWindow reads all its input, so WindowAgg can be the faster where only the first rows are wanted. */
-void keep_early_starters(const Planning *planning) {
-    List *kept = NIL;
-    ListCell *cell;
-
-    foreach (cell, planning->output->pathlist)
-        if (planning->root->tuple_fraction > 0 && add_unbatched_costs(planning, lfirst(cell)))
-            kept = lappend(kept, lfirst(cell));
-    planning->output->pathlist = NIL;
-    foreach (cell, kept)
-        add_path(planning->output, lfirst(cell));
 }

@@ -1,4 +1,4 @@
-// KappaAgg's kernel. Rows are added to states in each thread; those are merged in the warp, and then into the table.
+// KappaPlan's kernel. Rows are added to states in each thread; those are merged in the warp, and then into the table.
 // Key and State are generated. Rows come in any order.
 #pragma once
 

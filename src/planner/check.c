@@ -1,12 +1,13 @@
 /* For test builds: checks that a rewritten plan still keeps the promises that the executor takes on trust. */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 
 #include "executor/nodes.h"
 #include "plan/nodes.h"
-#include "planner/batch/rewrite.h"
+#include "planner/check.h"
 
 typedef struct Check {
     const PlannedStmt *statement;

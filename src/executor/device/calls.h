@@ -1,0 +1,25 @@
+/* The functions and aggregates that an operator calls. */
+#ifndef KAPPA_DEVICE_CALLS_H
+#define KAPPA_DEVICE_CALLS_H
+
+#include "functions/aggregate.h"
+#include "plan/operator.h"
+
+static inline Oid call_function(const List *call) {
+    return (Oid)list_nth_int(call, CALL_FUNCTION);
+}
+
+/* Of what a plan assumes about a function or aggregate, and replacing it can change. */
+int call_fingerprint(Oid oid);
+/* For a window's call: NULL for a WINDOW function. Either kind must still fit the plan. */
+const KappaAggregate *call_aggregate(const List *call);
+/* The KappaValues of a WINDOW function's arguments that vary; NIL for an aggregate. */
+List *call_declared_arguments(const List *call);
+
+/* For each of the operator's columns: a KappaAggregate of its own, or NULL. */
+List *operator_aggregates(const Operator *op);
+
+/* For the projection that feeds the window: see Operator.refusals. */
+List *window_null_refusals(const Operator *window);
+
+#endif

@@ -1,0 +1,131 @@
+/* One pass of a KappaPlan on the device: its KappaPack feeds a run, whose output goes to the store. */
+#include "postgres.h"
+
+#include "executor/nodeSubplan.h"
+
+#include "client/readiness.h"
+#include "executor/attempt.h"
+#include "executor/device/inputs.h"
+#include "executor/device/merge.h"
+#include "executor/device/state.h"
+#include "rows/sorter.h"
+#include "settings.h"
+
+static void prepare_steps(void *context) {
+    DevicePlanState *state = context;
+
+    state->steps = steps_for(state->top, pack_values(outerPlan(plan_of(state))), &state->node.ss.ps);
+}
+
+static bool keeps_order(const Operator *op) {
+    return op && ((op->flags & WINDOW_KEEPS_ORDER) || keeps_order(op->input));
+}
+
+static KappaRun *create_run(void *context) {
+    DevicePlanState *state = context;
+    MemoryContext outer = MemoryContextSwitchTo(state->pass_context);
+    const Instrumentation *instrument = state->node.ss.ps.instrument;
+    KappaRun *run;
+
+    if (!state->steps.steps)
+        prepare_steps(state);
+    state->store = store_create(last_program(&state->steps), state->steps.aggregates);
+    state->packing.extra_row_bytes = step_row_bytes(llast(state->steps.steps));
+    run = run_create(&(KappaRunOptions){.steps = state->steps.steps,
+                                        .errors_are_hints = state->is_plain,
+                                        .keeps_order = keeps_order(state->top),
+                                        .is_timed = instrument && instrument->need_timer,
+                                        .stats = &state->stats,
+                                        .consume = store_add,
+                                        .context = state->store});
+    MemoryContextSwitchTo(outer);
+    return run;
+}
+
+/* An error in a subquery cannot be set aside, so these run first, as they do below a Gather. */
+static void run_init_plans(DevicePlanState *state) {
+    Bitmapset *ids = NULL;
+    ListCell *cell;
+
+    foreach (cell, plan_of(state)->custom_exprs)
+        if (lfirst_node(Param, cell)->paramkind == PARAM_EXEC)
+            ids = bms_add_member(ids, lfirst_node(Param, cell)->paramid);
+    ExecSetParamPlanMulti(ids, state->node.ss.ps.ps_ExprContext);
+}
+
+/* A plan may be older than the settings. */
+static const char *why_plain_cannot_start(DevicePlanState *state) {
+    int flags = plan_flags(plan_of(state));
+
+    if (kappa_offload == OFFLOAD_OFF)
+        return "kappa.offload is off";
+    if ((flags & PLAN_USES_DEVICE_MATH) && !kappa_device_math)
+        return "kappa.device_math is off";
+    if (kappa_is_storing)
+        return "the result may be stored";
+    run_init_plans(state);
+    if (attempt_work(prepare_steps, state, NULL))
+        return "an expression has failed";
+    return programs_unready(state->steps.programs, state->steps.has_sort,
+                            kappa_offload == OFFLOAD_ALWAYS || (flags & PLAN_IS_WORTH_COMPILING));
+}
+
+static const char *finish_run(DevicePlanState *state) {
+    KappaRun *run = state->packing.run;
+    const Operator *top = state->top;
+    bool has_split_groups;
+
+    if (run_why_given_up(run) || (top->flags & WINDOW_IS_PRESORTED))
+        return run_why_given_up(run);
+    has_split_groups = run_finish(run) || (top->flags & AGGREGATE_HAS_LOOSE_KEYS);
+    if (!run_why_given_up(run) && top->kind == OPERATOR_AGGREGATE && has_split_groups && store_rows(state->store) > 1 &&
+        !merge_groups(state->store, run, last_program(&state->steps), top, &state->node.ss.ps))
+        return "one group does not fit kappa.device_memory_limit";
+    return run_why_given_up(run);
+}
+
+static void refuse_without_fallback(const DevicePlanState *state, const char *reason) {
+    if (state->top->kind == OPERATOR_WINDOW)
+        refuse_partition(last_program(&state->steps)->name);
+    ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("%s", reason),
+            errhint("Raise kappa.device_memory_limit, or group by a hash of a large value."));
+}
+
+/* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
+static const char *feed_and_finish(DevicePlanState *state) {
+    const char *reason = NULL;
+
+    state->packing = (Packing){.stats = &state->stats, .create_run = create_run, .context = state};
+    if (state->is_plain || state->top->kind == OPERATOR_WINDOW) {
+        run_open(packing_run(&state->packing));
+        reason = run_why_given_up(state->packing.run);
+    }
+    if (!reason)
+        ExecProcNode(outerPlanState(state));
+    if (!state->packing.run)
+        return NULL;
+    reason = finish_run(state);
+    reason = reason ? MemoryContextStrdup(state->node.ss.ps.state->es_query_cxt, reason) : NULL;
+    run_destroy(state->packing.run);
+    state->packing.run = NULL;
+    if (reason && !plan_of(state)->custom_plans)
+        refuse_without_fallback(state, reason);
+    if (!reason && !state->step_ends) {
+        MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
+        state->step_ends = list_copy(state->steps.ends);
+    }
+    state->stored_rows += reason ? 0 : store_rows(state->store);
+    return reason;
+}
+
+const char *run_operators(DevicePlanState *state) {
+    MemoryContext outer = MemoryContextSwitchTo(state->pass_context);
+    const char *reason = state->is_plain ? why_plain_cannot_start(state) : NULL;
+
+    if (!reason)
+        reason = feed_and_finish(state);
+    if (reason && state->is_plain)
+        engines_give_back();
+    MemoryContextSwitchTo(outer);
+    return reason;
+}

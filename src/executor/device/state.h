@@ -1,0 +1,48 @@
+/* What the files of KappaPlan share. */
+#ifndef KAPPA_DEVICE_STATE_H
+#define KAPPA_DEVICE_STATE_H
+
+#include "executor/device/steps.h"
+#include "executor/device/store.h"
+#include "executor/nodes.h"
+#include "executor/pack.h"
+
+typedef struct DevicePlanState {
+    CustomScanState node;
+    Operator *top;
+    bool is_plain;
+    int flags; /* the executor's, for the children */
+    Packing packing;
+    KappaStats stats;
+    List *step_ends; /* as in Steps; NIL until the device has run */
+    int64 stored_rows;
+
+    PlanState *fallback;      /* NULL until it is asked for */
+    const char *why_fallback; /* once this is set, the fallback serves all passes */
+
+    int *scan_columns;   /* the top operator's column for each of the scan's, or -1 */
+    int *target_columns; /* the same for the target list; NULL if that computes anything */
+    List *empty_row;     /* ExprState */
+
+    /* These last for one pass. */
+    MemoryContext pass_context;
+    bool has_run;
+    Steps steps;
+    Store *store; /* NULL if the source had no row */
+    MemoryContext batch_context;
+    Batch batch;
+    int row;
+    bool has_started;
+} DevicePlanState;
+
+static inline CustomScan *plan_of(const DevicePlanState *state) {
+    return (CustomScan *)state->node.ss.ps.plan;
+}
+
+/* run.c: fills the store. Returns NULL, or why the fallback must run instead. */
+const char *run_operators(DevicePlanState *state);
+
+/* explain.c */
+void explain_device_plan(CustomScanState *node, List *ancestors, ExplainState *explain);
+
+#endif

@@ -1,0 +1,95 @@
+#include "postgres.h"
+
+#include "codegen/reduction.h"
+#include "executor/device/calls.h"
+#include "executor/device/steps.h"
+#include "executor/device/window_calls.h"
+#include "executor/uniforms.h"
+#include "rows/sorter.h"
+
+static void add_program(Steps *steps, KappaStepKind kind, KappaProgram *program, const KappaChunk *uniforms) {
+    steps->steps = lappend(steps->steps, step_for_program(kind, program, uniforms));
+    steps->programs = lappend(steps->programs, program);
+}
+
+static void add_projection(Steps *steps, const Operator *op, List *inputs, PlanState *node) {
+    KappaLeaves leaves = {0};
+    KappaProgram *program =
+        program_for_projection(inputs, op->filters, op->columns, op->refusals, &leaves, evaluate_once, node);
+
+    program->inputs = op->input ? NIL : inputs;
+    add_program(steps, KAPPA_STEP_MAP, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+}
+
+/* The last step may spill, and so leaves its states to the backend. */
+static void add_aggregation(Steps *steps, const Operator *op, List *inputs, bool is_top, PlanState *node) {
+    ReductionRequest request = {inputs, op->filters, .compared_keys = list_length(op->grouping)};
+    KappaLeaves leaves = {0};
+    KappaProgram *program;
+    ListCell *column;
+    ListCell *aggregate;
+
+    steps->aggregates = operator_aggregates(op);
+    forboth (column, op->columns, aggregate, steps->aggregates) {
+        if (!lfirst(aggregate)) {
+            request.keys = lappend(request.keys, lfirst(column));
+            continue;
+        }
+        request.calls = lappend(request.calls, lfirst(column));
+        request.aggregates = lappend(request.aggregates, lfirst(aggregate));
+    }
+    program = program_for_reduction(&request, &leaves, evaluate_once, node);
+    program->inputs = op->input ? NIL : inputs;
+    add_program(steps, KAPPA_STEP_GROUPS, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    if (!is_top)
+        add_program(steps, KAPPA_STEP_MAP, program_for_finishing(&request, program), NULL);
+}
+
+static void add_window(Steps *steps, const Operator *op, List *inputs, PlanState *node) {
+    WindowInput input = window_input(op, op->input ? inputs : NIL);
+    KappaSort sort = sort_describe(input.values, input.sources, window_keys(op), op->flags & WINDOW_IS_PRESORTED);
+    List *passed = NIL;
+    List *calls = NIL;
+    ListCell *cell;
+
+    for (int i = 0; i < window_passed_count(op); i++)
+        passed = lappend_int(passed, i);
+    for (int i = 0; i < list_length(op->calls); i++) {
+        KappaWindowCall *call = prepare_window_call(op, &input, i, node);
+
+        calls = lappend(calls, call);
+        steps->programs = lappend(steps->programs, unconstify(KappaProgram *, call->program));
+    }
+    steps->has_sort = true;
+    steps->steps = lappend(lappend(steps->steps, step_for_sort(sort)),
+                           step_for_window(input.name, input.values, passed, calls, op->flags & WINDOW_COLLAPSES));
+    steps->aggregates = operator_aggregates(op);
+    foreach (cell, steps->aggregates)
+        if (lfirst(cell) && aggregate_finishes_on_device(lfirst(cell), true))
+            lfirst(cell) = NULL;
+}
+
+Steps steps_for(Operator *top, List *inputs, PlanState *node) {
+    Steps steps = {0};
+    ListCell *cell;
+
+    foreach (cell, operator_chain(top)) {
+        const Operator *op = lfirst(cell);
+
+        switch (op->kind) {
+        case OPERATOR_PROJECT:
+            add_projection(&steps, op, inputs, node);
+            steps.aggregates = operator_aggregates(op);
+            break;
+        case OPERATOR_AGGREGATE:
+            add_aggregation(&steps, op, inputs, op == top, node);
+            break;
+        case OPERATOR_WINDOW:
+            add_window(&steps, op, inputs, node);
+            break;
+        }
+        steps.ends = lappend_int(steps.ends, list_length(steps.steps));
+        inputs = last_program(&steps)->outputs;
+    }
+    return steps;
+}

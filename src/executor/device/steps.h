@@ -1,0 +1,25 @@
+/* From operators to the steps of a run. A new kind of operator adds its steps here. */
+#ifndef KAPPA_DEVICE_STEPS_H
+#define KAPPA_DEVICE_STEPS_H
+
+#include "nodes/execnodes.h"
+
+#include "client/steps.h"
+#include "plan/operator.h"
+
+typedef struct Steps {
+    List *steps;    /* KappaStep */
+    List *ends;     /* for each operator, the number of the step after its last */
+    List *programs; /* KappaProgram: all that must be compiled */
+    bool has_sort;
+    List *aggregates; /* for each column of the top operator: the KappaAggregate whose state it comes as, or NULL */
+} Steps;
+
+/* Generates the programs, and evaluates their uniforms in the node's context. `inputs` are the source's KappaValues. */
+Steps steps_for(Operator *top, List *inputs, PlanState *node);
+
+static inline const KappaProgram *last_program(const Steps *steps) {
+    return ((const KappaStep *)llast(steps->steps))->program;
+}
+
+#endif

@@ -1,0 +1,157 @@
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/tuplestore.h"
+
+#include "columns/unpack.h"
+#include "compat.h"
+#include "executor/device/store.h"
+#include "functions/aggregate.h"
+
+struct Store {
+    MemoryContext context;
+    Tuplestorestate *chunks;
+    TupleTableSlot *slot;
+    int64 rows;
+    const KappaChunk *chunk; /* being read */
+    int64 row;
+    List *outputs;
+    List *aggregates;
+    Unpacker *unpacker;
+};
+
+Store *store_create(const KappaProgram *program, List *aggregates) {
+    Store *store = palloc0(sizeof(Store));
+    TupleDesc descriptor = CreateTemplateTupleDesc(1);
+
+    TupleDescInitEntry(descriptor, 1, "chunk", BYTEAOID, -1, 0);
+    store->context = CurrentMemoryContext;
+    store->chunks = tuplestore_begin_heap(false, false, work_mem);
+    store->slot = MakeSingleTupleTableSlot(descriptor, &TTSOpsMinimalTuple);
+    store->outputs = program->outputs;
+    store->aggregates = aggregates;
+    store->unpacker = unpacker_create(program->name, program->outputs);
+    return store;
+}
+
+/* A chunk starts with its size, as a bytea does, so it needs only that field rewritten to be stored as one. */
+void store_add(KappaOutput *output, void *context) {
+    Store *store = context;
+    Datum value = PointerGetDatum(output->chunk);
+    int64 bytes = output->chunk->bytes;
+    bool is_null = false;
+
+    if (bytes > (int64)MaxAllocSize - BLCKSZ)
+        ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("a row from the device is larger than 1 GB"),
+                errhint("Select fewer or smaller columns, or group by a hash of a large value."));
+    store->rows += output->chunk->rows;
+    SET_VARSIZE(output->chunk, bytes);
+    if (output->chunk->rows > 0)
+        tuplestore_putvalues(store->chunks, store->slot->tts_tupleDescriptor, &value, &is_null);
+    pfree(output);
+}
+
+int64 store_rows(const Store *store) {
+    return store->rows;
+}
+
+const KappaChunk *store_next_chunk(Store *store) {
+    MemoryContext outer = MemoryContextSwitchTo(store->context);
+    bool is_null;
+
+    store->chunk = NULL;
+    store->row = 0;
+    if (tuplestore_gettupleslot(store->chunks, true, false, store->slot))
+        store->chunk = (const KappaChunk *)DatumGetPointer(slot_getattr(store->slot, 1, &is_null));
+    MemoryContextSwitchTo(outer);
+    return store->chunk;
+}
+
+#define WIDEN(type)                                                                                                    \
+    for (int i = 0; i < rows; i++)                                                                                     \
+    to->values[i] = (Datum)((const type *)values)[i]
+
+static void read_bits(const Store *store, int output, BatchColumn *to, int rows) {
+    const KappaColumn *column = &KAPPA_COLUMNS(store->chunk)[output];
+    const char *values = KAPPA_PLANE(store->chunk, column->values + store->row * column->width);
+    const char *nulls = KAPPA_PLANE(store->chunk, column->nulls + store->row);
+    char any_null = 0;
+
+    if (column->width == sizeof(int64))
+        memcpy(to->values, values, rows * sizeof(Datum));
+    else if (column->width == sizeof(int32))
+        WIDEN(int32);
+    else
+        WIDEN(int16);
+    for (int i = 0; column->nulls && i < rows; i++)
+        any_null = (char)(any_null | nulls[i]);
+    to->has_nulls = any_null != 0;
+    memset(to->nulls, false, rows);
+    for (int i = 0; to->has_nulls && i < rows; i++)
+        to->nulls[i] = nulls[i] != 0;
+}
+
+static void set_value(BatchColumn *column, int row, NullableDatum value) {
+    column->values[row] = value.value;
+    column->nulls[row] = value.isnull;
+    column->has_nulls |= value.isnull;
+}
+
+static void read_states(const Store *store, int output, const KappaAggregate *aggregate, BatchColumn *to, int rows) {
+    const KappaColumn *column = &KAPPA_COLUMNS(store->chunk)[Min(output, list_length(store->outputs) - 1)];
+    const char *state = KAPPA_PLANE(store->chunk, column->values + store->row * column->width + aggregate->cell_offset);
+    NullableDatum value = {0};
+
+    /* Rows with one frame share its value, which is costly if it is numeric. */
+    for (int i = 0; i < rows; i++, state += column->width) {
+        if (i == 0 || memcmp(state, state - column->width, aggregate->state_bytes) != 0)
+            value = aggregate_value(aggregate, state);
+        set_value(to, i, value);
+    }
+}
+
+static void read_column(const Store *store, int index, BatchColumn *to, int rows) {
+    const KappaAggregate *aggregate = index < 0 ? NULL : list_nth(store->aggregates, index);
+
+    to->has_nulls = index < 0;
+    if (index < 0)
+        memset(to->nulls, true, rows);
+    else if (aggregate)
+        read_states(store, index, aggregate, to, rows);
+    else if (type_takes_any_bits(((const KappaValue *)list_nth(store->outputs, index))->type))
+        read_bits(store, index, to, rows);
+    else
+        for (int i = 0; i < rows; i++)
+            set_value(to, i, unpack(store->unpacker, store->chunk, index, store->row + i));
+}
+
+bool store_read(Store *store, const int *columns, Batch *batch) {
+    batch->rows = 0;
+    if ((!store->chunk || store->row == store->chunk->rows) && !store_next_chunk(store))
+        return false;
+    batch->rows = (int)Min(store->chunk->rows - store->row, BATCH_ROWS);
+    for (int i = 0; i < batch->column_count; i++)
+        read_column(store, columns[i], &batch->columns[i], batch->rows);
+    store->row += batch->rows;
+    return true;
+}
+
+void store_rewind(Store *store) {
+    store->chunk = NULL;
+    tuplestore_rescan(store->chunks);
+}
+
+void store_clear(Store *store) {
+    ExecClearTuple(store->slot);
+    tuplestore_clear(store->chunks);
+    store->chunk = NULL;
+    store->rows = 0;
+}
+
+void store_end(Store *store) {
+    ExecDropSingleTupleTableSlot(store->slot);
+    tuplestore_end(store->chunks);
+}

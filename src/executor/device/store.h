@@ -1,0 +1,29 @@
+/* A KappaPlan's output. A run cannot outlast the executor call that began it, so its chunks are all kept here. */
+#ifndef KAPPA_DEVICE_STORE_H
+#define KAPPA_DEVICE_STORE_H
+
+#include "client/run.h"
+#include "columns/batch.h"
+
+/* On disk once it outgrows work_mem. It lives in the current context. */
+typedef struct Store Store;
+
+/* `aggregates` is as in Steps. States that are past the program's outputs share its last one. */
+Store *store_create(const KappaProgram *program, List *aggregates);
+/* A run's `consume`. */
+void store_add(KappaOutput *output, void *store);
+int64 store_rows(const Store *store);
+
+/* NULL at the end. It lasts until the next call. */
+const KappaChunk *store_next_chunk(Store *store);
+/*
+ * `columns` has the operator's column for each of the batch's, or -1 for NULLs. Values are allocated in the current
+ * context. False at the end.
+ */
+bool store_read(Store *store, const int *columns, Batch *batch);
+
+void store_rewind(Store *store);
+void store_clear(Store *store);
+void store_end(Store *store);
+
+#endif

@@ -1,0 +1,100 @@
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "nodes/readfuncs.h"
+
+#include "plan/operator.h"
+#include "rows/sorter.h"
+
+#define NODE_NAME "KappaOperator"
+
+/* The fields that hold nodes. Copying, comparing, writing and reading all go through one list of them. */
+static const size_t node_fields[] = {offsetof(Operator, input),    offsetof(Operator, inputs),
+                                     offsetof(Operator, filters),  offsetof(Operator, columns),
+                                     offsetof(Operator, grouping), offsetof(Operator, order),
+                                     offsetof(Operator, calls),    offsetof(Operator, uniforms),
+                                     offsetof(Operator, refusals), offsetof(Operator, why_presorted)};
+
+static List *list_fields(const ExtensibleNode *node) {
+    const Operator *op = (const Operator *)node;
+    List *fields = NIL;
+
+    for (size_t i = 0; i < lengthof(node_fields); i++)
+        fields = lappend(fields, *(void *const *)((const char *)op + node_fields[i]));
+    return lappend(fields, list_make2_int(op->kind, op->flags));
+}
+
+static void set_fields(ExtensibleNode *node, const List *fields) {
+    Operator *op = (Operator *)node;
+
+    for (size_t i = 0; i < lengthof(node_fields); i++)
+        *(void **)((char *)op + node_fields[i]) = list_nth(fields, (int)i);
+    op->kind = linitial_int(llast(fields));
+    op->flags = lsecond_int(llast(fields));
+}
+
+static void copy_operator(ExtensibleNode *to, const ExtensibleNode *from) {
+    set_fields(to, copyObject(list_fields(from)));
+}
+
+static bool equal_operators(const ExtensibleNode *a, const ExtensibleNode *b) {
+    return equal(list_fields(a), list_fields(b));
+}
+
+static void write_operator(StringInfo out, const ExtensibleNode *node) {
+    appendStringInfoChar(out, ' ');
+    outNode(out, list_fields(node));
+}
+
+static void read_operator(ExtensibleNode *node) {
+    set_fields(node, nodeRead(NULL, 0));
+}
+
+void operators_init(void) {
+    static const ExtensibleNodeMethods methods = {NODE_NAME,       sizeof(Operator), copy_operator,
+                                                  equal_operators, write_operator,   read_operator};
+
+    RegisterExtensibleNodeMethods(&methods);
+}
+
+Operator *operator_create(OperatorKind kind) {
+    Operator *op = (Operator *)newNode(sizeof(Operator), T_ExtensibleNode);
+
+    op->node.extnodename = NODE_NAME;
+    op->kind = kind;
+    return op;
+}
+
+List *operator_chain(Operator *top) {
+    return top ? lappend(operator_chain(top->input), top) : NIL;
+}
+
+Node *operator_expressions(const Operator *op) {
+    return (Node *)list_make3(op->filters, op->columns, op->uniforms);
+}
+
+static Node *trace(Node *node, void *context) {
+    const Operator *input = ((const Operator *)context)->input;
+
+    if (node && IsA(node, Var) && input)
+        return trace(list_nth(input->columns, ((Var *)node)->varattno - 1), (void *)input);
+    return expression_tree_mutator(node, trace, context);
+}
+
+Node *operator_trace(const Operator *op, Node *expression) {
+    return trace(expression, (void *)op);
+}
+
+List *window_keys(const Operator *window) {
+    List *keys = NIL;
+    ListCell *cell;
+
+    foreach (cell, list_concat_copy(window->grouping, window->order)) {
+        const SortGroupClause *clause = lfirst(cell);
+        int source = (int)clause->tleSortGroupRef;
+
+        keys = lappend(keys, sort_key(source, list_nth(window->inputs, source), clause,
+                                      foreach_current_index(cell) < list_length(window->grouping)));
+    }
+    return keys;
+}

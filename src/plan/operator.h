@@ -1,0 +1,85 @@
+/*
+ * What the device does for one KappaPlan: operators, each over the output of its input. The lowest reads the source, a
+ * PostgreSQL plan below the node's KappaPack. An operator's expressions name its input's columns by OUTER_VAR Vars.
+ */
+#ifndef KAPPA_OPERATOR_H
+#define KAPPA_OPERATOR_H
+
+#include "nodes/extensible.h"
+
+typedef enum OperatorKind { OPERATOR_PROJECT, OPERATOR_AGGREGATE, OPERATOR_WINDOW } OperatorKind;
+
+enum {
+    AGGREGATE_HAS_LOOSE_KEYS = 1 << 0, /* keys that are equal may differ in their bytes */
+    WINDOW_IS_PRESORTED = 1 << 1,
+    WINDOW_KEEPS_ORDER = 1 << 2, /* the nodes above rely on the order of the partitions */
+    WINDOW_COLLAPSES = 1 << 3    /* each partition gives one row, as a group does */
+};
+
+/* A window's call is a list of integers. The input's columns for its arguments follow, and then that for its FILTER. */
+enum { CALL_FUNCTION, CALL_FINGERPRINT, CALL_FRAME_OPTIONS, CALL_HAS_FILTER, CALL_SOURCES };
+
+typedef struct Operator {
+    ExtensibleNode node;
+    OperatorKind kind;
+    int flags;
+    struct Operator *input; /* NULL for the source */
+    List *inputs;           /* Var: one for each of the input's columns */
+    List *filters;          /* not in a window */
+    /*
+     * The output. An aggregation has its keys, then columns that depend on those, then Aggrefs without their final
+     * functions. A window has the first of its inputs, which pass, then a FuncExpr that shows each call.
+     */
+    List *columns;
+    /* SortGroupClause, whose tleSortGroupRef counts from 0: in a window's inputs, and in an aggregation's columns. */
+    List *grouping;
+    List *order;
+    List *calls;
+    List *uniforms; /* for each call: a WINDOW function's uniform arguments, or the offsets of an aggregate's frame */
+    List *refusals; /* of a projection: for each column, a String with the error for a NULL in it, or NULL */
+    String *why_presorted;
+} Operator;
+
+Operator *operator_create(OperatorKind kind);
+/* From the one that reads the source up to this one. */
+List *operator_chain(Operator *top);
+/* All that it evaluates, as one tree. */
+Node *operator_expressions(const Operator *op);
+/* An expression over the operator's inputs, in terms of the source's columns. For EXPLAIN. */
+Node *operator_trace(const Operator *op, Node *expression);
+
+static inline int window_passed_count(const Operator *window) {
+    return list_length(window->columns) - list_length(window->calls);
+}
+
+/* A window's keys, as rows/sorter.h takes them. */
+List *window_keys(const Operator *window);
+
+/*
+ * KappaPlan's custom_private. Its custom_scan_tlist starts with the top operator's columns, and any others are NULL.
+ * custom_exprs has the operators' parameters, for the planner to find. custom_plans has the fallback, if there is one.
+ */
+enum {
+    PLAN_OPERATOR,
+    PLAN_FLAGS,
+    PLAN_EMPTY_ROW /* without GROUP BY, an empty input gives a row: an Expr for each scan column */
+};
+
+enum {
+    /* No cuda function is involved, so the fallback is PostgreSQL's own plan, and gives the node's finished rows. */
+    PLAN_IS_PLAIN = 1 << 0,
+    PLAN_USES_DEVICE_MATH = 1 << 1,
+    PLAN_IS_WORTH_COMPILING = 1 << 2 /* even if the statement has to wait for that */
+};
+
+static inline Operator *plan_operator(const CustomScan *plan) {
+    return list_nth(plan->custom_private, PLAN_OPERATOR);
+}
+
+static inline int plan_flags(const CustomScan *plan) {
+    return intVal(list_nth(plan->custom_private, PLAN_FLAGS));
+}
+
+void operators_init(void);
+
+#endif

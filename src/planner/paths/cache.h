@@ -1,0 +1,18 @@
+/* What the table cache means for the cost of a scan. */
+#ifndef KAPPA_PLANNER_CACHE_H
+#define KAPPA_PLANNER_CACHE_H
+
+#include "nodes/pathnodes.h"
+
+/* Whether this query level, or a subquery that it reads, scans a table that is to be cached. */
+bool reads_cached_table(const PlannerInfo *root);
+
+/* The share of the table's pages for which the cache has all these expressions of a scan. */
+double cached_share(const RelOptInfo *rel, Oid table, List *expressions);
+/* Whether that is at least half, for a finished plan. */
+bool cache_has_most_of(Oid table, List *expressions);
+
+/* A sequential scan that finds this share of its pages in the cache. */
+Path *cached_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double share);
+
+#endif

@@ -1,0 +1,28 @@
+/* What the device's work costs, in the planner's units. PostgreSQL gets through one in about 2 microseconds. */
+#ifndef KAPPA_COSTS_H
+#define KAPPA_COSTS_H
+
+#include "planner/paths/chain.h"
+
+/* Opening and closing a run, with a margin, so that a small query is never made slower. */
+#define START_COST 1000.0
+
+/* A statement that saves ten times what compiling takes may as well wait for it. */
+#define WORTH_COMPILING_COST 5000000.0
+
+/* A call that goes to the device alone, in operators. */
+#define ROUND_TRIP_OPERATORS 2000
+
+/* Of the chain's operators, and of bringing back so many rows. */
+Cost chain_cost(const Chain *chain, double rows);
+
+/*
+ * Adds to a path of PostgreSQL's what the batcher will make of its cuda calls: they still start a run, and their
+ * results come back row by row. `trips` calls go alone.
+ */
+void charge_for_batching(Path *path, double trips);
+
+/* Puts the paths in the order that add_path expects, after their costs have changed. */
+void sort_paths(RelOptInfo *rel);
+
+#endif

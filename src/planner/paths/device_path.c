@@ -1,0 +1,173 @@
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/planmain.h"
+#include "optimizer/tlist.h"
+
+#include "compat.h"
+#include "executor/device/calls.h"
+#include "executor/nodes.h"
+#include "plan/nodes.h"
+#include "planner/paths/costs.h"
+#include "planner/paths/device_path.h"
+#include "planner/paths/offload.h"
+#include "planner/paths/source.h"
+#include "planner/statement.h"
+#include "settings.h"
+
+typedef struct DevicePath {
+    PathRequest request;
+    Chain chain;
+    int flags;
+} DevicePath;
+
+Chain request_chain(const PathRequest *request) {
+    Chain chain = chain_build(request->relation, list_concat(list_difference(request->target->exprs, request->unread),
+                                                             request->relation->conditions));
+
+    if (chain.top && 2 * list_length(operator_chain(chain.top)) > KAPPA_MAX_STEPS)
+        return (Chain){.refusal = "it has too many operators"};
+    return chain;
+}
+
+static bool collect_parameters(Node *node, void *parameters) {
+    if (node && IsA(node, Param))
+        *(List **)parameters = list_append_unique(*(List **)parameters, node);
+    return expression_tree_walker(node, collect_parameters, parameters);
+}
+
+/* The plan depends on what an aggregate's functions are, and on who may execute the final one, which it calls itself.
+ */
+static void record_dependencies(PlannerInfo *root, const Operator *op) {
+    ListCell *cell;
+
+    extract_query_dependencies_walker(operator_expressions(op), root);
+    foreach (cell, operator_aggregates(op)) {
+        const KappaAggregate *aggregate = lfirst(cell);
+
+        if (aggregate) {
+            record_plan_function_dependency(root, aggregate->step);
+            record_plan_function_dependency(root, aggregate->combine);
+            record_plan_function_dependency(root, aggregate->final_function);
+            root->glob->dependsOnRole |= aggregate->final_function >= FirstNormalObjectId;
+        }
+    }
+}
+
+static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *conditions,
+                                List *children) {
+    const DevicePath *device = linitial(path->custom_private);
+    CustomScan *plan = makeNode(CustomScan);
+    Operator *top = copyObject(device->chain.top);
+    ListCell *cell;
+
+    plan->scan.plan.targetlist = targets;
+    plan->scan.plan.qual = device->request.relation->conditions;
+    plan->scan.plan.lefttree = linitial(children);
+    plan->flags = path->flags;
+    plan->methods = &kappa_plan_methods;
+    plan->custom_plans = list_copy_tail(children, 1);
+    foreach (cell, list_concat_unique(list_copy(device->chain.labels), device->request.unread))
+        add_target(&plan->custom_scan_tlist, lfirst(cell));
+    foreach (cell, operator_chain(top)) {
+        collect_parameters(operator_expressions(lfirst(cell)), &plan->custom_exprs);
+        record_dependencies(root, lfirst(cell));
+    }
+    plan->custom_private = list_make3(top, makeInteger(device->flags), device->request.empty_row);
+    planned_statement()->has_device_plan = true;
+    return &plan->scan.plan;
+}
+
+Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback) {
+    static const CustomPathMethods methods = {.CustomName = "KappaPlan", .PlanCustomPath = create_device_plan};
+    CustomPath *path = makeNode(CustomPath);
+    DevicePath *device = palloc(sizeof(DevicePath));
+    Path *source = source_path(chain);
+    double rows = request->relation->rows;
+
+    if (!source)
+        return NULL;
+    path->path.pathtype = T_CustomScan;
+    path->path.parent = request->rel;
+    path->path.pathtarget = request->target;
+    path->path.pathkeys = request->pathkeys;
+    path->path.rows = rows;
+    inherit_disabled_nodes(&path->path, source);
+    path->path.startup_cost = source->total_cost + chain_cost(chain, 0) + (request->is_plain ? START_COST : 0);
+    path->path.total_cost = path->path.startup_cost + chain_cost(chain, rows) - chain_cost(chain, 0);
+    path->flags = request->is_plain ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
+    path->methods = &methods;
+    path->custom_paths = fallback ? list_make2(source, fallback) : list_make1(source);
+    path->custom_private = list_make1(device);
+
+    *device = (DevicePath){*request, *chain};
+    if (request->is_plain)
+        device->flags =
+            PLAN_IS_PLAIN | (chain->uses_device_math && kappa_device_math ? PLAN_USES_DEVICE_MATH : 0) |
+            (fallback->total_cost - path->path.total_cost > WORTH_COMPILING_COST ? PLAN_IS_WORTH_COMPILING : 0);
+    return &path->path;
+}
+
+const DeviceRelation *path_relation(const Path *path) {
+    return ((const DevicePath *)linitial(((const CustomPath *)path)->custom_private))->request.relation;
+}
+
+/* MinMaxAggPath is left out because planning it changes its query. */
+static Size path_bytes(const Path *path) {
+    switch (nodeTag(path)) {
+#define BYTES(type)                                                                                                    \
+    case T_##type:                                                                                                     \
+        return sizeof(type)
+        BYTES(Path);
+        BYTES(IndexPath);
+        BYTES(BitmapHeapPath);
+        BYTES(AppendPath);
+        BYTES(MergeAppendPath);
+        BYTES(GatherPath);
+        BYTES(GatherMergePath);
+        BYTES(ProjectionPath);
+        BYTES(AggPath);
+        BYTES(GroupPath);
+        BYTES(WindowAggPath);
+        BYTES(CustomPath);
+#undef BYTES
+    default:
+        return 0;
+    }
+}
+
+Path *copy_path(const Path *path) {
+    return path_bytes(path) > 0 ? memcpy(palloc(path_bytes(path)), path, path_bytes(path)) : NULL;
+}
+
+Path *postgres_fallback(const RelOptInfo *rel, List *pathkeys) {
+    ListCell *cell;
+
+    foreach (cell, rel->pathlist) {
+        const Path *path = lfirst(cell);
+
+        if (path_bytes(path) > 0 && !path->param_info && pathkeys_contained_in(pathkeys, path->pathkeys))
+            return copy_path(path);
+    }
+    return NULL;
+}
+
+void add_plain_path(PlannerInfo *root, RelOptInfo *rel, Path *path) {
+    const DevicePath *device = linitial(((CustomPath *)path)->custom_private);
+    ListCell *cell;
+
+    if (device->chain.keeps_math)
+        note_not_offloaded(root, KEEPS_MATH);
+    if (kappa_offload == OFFLOAD_ALWAYS) {
+        foreach (cell, rel->pathlist)
+            if (!((Path *)lfirst(cell))->param_info)
+                rel->pathlist = foreach_delete_current(rel->pathlist, cell);
+        rel->partial_pathlist = NIL;
+    } else if (((Path *)linitial(rel->pathlist))->total_cost <= path->total_cost) {
+        note_not_offloaded(root, "PostgreSQL is expected to be faster");
+    }
+    add_path(rel, path);
+}

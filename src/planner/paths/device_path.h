@@ -1,0 +1,36 @@
+/* The path that becomes a KappaPlan. */
+#ifndef KAPPA_DEVICE_PATH_H
+#define KAPPA_DEVICE_PATH_H
+
+#include "planner/paths/chain.h"
+
+typedef struct PathRequest {
+    const DeviceRelation *relation;
+    RelOptInfo *rel;
+    PathTarget *target;
+    List *unread; /* of the target's expressions: those that nothing looks at, which may be NULL */
+    List *pathkeys;
+    List *empty_row; /* Expr: for each label, if an empty input gives a row */
+    bool is_plain;
+} PathRequest;
+
+/* The chain for the request's target, and for the relation's conditions, which the node applies. */
+Chain request_chain(const PathRequest *request);
+
+/*
+ * NULL if the source cannot be read as it asks. For plain SQL the fallback gives the same target. Otherwise it comes
+ * from this function too, for the same request but for the relation's input, or is NULL.
+ */
+Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback);
+
+const DeviceRelation *path_relation(const Path *device_path);
+
+/* A flat copy, which add_path cannot free; NULL for a kind of path that is no fallback. */
+Path *copy_path(const Path *path);
+/* Such a copy of the rel's cheapest path in this order; NULL if there is none. */
+Path *postgres_fallback(const RelOptInfo *rel, List *pathkeys);
+
+/* Lets a path for plain SQL compete, or under `always` win. */
+void add_plain_path(PlannerInfo *root, RelOptInfo *rel, Path *path);
+
+#endif

@@ -1,0 +1,117 @@
+/*
+ * Nodes above a KappaPlan find its columns by their Aggrefs and WindowFuncs, so those stay in place until PostgreSQL
+ * has resolved all references. Then the columns become what the device gives, and final functions move into the node's
+ * expressions, where the batcher finds those that are written in cuda.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+
+#include "executor/device/calls.h"
+#include "executor/nodes.h"
+#include "plan/nodes.h"
+#include "planner/paths/hooks.h"
+#include "planner/paths/window.h"
+
+/* `results` has an expression for each scan column. */
+static Node *use_results(Node *node, void *results) {
+    if (node && IsA(node, Var) && ((Var *)node)->varno == INDEX_VAR)
+        return copyObjectImpl(list_nth(results, ((Var *)node)->varattno - 1));
+    if (node && IsA(node, GroupingFunc))
+        return (Node *)makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(0), false, true);
+    return expression_tree_mutator(node, use_results, results);
+}
+
+/* EXPLAIN would look for a WindowFunc's WindowAgg. */
+static Node *as_plain_calls(Node *node, void *unused) {
+    const WindowFunc *call = node && IsA(node, WindowFunc) ? (WindowFunc *)node : NULL;
+
+    if (call)
+        node = (Node *)makeFuncExpr(call->winfnoid, call->wintype, call->args, call->wincollid, call->inputcollid,
+                                    COERCE_EXPLICIT_CALL);
+    return expression_tree_mutator(node, as_plain_calls, NULL);
+}
+
+static Expr *finish_column(TargetEntry *column, const KappaAggregate *aggregate) {
+    const WindowFunc *call = aggregate ? as_window_function(column->expr) : NULL;
+    Expr *value;
+
+    column->expr = (Expr *)as_plain_calls((Node *)column->expr, NULL);
+    if (!aggregate)
+        return (Expr *)scan_var((Node *)column->expr, column->resno);
+    if (aggregate->value_type != call->wintype)
+        column->expr =
+            (Expr *)makeRelabelType(column->expr, aggregate->value_type, -1, InvalidOid, COERCE_IMPLICIT_CAST);
+    value = (Expr *)scan_var((Node *)column->expr, column->resno);
+    return aggregate_finish(aggregate, value, call->args, call->wintype, call->wincollid, call->inputcollid);
+}
+
+static void finish_plan(CustomScan *node) {
+    Plan *plan = &node->scan.plan;
+    List *aggregates = operator_aggregates(plan_operator(node));
+    List *results = NIL;
+    ListCell *cell;
+
+    while (IsA(plan->lefttree, SubqueryScan))
+        plan->lefttree = ((SubqueryScan *)plan->lefttree)->subplan;
+    foreach (cell, node->custom_scan_tlist) {
+        int index = foreach_current_index(cell);
+
+        results = lappend(
+            results, finish_column(lfirst(cell), index < list_length(aggregates) ? list_nth(aggregates, index) : NULL));
+    }
+    plan->targetlist = (List *)use_results((Node *)plan->targetlist, results);
+    plan->qual = (List *)use_results((Node *)plan->qual, results);
+}
+
+/* The batcher may yet change the node's expressions, so they apply to the fallback's rows too. */
+static void give_scan_rows(CustomScan *fallback) {
+    ListCell *cell;
+
+    fallback->scan.plan.targetlist = fallback->scan.plan.qual = NIL;
+    foreach (cell, fallback->custom_scan_tlist)
+        add_target(&fallback->scan.plan.targetlist,
+                   scan_var((Node *)lfirst_node(TargetEntry, cell)->expr, foreach_current_index(cell) + 1));
+}
+
+static void finish_tree(Plan *plan) {
+    CustomScan *node = (CustomScan *)plan;
+    ListCell *cell;
+
+    foreach (cell, plan ? plan_children(plan) : NIL)
+        finish_tree(*(Plan **)lfirst(cell));
+    if (!is_custom(plan, &kappa_plan_methods))
+        return;
+    finish_plan(node);
+    if (node->custom_plans && !(plan_flags(node) & PLAN_IS_PLAIN))
+        give_scan_rows(linitial(node->custom_plans));
+}
+
+/* A subquery that was planned twice has had its members' numbers shifted twice. Only EXPLAIN reads them. */
+static List *members_listed_once(List *members, int table_count) {
+    bool *is_repeated = palloc0(2 * (table_count + 1) * sizeof(bool));
+    bool *is_seen = is_repeated + table_count + 1;
+    List *once = NIL;
+    ListCell *cell;
+
+    foreach (cell, members) {
+        Index child = Min(lfirst_node(AppendRelInfo, cell)->child_relid, (Index)table_count);
+
+        is_repeated[child] = is_seen[child];
+        is_seen[child] = true;
+    }
+    foreach (cell, members)
+        if (!is_repeated[Min(lfirst_node(AppendRelInfo, cell)->child_relid, (Index)table_count)])
+            once = lappend(once, lfirst(cell));
+    return once;
+}
+
+void finish_device_plans(PlannedStmt *statement) {
+    ListCell *cell;
+
+    foreach (cell, lcons(statement->planTree, list_copy(statement->subplans)))
+        finish_tree(lfirst(cell));
+    statement->appendRelations = members_listed_once(statement->appendRelations, list_length(statement->rtable));
+}

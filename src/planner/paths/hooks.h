@@ -1,0 +1,25 @@
+/* Where kappa offers paths. */
+#ifndef KAPPA_HOOKS_H
+#define KAPPA_HOOKS_H
+
+#include "nodes/pathnodes.h"
+#include "nodes/plannodes.h"
+
+/* scan.c */
+void add_filter_path(PlannerInfo *root, RelOptInfo *rel);
+void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final);
+
+/* cache.c: makes a scan of a cached table cheap, if the KappaScan above it will read the cache. */
+void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry);
+
+/* aggregate.c */
+void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel);
+void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, const GroupPathExtraData *extra);
+
+/* window.c */
+void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *output);
+
+/* finish.c: what must wait until the plan's references are final. */
+void finish_device_plans(PlannedStmt *statement);
+
+#endif

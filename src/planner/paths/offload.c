@@ -1,0 +1,118 @@
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/extension.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/restrictinfo.h"
+
+#include "pool/devices.h"
+#include "executor/hazards.h"
+#include "planner/expressions.h"
+#include "planner/handlers.h"
+#include "planner/paths/cache.h"
+#include "planner/paths/costs.h"
+#include "planner/paths/offload.h"
+#include "planner/statement.h"
+#include "settings.h"
+#include "stored/device.h"
+
+/* A member of a UNION ALL has its own columns and conditions, and only those that the query needs. */
+bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {
+    if (uses_cuda((Node *)list_make3(root->parse->targetList, root->parse->jointree, root->parse->havingQual)))
+        return true;
+    for (int i = 1; i < root->simple_rel_array_size; i++) {
+        const RelOptInfo *rel = root->simple_rel_array[i];
+        PlannerInfo *subquery = rel ? rel->subroot : NULL;
+
+        if (rel &&
+            uses_cuda((Node *)list_make2(rel->reltarget->exprs, extract_actual_clauses(rel->baserestrictinfo, false))))
+            return true;
+        if (subquery && (below_aggregates || !subquery->parse->hasAggs) && query_calls_cuda(subquery, below_aggregates))
+            return true;
+    }
+    return false;
+}
+
+static bool reads_catalog(const PlannerInfo *root) {
+    for (int i = 1; i < root->simple_rel_array_size; i++) {
+        const RelOptInfo *rel = root->simple_rel_array[i];
+
+        if (rel &&
+            (rel->subroot ? reads_catalog(rel->subroot)
+                          : rel->rtekind == RTE_RELATION && root->simple_rte_array[i]->relid < FirstNormalObjectId))
+            return true;
+    }
+    return false;
+}
+
+/* The rounding of a float aggregate must not find its way into an index, and a worker's nested query holds no lease. */
+bool may_offload(PlannerInfo *root, const RelOptInfo *rel) {
+    if (kappa_offload == OFFLOAD_OFF || !kappa_enable_batching || !rel->pathlist ||
+        (kappa_offload == OFFLOAD_AUTO && ((Path *)linitial(rel->pathlist))->total_cost < START_COST))
+        return false;
+    if (IsInParallelMode() || creating_extension || kappa_is_storing || plan_must_be_exact || reads_catalog(root) ||
+        !OidIsValid(get_extension_oid("kappa", true)))
+        return false;
+    if (device_kind() == DEVICE_UNUSABLE)
+        note_not_offloaded(root, "the device cannot be used");
+    return device_kind() != DEVICE_UNUSABLE;
+}
+
+void note_not_offloaded(PlannerInfo *root, const char *reason) {
+    Statement *statement = planned_statement();
+
+    if (kappa_offload == OFFLOAD_ALWAYS || reads_cached_table(root))
+        statement->not_offloaded = list_append_unique(statement->not_offloaded, makeString(pstrdup(reason)));
+}
+
+static bool has_min_max_path(const PlannerInfo *root) {
+    List *grouped = root->upper_rels[UPPERREL_GROUP_AGG];
+    ListCell *cell;
+
+    foreach (cell, grouped ? ((RelOptInfo *)linitial(grouped))->pathlist : NIL)
+        if (IsA(lfirst(cell), MinMaxAggPath))
+            return true;
+    return false;
+}
+
+/* What a subquery's PlannerInfo holds besides its paths would be attached to both plans, or changed by the first. */
+static bool can_plan_twice(const PlannerInfo *root) {
+    for (int i = 1; i < root->simple_rel_array_size; i++) {
+        const PlannerInfo *inner = root->simple_rel_array[i] ? root->simple_rel_array[i]->subroot : NULL;
+
+        if (inner && (inner->init_plans || inner->hasAlternativeSubPlans || inner->rowMarks ||
+                      has_min_max_path(inner) || !can_plan_twice(inner)))
+            return false;
+    }
+    return true;
+}
+
+const char *rerun_refusal(PlannerInfo *root) {
+    PlannedStmt subqueries = {.subplans = root->glob->subplans};
+
+    if (has_side_effects((Node *)root->parse, &subqueries))
+        return "a volatile function in the input must run only once";
+    if (!can_plan_twice(root) || (root->upper_rels[UPPERREL_WINDOW] && has_min_max_path(root)))
+        return "a subquery in the input has subqueries of its own";
+    return NULL;
+}
+
+static bool source_can_fail(const Chain *chain) {
+    const DeviceRelation *source = chain->source;
+    List *conditions = list_difference_ptr(source->rel->baserestrictinfo, chain->taken);
+
+    return source->kind != RELATION_SCAN ||
+           expression_hazard((Node *)list_make2(chain->columns.expressions,
+                                                extract_actual_clauses(conditions, false))) != HAZARD_NONE;
+}
+
+const char *plain_refusal(PlannerInfo *root, const Chain *chain, bool stops_early) {
+    if (contain_volatile_functions((Node *)root->parse))
+        return "a volatile function must run only once";
+    if (may_catch_faults((Node *)root->parse))
+        return "it calls a function in a procedural language";
+    if (stops_early && source_can_fail(chain))
+        return "PostgreSQL's part could fail for a row that is never fetched";
+    return rerun_refusal(root);
+}

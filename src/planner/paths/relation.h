@@ -1,0 +1,67 @@
+/*
+ * A relation's rows as the device could have them. These are kept beside PostgreSQL's paths, and not among them, since
+ * add_path would judge each by a download that may never happen. They are in the planner's terms; chain.c makes
+ * operators of them, once the columns that are wanted are known.
+ */
+#ifndef KAPPA_RELATION_H
+#define KAPPA_RELATION_H
+
+#include "nodes/pathnodes.h"
+
+typedef enum RelationKind {
+    RELATION_SCAN,     /* of a table, or of all members of one. The device can take over its conditions */
+    RELATION_ROWS,     /* of any path */
+    RELATION_SUBQUERY, /* its input, with the subquery's select list and conditions */
+    RELATION_PROJECT,
+    RELATION_AGGREGATE,
+    RELATION_WINDOW
+} RelationKind;
+
+/* A WindowFunc that the device can run. */
+typedef struct WindowCall {
+    WindowFunc *function;
+    Expr *column; /* as the nodes above know it: the same, or an Aggref */
+    int frame_options;
+    List *columns; /* expressions: the arguments that vary, and then the FILTER */
+    bool has_filter;
+    List *uniforms; /* or the frame's two offsets */
+} WindowCall;
+
+typedef struct DeviceRelation {
+    RelationKind kind;
+    PlannerInfo *root;
+    RelOptInfo *rel;
+    const struct DeviceRelation *input;
+    double rows;
+    Path *path;      /* of RELATION_ROWS */
+    bool is_partial; /* which is for workers */
+
+    /* Of an aggregation or a window. */
+    int flags;        /* an Operator's */
+    List *grouping;   /* SortGroupClause */
+    List *order;      /* SortGroupClause */
+    List *keys;       /* the expression of each of those, and in an aggregation then others that depend on them */
+    List *calls;      /* Aggref, or WindowCall */
+    List *conditions; /* HAVING */
+    List *computed;   /* the columns of a window's input */
+    const char *why_presorted;
+} DeviceRelation;
+
+DeviceRelation *relation_create(DeviceRelation relation);
+DeviceRelation *relation_of_path(PlannerInfo *root, Path *path, bool is_partial);
+/* NULL unless the rel is a table or a tree of tables, all of them heaps. */
+DeviceRelation *relation_of_scan(PlannerInfo *root, RelOptInfo *rel);
+
+/* Lets the operators above the rel go on from this relation. */
+void relation_keep(const DeviceRelation *relation);
+/* The ways in which an operator can get the rel's rows. */
+List *relations_of(PlannerInfo *root, RelOptInfo *rel);
+
+static inline bool is_source(const DeviceRelation *relation) {
+    return relation->kind == RELATION_SCAN || relation->kind == RELATION_ROWS;
+}
+
+/* The members of a table that are scanned, as AppendRelInfos. */
+List *live_members(const PlannerInfo *root, const RelOptInfo *rel);
+
+#endif

@@ -1,0 +1,94 @@
+/* Paths that filter and project a table's rows in plain SQL. Calls whose rows are returned go to the batcher. */
+#include "postgres.h"
+
+#include "optimizer/pathnode.h"
+#include "optimizer/restrictinfo.h"
+
+#include "cache/cache.h"
+#include "planner/expressions.h"
+#include "planner/paths/device_path.h"
+#include "planner/paths/hooks.h"
+#include "planner/paths/offload.h"
+#include "planner/statement.h"
+#include "settings.h"
+
+static bool is_only_table(const PlannerInfo *root) {
+    return bms_membership(root->all_baserels) == BMS_SINGLETON;
+}
+
+static bool is_aggregated(const Query *query) {
+    return query->hasAggs || query->groupClause || query->groupingSets || query->havingQual || query->hasWindowFuncs;
+}
+
+static bool only_projects(const PlannerInfo *root) {
+    const Query *query = root->parse;
+
+    return is_only_table(root) && !is_aggregated(query) && !query->sortClause && !query->distinctClause &&
+           !query->limitCount && !query->limitOffset && !query->hasTargetSRFs;
+}
+
+/*
+ * Sending rows to the device and back pays only if they are there already. A recheck after a concurrent update, and a
+ * cursor that goes back or updates its row, need PostgreSQL's scan.
+ */
+static bool may_leave_scan(PlannerInfo *root, const RelOptInfo *rel) {
+    return (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) && root->parse->commandType == CMD_SELECT &&
+           !root->rowMarks && !planned_statement()->is_cursor && may_offload(root, rel) &&
+           !(is_only_table(root) ? query_calls_cuda(root, true)
+                                 : uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
+}
+
+static bool computes(const Operator *project) {
+    ListCell *cell;
+
+    foreach (cell, project->columns)
+        if (!IsA(lfirst(cell), Var) && !IsA(lfirst(cell), Const))
+            return true;
+    return project->filters != NIL;
+}
+
+static void add_path_with(const DeviceRelation *scan, RelOptInfo *rel, PathTarget *target, Path *fallback) {
+    PlannerInfo *root = scan->root;
+    PathRequest request = {relation_create((DeviceRelation){RELATION_PROJECT, root, rel, scan, scan->rows}), rel,
+                           target, .is_plain = true};
+    Chain chain = request_chain(&request);
+    const char *refusal = chain.refusal;
+
+    if (!refusal && list_length(chain.taken) < list_length(extract_actual_clauses(scan->rel->baserestrictinfo, false)))
+        refusal = "PostgreSQL evaluates a condition";
+    if (chain.keeps_math && (refusal || !computes(chain.top)))
+        refusal = KEEPS_MATH;
+    if (!refusal && !computes(chain.top))
+        return;
+    if (refusal || (refusal = plain_refusal(root, &chain, true)))
+        note_not_offloaded(root, refusal);
+    else if (fallback)
+        add_plain_path(root, rel, device_path(&request, &chain, fallback));
+}
+
+/* PostgreSQL gathers a table's partial paths only after this hook. */
+static Path *scan_fallback(PlannerInfo *root, RelOptInfo *rel) {
+    Path *alone = postgres_fallback(rel, NIL);
+    Path *partial = rel->partial_pathlist ? linitial(rel->partial_pathlist) : NULL;
+    Path *shared = partial ? copy_path(partial) : NULL;
+
+    if (shared)
+        shared = (Path *)create_gather_path(root, rel, shared, rel->reltarget, NULL, NULL);
+    return shared && alone && shared->total_cost < alone->total_cost ? shared : alone;
+}
+
+/* The hooks above take the scan over themselves where the table is all that their operator reads. */
+void add_filter_path(PlannerInfo *root, RelOptInfo *rel) {
+    const DeviceRelation *scan;
+
+    if (rel->baserestrictinfo && !(is_only_table(root) && is_aggregated(root->parse)) && !only_projects(root) &&
+        may_leave_scan(root, rel) && (scan = relation_of_scan(root, rel)))
+        add_path_with(scan, rel, rel->reltarget, scan_fallback(root, rel));
+}
+
+void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final) {
+    const DeviceRelation *scan;
+
+    if (only_projects(root) && may_leave_scan(root, input) && (scan = relation_of_scan(root, input)))
+        add_path_with(scan, final, root->upper_targets[UPPERREL_FINAL], postgres_fallback(final, NIL));
+}

@@ -1,0 +1,246 @@
+#include "postgres.h"
+
+#include "access/table.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/restrictinfo.h"
+#include "optimizer/tlist.h"
+#include "parser/parsetree.h"
+#include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "codegen/window_scan.h"
+#include "plan/nodes.h"
+#include "planner/expressions.h"
+#include "planner/paths/source.h"
+#include "planner/paths/split.h"
+#include "planner/paths/window.h"
+#include "settings.h"
+
+Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) {
+    PlannedStmt *statement = makeNode(PlannedStmt);
+    Split split = {chain, input, input, {statement, .is_reduction = is_reduction}};
+
+    for (; split.base->kind == RELATION_SUBQUERY; split.base = split.base->input)
+        chain->subqueries = lcons((void *)split.base, chain->subqueries);
+    statement->subplans = input->root->glob->subplans;
+    split.stage.computed = split.base->kind == RELATION_ROWS        ? readable_path(split.base)->pathtarget->exprs
+                           : split.base->kind == RELATION_AGGREGATE ? split.base->keys
+                                                                    : NIL;
+    chain->device_rows += split.base->rows;
+    return split;
+}
+
+Expr *device_value(Expr *call) {
+    const WindowFunc *function = as_window_function(call);
+    const char *refusal;
+    const KappaAggregate *aggregate = function->winagg ? aggregate_lookup(function->winfnoid, &refusal) : NULL;
+    const KappaFunction *body = function->winagg ? NULL : function_lookup(function->winfnoid);
+    Oid type = aggregate ? aggregate->value_type : function->wintype;
+    Expr *value = copyObject(call);
+
+    if (body ? body->body == KAPPA_HOST || getBaseType(type) != type
+             : !aggregate || !aggregate_finishes_on_device(aggregate, IsA(call, WindowFunc)))
+        return NULL;
+    *(IsA(value, Aggref) ? &((Aggref *)value)->aggtype : &((WindowFunc *)value)->wintype) = type;
+    return type_is_scalar(type) ? value : NULL;
+}
+
+typedef struct Translation {
+    Chain *chain;
+    const DeviceRelation *relation;
+} Translation;
+
+static Node *give_up(Chain *chain, Node *node, const char *refusal) {
+    chain->refusal = refusal;
+    return node;
+}
+
+static bool is_own_call(const DeviceRelation *relation, const Node *node) {
+    ListCell *cell;
+
+    foreach (cell, relation->kind == RELATION_WINDOW ? relation->calls : NIL)
+        if (equal(((WindowCall *)lfirst(cell))->column, node))
+            return true;
+    return relation->kind == RELATION_AGGREGATE && IsA(node, Aggref);
+}
+
+static Node *finished_call(Chain *chain, Expr *call) {
+    const WindowFunc *function = as_window_function(call);
+    Expr *value = device_value(call);
+    const char *refusal;
+
+    if (!value)
+        return give_up(chain, (Node *)call, "an aggregate's result is not a plain number on the device");
+    if (!function->winagg)
+        return (Node *)value;
+    return (Node *)aggregate_finish(aggregate_lookup(function->winfnoid, &refusal), value, function->args,
+                                    function->wintype, function->wincollid, function->inputcollid);
+}
+
+static Node *translate(Node *node, void *context) {
+    const Translation *translation = context;
+    const DeviceRelation *relation = translation->relation;
+    const TargetEntry *column;
+
+    if (!node || is_source(relation))
+        return node;
+    if (is_own_call(relation, node))
+        return finished_call(translation->chain, (Expr *)node);
+    if (IsA(node, GroupingFunc) || (relation->kind == RELATION_SUBQUERY && is_node_value(node) && !IsA(node, Var)))
+        return give_up(translation->chain, node, "only PostgreSQL can compute one of its values");
+    if (!is_node_value(node))
+        return expression_tree_mutator(node, translate, context);
+    if (relation->kind != RELATION_SUBQUERY)
+        return node;
+    column = get_tle_by_resno(relation->rel->subroot->processed_tlist, ((Var *)node)->varattno);
+    if (!column || !is_repeatable((Node *)column->expr))
+        return give_up(translation->chain, node, "a column of its subquery cannot move");
+    return translate((Node *)column->expr, &(Translation){translation->chain, relation->input});
+}
+
+Node *split_translate(Split *split, Node *expression) {
+    return translate(expression, &(Translation){split->chain, split->input});
+}
+
+static void choose_math(Split *split, Node *expression, bool is_for_cuda) {
+    split->stage.is_exact = !is_for_cuda && !kappa_device_math && !uses_cuda(expression);
+}
+
+Node *split_compute(Split *split, Node *expression, Expr *guard, bool is_for_cuda) {
+    choose_math(split, expression, is_for_cuda);
+    return stage_fuse(&split->stage, expression, guard);
+}
+
+/* A value that passes gets a column of its own, since it may travel in another form than an argument would. */
+Node *split_value(Split *split, Node *expression) {
+    Stage *stage = &split->stage;
+    Node *bare = IsA(expression, RelabelType) ? (Node *)((RelabelType *)expression)->arg : expression;
+
+    if (type_is_scalar(exprType(expression)))
+        return split_compute(split, expression, NULL, false);
+    split->passing = bms_add_member(split->passing, list_length(stage->below));
+    stage->below = lappend(stage->below, expression);
+    stage->needs_filtered_rows |= !is_node_value(bare);
+    return (Node *)outer_var(expression, list_length(stage->below));
+}
+
+static Index security_level(const RestrictInfo *condition, Cost cost) {
+    return condition->leakproof && cost < 10 * cpu_operator_cost ? 0 : condition->security_level;
+}
+
+/* As PostgreSQL's scan would evaluate them: by security level, then by cost, and otherwise as they were written. */
+static bool comes_before(PlannerInfo *root, RestrictInfo *a, RestrictInfo *b) {
+    QualCost first;
+    QualCost second;
+
+    cost_qual_eval_node(&first, (Node *)a, root);
+    cost_qual_eval_node(&second, (Node *)b, root);
+    if (security_level(a, first.per_tuple) != security_level(b, second.per_tuple))
+        return security_level(a, first.per_tuple) < security_level(b, second.per_tuple);
+    return first.per_tuple < second.per_tuple;
+}
+
+List *ordered_conditions(PlannerInfo *root, const RelOptInfo *rel) {
+    List *ordered = NIL;
+    ListCell *cell;
+
+    foreach (cell, rel->baserestrictinfo) {
+        int place = list_length(ordered);
+
+        while (place > 0 && comes_before(root, lfirst(cell), list_nth(ordered, place - 1)))
+            place--;
+        ordered = list_insert_nth(ordered, place, lfirst(cell));
+    }
+    return ordered;
+}
+
+static bool keeps_values_inline(const PlannerInfo *root, const RelOptInfo *rel) {
+    const RangeTblEntry *entry = root->simple_rte_array[rel->relid];
+    bool is_inline = true;
+    Relation table;
+    ListCell *cell;
+
+    foreach (cell, entry->inh ? live_members(root, rel) : NIL)
+        is_inline = is_inline &&
+                    keeps_values_inline(root, root->simple_rel_array[lfirst_node(AppendRelInfo, cell)->child_relid]);
+    if (entry->inh)
+        return is_inline;
+    table = table_open(entry->relid, NoLock);
+    if (OidIsValid(table->rd_rel->reltoastrelid)) {
+        Relation toast = table_open(table->rd_rel->reltoastrelid, AccessShareLock);
+
+        is_inline = RelationGetNumberOfBlocks(toast) == 0;
+        table_close(toast, AccessShareLock);
+    }
+    table_close(table, NoLock);
+    return is_inline;
+}
+
+/*
+ * Takes conditions from the last backwards, and returns whether that was all. One without a call pays unless the rows
+ * that it removes are costly to pack. Rows that a policy or a security barrier hides are never sent.
+ */
+static bool take_conditions(Split *split, List **taken, bool takes_built_ins) {
+    PlannerInfo *root = split->base->root;
+    List *conditions = ordered_conditions(root, split->base->rel);
+
+    for (int i = list_length(conditions) - 1; i >= 0; i--) {
+        RestrictInfo *condition = list_nth(conditions, i);
+
+        if (condition->pseudoconstant)
+            continue;
+        split->stage.takes_built_ins = takes_built_ins && condition->security_level == root->qual_security_level;
+        choose_math(split, (Node *)condition->clause, false);
+        if (!stage_add_filter(&split->stage, (Node *)condition->clause))
+            return false;
+        *taken = lappend(*taken, condition);
+    }
+    return true;
+}
+
+/* A condition that stays with PostgreSQL makes it read the heap, so over a cached table more of them pay. */
+static void split_scan_conditions(Split *split, bool has_long_arguments) {
+    const DeviceRelation *scan = split->base;
+    Split eager = *split;
+    List *taken = NIL;
+
+    if (!scan->rel->baserestrictinfo)
+        return;
+    eager.stage = stage_copy(&split->stage);
+    eager.stage.compares_text = true;
+    if (scan_has_cached_table(scan) && take_conditions(&eager, &taken, true) &&
+        scan_cached_share(scan, eager.stage.below) >= 0.5) {
+        *split = eager;
+        split->chain->taken = taken;
+        return;
+    }
+    split->stage.compares_text = keeps_values_inline(scan->root, scan->rel);
+    take_conditions(split, &split->chain->taken, !has_long_arguments);
+}
+
+/* Over the base, in the order of their evaluation. */
+static List *conditions_above(Split *split, const DeviceRelation *relation) {
+    Translation translation = {split->chain, relation};
+    List *own = relation->conditions;
+    ListCell *cell;
+
+    if (relation->kind != RELATION_SUBQUERY)
+        return (List *)translate((Node *)own, &translation);
+    foreach (cell, ordered_conditions(relation->root, relation->rel))
+        own = lappend(own, lfirst_node(RestrictInfo, cell)->clause);
+    return list_concat(conditions_above(split, relation->input), (List *)translate((Node *)own, &translation));
+}
+
+void split_conditions(Split *split, bool has_long_arguments) {
+    ListCell *cell;
+
+    if (split->base->kind == RELATION_SCAN)
+        split_scan_conditions(split, has_long_arguments);
+    split->stage.compares_text = true;
+    foreach (cell, conditions_above(split, split->input))
+        split->stage.filters = lappend(split->stage.filters, split_compute(split, lfirst(cell), NULL, false));
+}

@@ -1,0 +1,35 @@
+/* One operator's expressions, split into what it computes and what its input must give. For chain.c. */
+#ifndef KAPPA_SPLIT_H
+#define KAPPA_SPLIT_H
+
+#include "planner/paths/chain.h"
+#include "planner/stage.h"
+
+typedef struct Split {
+    Chain *chain;
+    const DeviceRelation *input;
+    const DeviceRelation *base; /* the input, below any subqueries */
+    Stage stage;                /* its `below` are expressions over the base */
+    Bitmapset *passing;         /* among those, from 0 */
+} Split;
+
+Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction);
+
+/* Rewrites an expression over the input for the base. Sets the chain's refusal if that cannot be done. */
+Node *split_translate(Split *split, Node *expression);
+
+/* These take translated expressions, and return them over the columns in stage.below. */
+Node *split_compute(Split *split, Node *expression, Expr *guard, bool is_for_cuda);
+/* Computes a scalar, and lets anything else pass. */
+Node *split_value(Split *split, Node *expression);
+
+/* Adds the input's conditions: all those of a subquery or an aggregation, and as many of a scan's as pay. */
+void split_conditions(Split *split, bool has_long_arguments);
+
+/* A rel's RestrictInfos, in the order in which PostgreSQL would evaluate them. */
+List *ordered_conditions(PlannerInfo *root, const RelOptInfo *rel);
+
+/* What stands for a call's value before its final function, in translated expressions; NULL if it has none. */
+Expr *device_value(Expr *call);
+
+#endif

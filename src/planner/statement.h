@@ -1,0 +1,22 @@
+/* The planner hook, and what kappa's path hooks remember about the statement that is being planned. */
+#ifndef KAPPA_STATEMENT_H
+#define KAPPA_STATEMENT_H
+
+#include "nodes/pg_list.h"
+
+typedef struct Statement {
+    bool is_cursor;
+    bool has_device_plan;
+    List *relations;     /* DeviceRelation: at most one for each rel */
+    List *unbatched;     /* String: each cuda call that goes to the device alone, and why */
+    List *not_offloaded; /* String: why plain SQL stays in PostgreSQL against the user's evident wish */
+} Statement;
+
+/* NULL unless kappa's hook is planning one. */
+Statement *planned_statement(void);
+
+void note_unbatched_call(Oid function, const char *reason);
+
+void planner_init(void);
+
+#endif
