@@ -5,15 +5,18 @@
 #include "miscadmin.h"
 
 #include "cache/cache.h"
-#include "client/secrecy.h"
+#include "client/scope.h"
+#include "client/errors/secrecy.h"
+#include "ddl/commands.h"
+#include "executor/estimate.h"
 #include "executor/table/unstorable.h"
 #include "functions/cuda/modules.h"
 #include "monitor/monitor.h"
 #include "planner/batch/rewrite.h"
-#include "client/run.h"
+#include "pool/pool.h"
 #include "settings.h"
-#include "stored/commands.h"
 #include "stored/device.h"
+#include "supervisor.h"
 
 PG_MODULE_MAGIC;
 
@@ -25,7 +28,10 @@ void _PG_init(void) {
     if (!process_shared_preload_libraries_in_progress)
         return;
     pool_init();
+    supervisor_register();
+    scope_init();
     monitor_init();
+    estimate_init();
     modules_init();
     unstorable_init();
     secrecy_init();

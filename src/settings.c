@@ -1,10 +1,12 @@
 #include "postgres.h"
 
+#include <limits.h>
+
 #include "miscadmin.h"
 #include "utils/guc.h"
 
-#include "pool/pool.h"
 #include "settings.h"
+#include "settings/device_choice.h"
 
 #define MEGABYTE 1024
 #define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))
@@ -43,7 +45,7 @@ static bool check_device(char **value, void **extra, GucSource source) {
 static bool check_stored_device(char **value, void **extra, GucSource source) {
     DeviceChoice choice;
 
-    if (device_choice_parse(*value, &choice) && choice.listed.count <= 1)
+    if (device_choice_parse(*value, &choice) && choice.count <= 1)
         return true;
     GUC_check_errhint("Use auto, gpu, cpu, or the number of one GPU.");
     return false;

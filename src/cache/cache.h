@@ -4,8 +4,6 @@
 
 #include "nodes/parsenodes.h"
 
-#include "pool/owner.h"
-
 /* tables.c and planning.c, while preloading. */
 void registry_init(void);
 void cache_planning_init(void);
@@ -18,14 +16,8 @@ bool query_reads_cache(const Query *query);
 /* Whether these expressions of a scan are all columns that the cache now has for most of the table's pages. */
 bool cache_has_most_of(Oid table, List *expressions);
 
-/* access.c, before a lease: marks the owner's engines that map something which it may no longer read. */
-void cache_review_mappings(Owner owner);
-
 /* store.c, in the supervisor. The wait takes the place of its WaitLatch, and meanwhile serves the engines. */
 void store_open(void);
 void store_wait(long timeout_ms);
-
-/* refresh.c, in the supervisor: starts a reload if one is due, and returns the milliseconds until it looks again. */
-long refresh_if_due(void);
 
 #endif

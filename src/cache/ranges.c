@@ -4,7 +4,9 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "cache/access.h"
+#include "cache/registry.h"
+#include "pool/leasing/mappings.h"
+#include "pool/leasing/privileges.h"
 
 static dsa_area *area;
 
@@ -211,11 +213,12 @@ static CachedRange *find_free_slot(TimestampTz cutoff) {
 static CachedRange *take_slot(Oid relation, const RangeIdentity *identity, AttrNumber attribute, TimestampTz cutoff) {
     CachedRange *range = find_free_slot(cutoff);
 
-    if (range)
-        *range = (CachedRange){.id = ++registry->last_serial * KAPPA_MAX_RANGES + (range - registry->ranges),
-                               .relation = relation,
-                               .attribute = attribute,
-                               .is = *identity};
+    if (!range)
+        return NULL;
+    *range = (CachedRange){.id = ++registry->last_serial * KAPPA_MAX_RANGES + (range - registry->ranges),
+                           .attribute = attribute,
+                           .is = *identity};
+    mappings_describe(range->id, (RangeOrigin){relation, attribute});
     return range;
 }
 

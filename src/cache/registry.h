@@ -70,8 +70,7 @@ typedef struct RangeIdentity {
 
 /* Each column of a split range but the first takes another slot, which is never listed and goes with the range. */
 typedef struct CachedRange {
-    uint64 id; /* 0 if the slot is free */
-    Oid relation;
+    uint64 id;            /* 0 if the slot is free */
     AttrNumber attribute; /* the only column in this slot's memory; 0 if that has several */
     struct CachedRange *next_part;
     RangeIdentity is;

@@ -11,6 +11,7 @@
 
 #include "cache/cache.h"
 #include "cache/registry.h"
+#include "pool/supervisor/spawn.h"
 #include "protocol/descriptors.h"
 
 /* Descriptors that ranges leave for engines and their connections. */
@@ -134,12 +135,10 @@ static void accept_engine(void) {
 }
 
 void store_wait(long timeout_ms) {
-    long until_refresh = refresh_if_due();
     struct epoll_event event;
 
     ranges_fit_setting();
     close_freed_ranges();
-    timeout_ms = Min(timeout_ms, until_refresh);
     WaitLatchOrSocket(MyLatch, WL_LATCH_SET | WL_SOCKET_READABLE | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, events, timeout_ms,
                       PG_WAIT_EXTENSION);
     if (epoll_wait(events, &event, 1, 0) != 1)

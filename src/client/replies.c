@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "client/errors.h"
+#include "client/errors/errors.h"
 #include "pool/pool.h"
 #include "client/run_state.h"
 

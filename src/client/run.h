@@ -4,16 +4,7 @@
 
 #include "client/steps.h"
 #include "monitor/monitor.h"
-#include "pool/owner.h"
-
-/* The most engines that a process uses at once, and so the most entries in kappa.device. */
-#define MAX_LEASED 16
-
-/* Some of the pool's slots. */
-typedef struct Lease {
-    int count;
-    int slots[MAX_LEASED];
-} Lease;
+#include "pool/devices.h"
 
 typedef struct KappaCacheStats {
     bool has_table; /* some table that was scanned is cached */
@@ -42,9 +33,6 @@ typedef struct KappaStats {
 } KappaStats;
 
 void stats_add(KappaStats *total, const KappaStats *part);
-int64 clock_ns(void);
-/* "cpu", or "gpu 0 (its name)". */
-char *device_describe(int device);
 
 /* One OUTPUT message, whose chunks have passed chunk_is_sound. The caller frees it with pfree. */
 typedef struct KappaOutput {
@@ -58,7 +46,7 @@ typedef struct KappaRunOptions {
     const KappaChunk *uniforms;
     KappaSort sort;
 
-    List *steps; /* KappaStep: at most KAPPA_MAX_STEPS */
+    List *steps;           /* KappaStep: at most KAPPA_MAX_STEPS */
     bool errors_are_hints; /* no failure on an engine is raised: the run gives up instead */
     bool is_partitioned;
     bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
@@ -135,13 +123,5 @@ const char *run_why_given_up(const KappaRun *run);
 
 /* Drops unanswered jobs and frees the run. */
 void run_destroy(KappaRun *run);
-
-/* How many engines kappa.device asks for. */
-int engines_wanted(void);
-
-/* pool.c: shared memory, the supervisor and the hooks that bound leases. Called while preloading. */
-void pool_init(void);
-/* Raises the error for a server that did not preload kappa. */
-void pool_require(void);
 
 #endif

@@ -4,8 +4,9 @@
 
 #include "lib/ilist.h"
 
-#include "client/link.h"
-#include "pool/pool.h"
+#include "client/link/link.h"
+#include "client/run.h"
+#include "client/scope.h"
 
 /* A message from the engine, in one allocation with its payload. */
 typedef struct Reply {

@@ -1,7 +1,3 @@
-/*
- * How long runs stay open and a lease is held: until the executor call or utility command that began them returns.
- * So an idle cursor or an idle transaction holds no engine.
- */
 #include "postgres.h"
 
 #include "access/xact.h"
@@ -9,9 +5,9 @@
 #include "storage/ipc.h"
 #include "tcop/utility.h"
 
-#include "compat.h"
-#include "pool/pool.h"
 #include "client/run_state.h"
+#include "client/scope.h"
+#include "compat.h"
 
 int scope_depth;
 
@@ -109,14 +105,20 @@ void scope_shed_engines(void) {
 
 /* A process that waits holds as little as it can, or two could each wait for what the other has. */
 static Section lease_for(const KappaRun *run) {
-    Demand demand = run->options.cache_device ? (Demand){1, {run->options.cache_device}} : devices_require();
+    Demand demand =
+        run->options.cache_device ? (Demand){1, {run->options.cache_device}} : devices_require(activity_wait_event());
     Section section;
 
     demand.owner = run->owner;
     section = lease_find(&demand);
-    if (section.count == 0 && lease.count > 0 && (section = lease_try(&demand)).count == 0)
+    if (section.count > 0 || (section = lease_try(&demand)).count > 0)
+        return section;
+    if (lease.count > 0)
         scope_shed_engines();
-    return section.count > 0 ? section : lease_acquire(&demand);
+    activity_enter(PHASE_QUEUED, NULL);
+    section = lease_acquire(&demand, activity_wait_event());
+    activity_enter(PHASE_STARTING, NULL);
+    return section;
 }
 
 /* Before engines are leased for the scope at this depth. */

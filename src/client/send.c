@@ -3,9 +3,9 @@
 
 #include "utils/memutils.h"
 
-#include "cache/access.h"
 #include "client/run_state.h"
 #include "client/split.h"
+#include "pool/leasing/mappings.h"
 #include "protocol/cache.h"
 
 /* Returns NO_BUFFER if the run has lost the engine. */

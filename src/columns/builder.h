@@ -3,7 +3,8 @@
 #define KAPPA_BUILDER_H
 
 #include "columns/batch.h"
-#include "functions/function.h"
+#include "protocol/messages.h"
+#include "types/types.h"
 
 /* Fills the link, and still fits a core's cache. A fresh worker also pays for every page that it touches. */
 #define CHUNK_CACHE_BYTES ((int64)1536 * 1024)

@@ -4,7 +4,7 @@
 
 #include "access/tupmacs.h"
 
-#include "functions/function.h"
+#include "types/types.h"
 
 typedef struct Unpacker Unpacker;
 

@@ -1,8 +1,6 @@
-/* Reads cuda functions from the catalog, and caches them for the connection. */
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "funcapi.h"
 #include "utils/hsearch.h"
@@ -16,6 +14,7 @@
 #include "functions/cuda/names.h"
 #include "functions/cuda/pragmas.h"
 #include "functions/cuda/slips.h"
+#include "functions/function.h"
 #include "protocol/chunk.h"
 
 typedef struct CacheEntry {
@@ -27,23 +26,6 @@ static HTAB *cache;
 static bool cache_is_stale;
 static uint64 last_version;
 
-bool function_is_cuda(Oid oid) {
-    HeapTuple tuple;
-    Oid language;
-    bool is_cuda;
-
-    if (oid < FirstNormalObjectId || !HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(oid))))
-        return false;
-    language = ((Form_pg_proc)GETSTRUCT(tuple))->prolang;
-    ReleaseSysCache(tuple);
-    if (language < FirstNormalObjectId ||
-        !HeapTupleIsValid(tuple = SearchSysCache1(LANGOID, ObjectIdGetDatum(language))))
-        return false;
-    is_cuda = strcmp(NameStr(((Form_pg_language)GETSTRUCT(tuple))->lanname), "cuda") == 0;
-    ReleaseSysCache(tuple);
-    return is_cuda;
-}
-
 static void refuse_shape(const KappaFunction *function, const char *problem, const char *hint) {
     ereport(ERROR, errcode(ERRCODE_INVALID_FUNCTION_DEFINITION), errmsg("function \"%s\" %s", function->name, problem),
             errhint("%s", hint));
@@ -54,14 +36,6 @@ static KappaValue *make_value(const char *name, const char *identifier) {
 
     value->name = name;
     value->identifier = identifier;
-    return value;
-}
-
-KappaValue *nullable_value(const char *name, KappaType *type) {
-    KappaValue *value = make_value(name, NULL);
-
-    value->type = type;
-    value->is_nullable = true;
     return value;
 }
 

@@ -8,7 +8,7 @@
 #include "utils/tuplestore.h"
 
 #include "monitor/state.h"
-#include "pool/pool.h"
+#include "pool/devices.h"
 
 enum {
     PID,

@@ -1,9 +1,10 @@
-/* What the pool records for kappa.stat_activity, kappa.stat_functions and kappa.trace. */
+/* What runs record for kappa.stat_activity, kappa.stat_functions and kappa.trace. */
 #ifndef KAPPA_MONITOR_H
 #define KAPPA_MONITOR_H
 
 #include "nodes/pg_list.h"
 
+#include "monitor/clock.h"
 #include "protocol/messages.h"
 
 /* Of a statement's processes, the one whose phase comes last here speaks for it. */

@@ -53,15 +53,12 @@ typedef struct Trace {
     Span spans[MAX_SPANS];
 } Trace;
 
-/* monitor.c */
+/* state.c */
 bool may_see_stats_of(Oid user);
 
 /* activity.c */
 Activity *leaders_activity(void);
 const char *phase_name(Phase phase);
-
-/* estimate.c */
-void estimate_init(void);
 
 /* usage.c */
 Size usage_memory_bytes(void);

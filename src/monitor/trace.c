@@ -9,7 +9,7 @@
 #include "utils/json.h"
 
 #include "monitor/state.h"
-#include "pool/pool.h"
+#include "pool/devices.h"
 
 static const char *const event_names[KAPPA_EVENT_KINDS] = {
     [KAPPA_EVENT_COMPILE] = "compile", [KAPPA_EVENT_LOAD] = "load",           [KAPPA_EVENT_UPLOAD] = "copy in",

@@ -9,7 +9,7 @@
 #include "utils/tuplestore.h"
 
 #include "monitor/state.h"
-#include "client/run.h"
+#include "pool/pool.h"
 
 #define MAX_ENTRIES 5000
 

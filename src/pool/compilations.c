@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "pool/pool.h"
+#include "pool/compilations.h"
 
 #define MAX_PENDING 32
 /* How long a build is believed to be in the compile cache without a look. */

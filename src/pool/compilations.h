@@ -5,11 +5,9 @@
 #ifndef KAPPA_COMPILATIONS_H
 #define KAPPA_COMPILATIONS_H
 
-#include "datatype/timestamp.h"
-
+#include "pool/pool.h"
 #include "protocol/compilation.h"
 
-#define MAX_COMPILATIONS 1024
 #define COMPILATION_REQUEST_FORMAT KAPPA_SCRATCH_DIRECTORY "/pgsql_tmp.request.%016" PRIx64
 
 /* A program for one architecture. Two with one hash only cost a statement a wait or its device, never its answer. */
@@ -18,23 +16,6 @@ typedef struct Build {
     const char *architecture;
     const char *parts[KAPPA_OUTPUT_COLUMNS];
 } Build;
-
-typedef enum BuildState {
-    BUILD_UNKNOWN, /* the entry is free */
-    BUILD_CLAIMED, /* a backend is writing the request */
-    BUILD_QUEUED,
-    BUILD_RUNNING,
-    BUILD_CACHED,
-    BUILD_FAILED
-} BuildState;
-
-typedef struct Compilation {
-    uint64 hash;
-    BuildState state;
-    bool is_awaited;
-    uint64 cache_file;
-    TimestampTz since; /* it took this state, or its file was last seen */
-} Compilation;
 
 /* From best to worst. */
 typedef enum CompilationAnswer {
@@ -49,16 +30,10 @@ static inline void compilation_enter(Compilation *compilation, BuildState state,
     compilation->since = now;
 }
 
-/* compilations.c, in backends. The parts are those of KappaPart that decide a build, and are not copied. */
+/* The parts are those of KappaPart that decide a build, and are not copied. */
 Build *build_describe(const char *const *parts, int device);
 /* Neither waits nor throws. */
 CompilationAnswer compilation_request(const Build *build, bool is_awaited);
 bool cache_file_exists(uint64 file);
-
-/* compilers.c, in the supervisor */
-void compilers_forget(void);
-void compilers_tend(TimestampTz now);
-void compilers_bury(pid_t pid);
-void compilers_kill(void);
 
 #endif

@@ -1,7 +1,5 @@
-/* Which devices there are, which of them kappa.device means, and how SQL sees them. */
 #include "postgres.h"
 
-#include <ctype.h>
 #include <unistd.h>
 
 #include "funcapi.h"
@@ -10,9 +8,9 @@
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 #include "utils/tuplestore.h"
+#include "utils/wait_event.h"
 
-#include "pool/pool.h"
-#include "client/run.h"
+#include "pool/devices.h"
 
 #define CPU_HINT "To run kernels on the CPU, set %s to cpu."
 
@@ -21,48 +19,15 @@ PG_FUNCTION_INFO_V1(kappa_announce_devices);
 
 static int message_level = NOTICE;
 
-/* Returns the end of the entry, or NULL if there is none. */
-static const char *parse_entry(const char *text, DeviceSet *entry) {
-    char *end;
-    long gpu;
-
-    if (pg_strncasecmp(text, "cpu", 3) == 0) {
-        *entry = DEVICE_BIT(CPU_DEVICE);
-        return text + 3;
-    }
-    if (!isdigit((unsigned char)*text) || (gpu = strtol(text, &end, 10)) >= KAPPA_MAX_GPUS)
-        return NULL;
-    *entry = DEVICE_BIT(gpu);
-    return end;
-}
-
-static bool parse_list(const char *text, Demand *listed) {
-    for (; listed->count < MAX_LEASED; text++) {
-        if (!(text = parse_entry(text + strspn(text, " "), &listed->entries[listed->count++])))
-            return false;
-        text += strspn(text, " ");
-        if (*text != ',')
-            return *text == '\0';
-    }
-    return false;
-}
-
-bool device_choice_parse(const char *text, DeviceChoice *choice) {
-    *choice = (DeviceChoice){.kind = CHOOSE_LISTED};
-    if (pg_strcasecmp(text, "auto") == 0)
-        choice->kind = CHOOSE_AUTO;
-    else if (pg_strcasecmp(text, "gpu") == 0)
-        choice->kind = CHOOSE_GPUS;
-    else
-        return parse_list(text, &choice->listed);
-    return true;
-}
-
-int engines_wanted(void) {
+static DeviceChoice choice_in_effect(void) {
     DeviceChoice choice;
 
     device_choice_parse(device_in_effect(), &choice);
-    return Max(choice.listed.count, 1);
+    return choice;
+}
+
+int engines_wanted(void) {
+    return Max(choice_in_effect().count, 1);
 }
 
 static bool is_probed(void) {
@@ -74,13 +39,13 @@ static bool is_probed(void) {
     return result;
 }
 
-static void await_probe(void) {
+static void await_probe(uint32 wait_event) {
     TimestampTz since;
 
     if (is_probed())
         return;
     for (since = GetCurrentTimestamp(); !is_probed();)
-        pool_await_supervisor(since);
+        pool_await_supervisor(since, wait_event);
     ConditionVariableCancelSleep();
 }
 
@@ -98,15 +63,23 @@ static DeviceSet any_gpu(void) {
     return usable ? usable : DEVICE_BIT(pool->gpu_count) - 1;
 }
 
-/* What the setting asks for, whether or not it is there. With no GPU, `gpu` asks for the first. */
-static Demand devices_asked_for(void) {
-    DeviceChoice choice;
+static bool is_only_cpu(const DeviceChoice *choice) {
+    for (int i = 0; i < choice->count; i++)
+        if (choice->entries[i] != DEVICE_BIT(CPU_DEVICE))
+            return false;
+    return choice->count > 0;
+}
 
-    device_choice_parse(device_in_effect(), &choice);
-    if (demand_devices(&choice.listed) != DEVICE_BIT(CPU_DEVICE))
-        await_probe();
+/* What the setting asks for, whether or not it is there. With no GPU, `gpu` asks for the first. */
+static Demand devices_asked_for(uint32 wait_event) {
+    DeviceChoice choice = choice_in_effect();
+    Demand listed = {choice.count};
+
+    memcpy(listed.entries, choice.entries, sizeof(listed.entries));
+    if (!is_only_cpu(&choice))
+        await_probe(wait_event);
     if (choice.kind == CHOOSE_LISTED)
-        return choice.listed;
+        return listed;
     if (pool->gpu_count == 0)
         return (Demand){1, {DEVICE_BIT(choice.kind == CHOOSE_AUTO ? CPU_DEVICE : 0)}};
     return (Demand){1, {any_gpu()}};
@@ -114,7 +87,7 @@ static Demand devices_asked_for(void) {
 
 /* The devices of kappa.device that work. */
 DeviceSet devices_usable(void) {
-    Demand demand = devices_asked_for();
+    Demand demand = devices_asked_for(PG_WAIT_EXTENSION);
     DeviceSet devices = demand_devices(&demand);
 
     for (int gpu = 0; gpu < KAPPA_MAX_GPUS; gpu++)
@@ -125,17 +98,14 @@ DeviceSet devices_usable(void) {
 
 /* Whether asking for them would not wait. */
 bool devices_are_known(void) {
-    DeviceChoice choice;
+    DeviceChoice choice = choice_in_effect();
 
-    if (is_probed())
-        return true;
-    device_choice_parse(device_in_effect(), &choice);
-    return demand_devices(&choice.listed) == DEVICE_BIT(CPU_DEVICE);
+    return is_only_cpu(&choice) || is_probed();
 }
 
 /* As devices_require, but returns false where that raises an error. */
 bool devices_find(Demand *demand) {
-    *demand = devices_asked_for();
+    *demand = devices_asked_for(PG_WAIT_EXTENSION);
     for (int i = 0; i < demand->count; i++) {
         int device = ffs((int)demand->entries[i]) - 1;
 
@@ -177,12 +147,12 @@ static void refuse_too_many(const Demand *demand) {
 }
 
 /* The engines of kappa.device, whose devices must all work. */
-Demand devices_require(void) {
+Demand devices_require(uint32 wait_event) {
     Demand demand;
     DeviceSet devices;
 
     pool_require();
-    demand = devices_asked_for();
+    demand = devices_asked_for(wait_event);
     devices = demand_devices(&demand);
     for (int gpu = 0; gpu < KAPPA_MAX_GPUS; gpu++) {
         if (!(devices & DEVICE_BIT(gpu)) || is_usable(gpu))
@@ -262,7 +232,7 @@ static void add_device_row(ReturnSetInfo *result, int device) {
 /* The rows of the view kappa.devices. */
 Datum kappa_devices(PG_FUNCTION_ARGS) {
     pool_require();
-    await_probe();
+    await_probe(PG_WAIT_EXTENSION);
     InitMaterializedSRF(fcinfo, 0);
     for (int gpu = 0; gpu < pool->gpu_count; gpu++)
         add_device_row((ReturnSetInfo *)fcinfo->resultinfo, gpu);
@@ -282,7 +252,7 @@ Datum kappa_announce_devices(PG_FUNCTION_ARGS) {
     int script_level = client_min_messages;
 
     pool_require();
-    await_probe();
+    await_probe(PG_WAIT_EXTENSION);
     initStringInfo(&found);
     for (int gpu = 0; gpu < pool->gpu_count; gpu++) {
         appendStringInfo(&found, "%s, ", device_describe(gpu));

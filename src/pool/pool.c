@@ -1,14 +1,15 @@
 /* Sets up the pool while the server starts. */
 #include "postgres.h"
 
+#include <sys/socket.h>
+#include <sys/un.h>
+
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
 
 #include "pool/pool.h"
-#include "client/run.h"
 
 #define SUPERVISOR_PATIENCE_MS 90000
 
@@ -46,20 +47,10 @@ static void attach_memory(void) {
 }
 
 void pool_init(void) {
-    BackgroundWorker supervisor = {.bgw_name = "kappa supervisor",
-                                   .bgw_type = "kappa supervisor",
-                                   .bgw_flags = BGWORKER_SHMEM_ACCESS,
-                                   .bgw_start_time = BgWorkerStart_ConsistentState,
-                                   .bgw_restart_time = 1,
-                                   .bgw_library_name = "kappa",
-                                   .bgw_function_name = "kappa_supervisor_main"};
-
-    RegisterBackgroundWorker(&supervisor);
     next_request_hook = shmem_request_hook;
     shmem_request_hook = request_memory;
     next_startup_hook = shmem_startup_hook;
     shmem_startup_hook = attach_memory;
-    scope_init();
 }
 
 void pool_require(void) {
@@ -70,6 +61,12 @@ void pool_require(void) {
     if (!IsUnderPostmaster)
         ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("kappa cannot run kernels in single-user mode"), errhint("Start the server normally."));
+}
+
+/* Each engine has its own address, so a backend never reaches a successor by mistake. */
+void engine_address(uint64 generation, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    snprintf(address->sun_path, sizeof(address->sun_path), KAPPA_SOCKET_PREFIX "engine." UINT64_FORMAT, generation);
 }
 
 Tenant *tenant_of(const PGPROC *process) {
@@ -83,9 +80,9 @@ void pool_wake_supervisor(void) {
 }
 
 /* One sleep of a loop that waits for the supervisor. The loop ends with ConditionVariableCancelSleep. */
-void pool_await_supervisor(TimestampTz since) {
+void pool_await_supervisor(TimestampTz since, uint32 wait_event) {
     if (TimestampDifferenceExceeds(since, GetCurrentTimestamp(), SUPERVISOR_PATIENCE_MS))
         ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("kappa's supervisor does not answer"),
                 errhint("Look in the server's log, and check that max_worker_processes leaves room for it."));
-    ConditionVariableTimedSleep(&pool->changed, 1000, activity_wait_event());
+    ConditionVariableTimedSleep(&pool->changed, 1000, wait_event);
 }

@@ -1,7 +1,8 @@
-/* The pool's shared memory, and what the files that work on it offer each other. */
+/* The pool's shared memory. */
 #ifndef KAPPA_POOL_H
 #define KAPPA_POOL_H
 
+#include "access/attnum.h"
 #include "datatype/timestamp.h"
 #include "lib/ilist.h"
 #include "storage/condition_variable.h"
@@ -9,22 +10,19 @@
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 
-#include "client/run.h"
-#include "pool/compilations.h"
-#include "pool/devices.h"
+#include "pool/owner.h"
 #include "protocol/cache.h"
 #include "settings.h"
+#include "settings/device_choice.h"
 
-/* GPUs have their own numbers, and the CPU comes after them. */
-#define CPU_DEVICE KAPPA_MAX_GPUS
-#define DEVICE_COUNT (KAPPA_MAX_GPUS + 1)
-#define MAX_ENGINES 128
 #define SLOT_COUNT (DEVICE_COUNT * kappa_max_engines)
 #define NO_SLOT (-1)
 
-typedef uint32 DeviceSet;
-
-#define DEVICE_BIT(device) ((DeviceSet)1 << (device))
+/* Some of the pool's slots. */
+typedef struct Lease {
+    int count;
+    int slots[MAX_LEASED];
+} Lease;
 
 /* The place of one engine. A lease is on the slot, so it outlasts an engine that is replaced. */
 typedef struct EngineSlot {
@@ -41,7 +39,7 @@ typedef struct EngineSlot {
     bool has_owner; /* false until the engine is first leased */
     Owner owner;    /* does not change while the slot is held */
 
-    /* The cached ranges that the engine may have mapped, a bit for each of their slots; see cache/access.c. */
+    /* The cached ranges that the engine may have mapped, a bit for each of their slots; see mappings.h. */
     uint64 mapped_ranges[KAPPA_MAX_RANGES / 64];
     bool maps_too_much; /* its owner may no longer read one of them */
 } EngineSlot;
@@ -54,16 +52,7 @@ typedef struct Demand {
     bool is_optional; /* plain SQL's, which PostgreSQL can run instead */
 } Demand;
 
-/* What the pool has for an optional demand, from best to worst. */
-typedef enum Offer { OFFER_READY, OFFER_STARTING, OFFER_BUSY, OFFER_UNUSABLE } Offer;
-
-/* The part of a process's lease that meets one demand. A statement that changes its role or device has several. */
-typedef struct Section {
-    int first;
-    int count; /* 0 for none */
-} Section;
-
-/* Which engine has which categories. They are placed a bucket of hashes at a time, to keep this small. */
+/* Which engine has which partitions. They are placed a bucket of hashes at a time, to keep this small. */
 #define PLACEMENT_BUCKETS 1024
 #define UNPLACED (-1)
 
@@ -83,6 +72,32 @@ typedef struct Tenant {
     Placement placement;
 } Tenant;
 
+#define MAX_COMPILATIONS 1024
+
+typedef enum BuildState {
+    BUILD_UNKNOWN, /* the entry is free */
+    BUILD_CLAIMED, /* a backend is writing the request */
+    BUILD_QUEUED,
+    BUILD_RUNNING,
+    BUILD_CACHED,
+    BUILD_FAILED
+} BuildState;
+
+/* What has become of a build that was asked for; see compilations.h. */
+typedef struct Compilation {
+    uint64 hash;
+    BuildState state;
+    bool is_awaited;
+    uint64 cache_file;
+    TimestampTz since; /* it took this state, or its file was last seen */
+} Compilation;
+
+/* What is in the memory of a cached range. */
+typedef struct RangeOrigin {
+    Oid relation;
+    AttrNumber attribute; /* its only column; 0 if it has several */
+} RangeOrigin;
+
 typedef struct Pool {
     LWLock *lock;
     ConditionVariable changed;
@@ -93,9 +108,10 @@ typedef struct Pool {
     int64 restarts[DEVICE_COUNT];
     TimestampTz start_failed_at[DEVICE_COUNT]; /* 0 once an engine has started since */
     uint64 last_generation;
-    uint64 mappings;  /* counts the bits that have been set in mapped_ranges */
-    dlist_head queue; /* oldest first */
-    Tenant *tenants;  /* one for each backend */
+    uint64 mappings;                       /* counts the bits that have been set in mapped_ranges */
+    dlist_head queue;                      /* oldest first */
+    Tenant *tenants;                       /* one for each backend */
+    RangeOrigin origins[KAPPA_MAX_RANGES]; /* of those that are mapped */
     Compilation compilations[MAX_COMPILATIONS];
     EngineSlot slots[FLEXIBLE_ARRAY_MEMBER];
 } Pool;
@@ -166,67 +182,16 @@ static inline PGPROC *group_leader(void) {
     return MyProc->lockGroupLeader ? MyProc->lockGroupLeader : MyProc;
 }
 
-/* pool.c */
-Tenant *tenant_of(const PGPROC *process);
-void pool_wake_supervisor(void);
-void pool_await_supervisor(TimestampTz since);
+/* Called while preloading. */
+void pool_init(void);
+/* Raises the error for a server that did not preload kappa. */
+void pool_require(void);
 
-/* devices.c */
-typedef struct DeviceChoice {
-    enum { CHOOSE_AUTO, CHOOSE_GPUS, CHOOSE_LISTED } kind;
-    Demand listed;
-} DeviceChoice;
-
-bool device_choice_parse(const char *text, DeviceChoice *choice);
-DeviceSet devices_usable(void);
-bool devices_are_known(void);
-bool devices_find(Demand *demand);
-Demand devices_require(void);
-char *device_label(int device);
-void devices_note_message_level(void);
-
-/* slots.c */
-bool slots_choose(const Demand *demand, Lease *chosen);
-Offer slots_offer(const Demand *demand, Lease *chosen);
-Offer slots_prepare(const Lease *chosen, Owner owner);
-void slots_take(const Lease *chosen, Owner owner);
-
-/* lease.c: all that this process holds. Elsewhere in the pool, `engine` is an index into this. */
-extern Lease lease;
-
-Section lease_find(const Demand *demand);
-Section lease_try(const Demand *demand);
-Offer lease_offer(const Demand *demand, Section *section);
-Section lease_acquire(const Demand *demand);
-Section lease_join(const Lease *slots, Owner owner);
-void lease_shrink(int count);
-uint64 engine_await(int slot);
-uint64 engine_if_started(int slot);
-void engine_note_failed_start(int slot);
-void engine_note_greeting(int slot, uint64 generation);
-void engine_retire(int slot, uint64 generation);
-
-/* deadlock.c */
-int deadlock_find_slot(const Demand *demand);
-
-/* spawn.c: these return -1 and set errno on failure. */
 struct sockaddr_un;
 
 void engine_address(uint64 generation, struct sockaddr_un *address);
-pid_t spawn_probe(int *output);
-pid_t spawn_compiler(int request);
-pid_t spawn_engine(int device, uint64 generation, int *arena);
-void spawn_clean_up(uint64 generation, int arena);
-void spawn_prepare(void);
-void spawn_remove_sockets(void);
-bool listen_privately(int fd, const struct sockaddr_un *address);
-
-/* scope.c */
-extern int scope_depth;
-
-void scope_init(void);
-void scope_expect_lease(int depth);
-void scope_release_unused(void);
-void scope_shed_engines(void);
+Tenant *tenant_of(const PGPROC *process);
+void pool_wake_supervisor(void);
+void pool_await_supervisor(TimestampTz since, uint32 wait_event);
 
 #endif

@@ -21,6 +21,7 @@
 #include "stored/device.h"
 #include "stored/reach.h"
 #include "stored/uses.h"
+#include "types/builtins.h"
 
 /* A call of the planner, the executor or a utility command that has not returned yet. */
 typedef struct Frame {
@@ -34,8 +35,6 @@ typedef struct Frame {
     bool is_restricted;
     int trigger_depth;
 } Frame;
-
-bool plan_must_be_exact;
 
 static const Frame *innermost;
 static bool has_session_plans; /* a function's cached plan may be batched, or hold a constant from another device */

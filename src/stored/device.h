@@ -4,9 +4,6 @@
 
 #include "fmgr.h"
 
-/* While true, the planner must fuse only SQL that gives PostgreSQL's own bits. */
-extern bool plan_must_be_exact;
-
 /* Whether a single call must run on kappa.stored_device. */
 bool call_is_stored(FunctionCallInfo fcinfo);
 

@@ -15,6 +15,8 @@
 /* A kernel searches a list from end to end, so past this PostgreSQL's hash table is the better way. */
 #define MAX_LIST_LENGTH 128
 
+bool plan_must_be_exact;
+
 typedef struct Builtin {
     Oid oid;
     const char *function; /* in kappa::sql */

@@ -149,3 +149,10 @@ KappaType *type_for_passing(Oid oid) {
     type->is_opaque = true;
     return type;
 }
+
+KappaValue *nullable_value(const char *name, KappaType *type) {
+    KappaValue *value = palloc(sizeof(KappaValue));
+
+    *value = (KappaValue){.name = name, .type = type, .is_nullable = true};
+    return value;
+}

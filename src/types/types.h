@@ -3,6 +3,7 @@
 #define KAPPA_TYPES_H
 
 #include "access/tupdesc.h"
+#include "nodes/pg_list.h"
 
 #include "protocol/layout.h"
 
@@ -40,6 +41,20 @@ typedef struct KappaType {
     KappaField *fields;
 } KappaType;
 
+/* An argument, an input's column, or a result. */
+typedef struct KappaValue {
+    const char *name;       /* as in SQL, for messages; "$1" for an argument that has none */
+    const char *identifier; /* in C++ */
+    const char *alias;      /* the reserved SQL name, if the body uses that instead */
+    KappaType *type;        /* NULL for a kappa.input argument */
+    KappaType *other_type;  /* of a column declared "type or other_type" */
+    bool is_nullable;       /* named in a nullable pragma */
+    bool is_uniform;        /* also every constant, and a table function's other arguments */
+    bool is_constant;
+    List *columns;   /* of a kappa.input argument: KappaValue */
+    const char *use; /* of a fused kernel's input: the argument that it is, such as `"x" of function f`, or NULL */
+} KappaValue;
+
 /* Allocates in the current context. NULL if kernels cannot take the type. */
 KappaType *type_lookup(Oid oid, int32 typmod);
 /* The same, with an error that names `what`, such as `argument "x"`. */
@@ -48,6 +63,9 @@ KappaType *type_require(Oid oid, int32 typmod, const char *what);
 /* For values of any type that only travel to the device and back. */
 KappaType *type_for_passing(Oid oid);
 bool type_is_scalar(Oid oid);
+
+/* A column that no function declares, and that so has no identifier. */
+KappaValue *nullable_value(const char *name, KappaType *type);
 
 static inline bool type_is_variable(const KappaType *type) {
     return type->kind >= TYPE_TEXT && type->kind <= TYPE_VECTOR;

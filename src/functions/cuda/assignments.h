@@ -2,7 +2,7 @@
 #ifndef KAPPA_ASSIGNMENTS_H
 #define KAPPA_ASSIGNMENTS_H
 
-#include "functions/function.h"
+#include "functions/definition.h"
 
 /* Replaces the function's declarations and body. Call it once its signature, pragmas and text are known. */
 void rewrite_assignments(KappaFunction *function);

@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "functions/cuda/language.h"
 #include "functions/cuda/modules.h"
 #include "functions/cuda/names.h"
 

@@ -2,8 +2,8 @@
 #ifndef KAPPA_NAMES_H
 #define KAPPA_NAMES_H
 
-#include "functions/function.h"
 #include "functions/cuda/scanner/scanner.h"
+#include "functions/definition.h"
 
 /* A name that is safe as the file name of a #line directive, and easy to find in a compiler's output. */
 char *label_for(const char *name);

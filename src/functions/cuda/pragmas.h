@@ -4,8 +4,8 @@
 
 #include "catalog/pg_proc.h"
 
-#include "functions/function.h"
 #include "functions/cuda/scanner/scanner.h"
+#include "functions/definition.h"
 
 /* Applies them to a function whose arguments and results are known. Allocates in the current context. */
 void pragmas_apply(KappaFunction *function, Form_pg_proc procedure, const ScanItem *pragmas);

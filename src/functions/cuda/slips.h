@@ -2,8 +2,8 @@
 #ifndef KAPPA_SLIPS_H
 #define KAPPA_SLIPS_H
 
-#include "functions/function.h"
 #include "functions/cuda/scanner/scanner.h"
+#include "functions/definition.h"
 
 /* For each use of a function, so also for one that was stored without a check. */
 void refuse_certain_slips(const ScanResult *scanned);

@@ -12,7 +12,7 @@
 #include "utils/snapmgr.h"
 
 #include "cache/coverage.h"
-#include "cache/load.h"
+#include "rows/loading/load.h"
 #include "columns/deform.h"
 #include "compat.h"
 #include "rows/feed.h"

@@ -1,4 +1,5 @@
 /* Follows a source's directives, splices its modules in, and runs the rewrites over the whole. */
+#include "functions/cuda/scanner/scanner.h"
 #include "functions/cuda/scanner/tokens.h"
 
 typedef struct Module {

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "functions/cuda/scanner/scanner.h"
+#include "functions/cuda/scanner/scan_types.h"
 
 typedef enum TokenKind {
     TOKEN_WORD,

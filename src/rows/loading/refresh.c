@@ -1,0 +1,207 @@
+/* Reloading without anyone asking. The supervisor has no database, so it starts a short-lived worker in one. */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "cache/cache.h"
+#include "rows/loading/load.h"
+#include "rows/loading/refresh.h"
+
+/* DROP DATABASE waits five seconds for other connections, so a worker leaves the rest to its successor. */
+#define WORK_MS 2000
+#define ENGINE_PATIENCE "2s"
+#define WORKER_POLL_MS 50
+
+/* Two tables that do not both fit must not keep pushing each other out. */
+#define EVICTION_LEAD_US (60 * USECS_PER_SEC)
+
+static bool has_connected;
+static volatile sig_atomic_t is_terminated;
+
+PGDLLEXPORT void kappa_refresh_main(Datum database);
+
+static XLogRecPtr current_lsn(void) {
+    return RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : GetXLogInsertRecPtr();
+}
+
+/* Pages become all-visible only with a WAL record, and a table earns room only by being used. */
+static bool is_due(const CachedTable *table, XLogRecPtr lsn) {
+    return table->checked_lsn != lsn || table->last_used > table->checked_at;
+}
+
+static Oid database_most_due(void) {
+    XLogRecPtr lsn = current_lsn();
+    TimestampTz oldest = DT_NOEND;
+    Oid database = InvalidOid;
+    List *tables = table_list();
+
+    for (int i = 0; i < list_length(tables); i++) {
+        const CachedTable *table = list_nth(tables, i);
+
+        if (is_due(table, lsn) && table->checked_at < oldest) {
+            oldest = table->checked_at;
+            database = table->key.database;
+        }
+    }
+    list_free_deep(tables);
+    return database;
+}
+
+long refresh_if_due(void) {
+    static BackgroundWorkerHandle *handle;
+    static TimestampTz last_look;
+    BackgroundWorker worker = {.bgw_name = "kappa cache loader",
+                               .bgw_type = "kappa cache loader",
+                               .bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+                               .bgw_start_time = BgWorkerStart_ConsistentState,
+                               .bgw_restart_time = BGW_NEVER_RESTART,
+                               .bgw_library_name = "kappa",
+                               .bgw_function_name = "kappa_refresh_main"};
+    TimestampTz now = GetCurrentTimestamp();
+    long slept_ms = TimestampDifferenceMilliseconds(last_look, now);
+    pid_t pid;
+
+    if (handle && GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED)
+        return WORKER_POLL_MS;
+    if (handle)
+        pfree(handle);
+    handle = NULL;
+    if (slept_ms < kappa_cache_naptime && !registry->has_unfinished_reload)
+        return kappa_cache_naptime - slept_ms;
+    last_look = now;
+    registry->has_unfinished_reload = false;
+    worker.bgw_main_arg = ObjectIdGetDatum(registry->table_count > 0 ? database_most_due() : InvalidOid);
+    if (OidIsValid(DatumGetObjectId(worker.bgw_main_arg)) && RegisterDynamicBackgroundWorker(&worker, &handle))
+        return WORKER_POLL_MS;
+    return kappa_cache_naptime;
+}
+
+/* With InvalidXLogRecPtr, the table stays due, and goes to the back of the line. */
+static void note_check(Oid relation, XLogRecPtr lsn) {
+    CachedTable *table;
+
+    LWLockAcquire(registry->lock, LW_EXCLUSIVE);
+    if ((table = table_find(relation))) {
+        table->checked_at = GetCurrentTimestamp();
+        table->checked_lsn = lsn;
+    }
+    LWLockRelease(registry->lock);
+}
+
+/* A new partition is cached as its parent is. */
+static void adopt_children(Relation parent) {
+    TableChoice choice;
+    TableChoice unused;
+    ListCell *cell;
+
+    if (!table_choice(RelationGetRelid(parent), &choice) || !choice.devices)
+        return;
+    foreach (cell, find_inheritance_children(RelationGetRelid(parent), NoLock)) {
+        if (!table_choice(lfirst_oid(cell), &unused)) {
+            table_choose(lfirst_oid(cell), choice_for_child(parent, &choice, lfirst_oid(cell)));
+            registry->has_unfinished_reload = true;
+        }
+    }
+}
+
+static bool is_time_up(void) {
+    if (!TimestampDifferenceExceeds(MyStartTimestamp, GetCurrentTimestamp(), WORK_MS))
+        return false;
+    registry->has_unfinished_reload = true;
+    return true;
+}
+
+/* Returns whether nothing is left to do. */
+static bool reload(const CachedTable *table, Relation relation) {
+    List *gaps = relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ? NIL : renew_ranges(relation, false);
+
+    adopt_children(relation);
+    for (int i = 0; i < list_length(gaps); i++) {
+        if (i > 0 && is_time_up())
+            return false;
+        if (!load_gap(list_nth(gaps, i), table->last_used - EVICTION_LEAD_US))
+            break;
+    }
+    return true;
+}
+
+static bool refresh_table(const CachedTable *table) {
+    Relation relation;
+    bool is_done = true;
+
+    if (!ConditionalLockRelationOid(table->key.relation, AccessShareLock))
+        return false;
+    relation = try_relation_open(table->key.relation, NoLock);
+    if (relation && !table_refusal(relation)) {
+        is_done = !vacuum_may_be_running(relation) && reload(table, relation);
+    } else {
+        table_forget(table->key);
+        /* Or its parent would adopt it again. */
+        if (relation && has_superclass(table->key.relation))
+            table_choose(table->key.relation, &(TableChoice){0});
+    }
+    if (relation)
+        relation_close(relation, NoLock);
+    return is_done;
+}
+
+static int by_last_check(const ListCell *a, const ListCell *b) {
+    return timestamp_cmp_internal(((CachedTable *)lfirst(a))->checked_at, ((CachedTable *)lfirst(b))->checked_at);
+}
+
+static void terminate(SIGNAL_ARGS) {
+    is_terminated = true;
+    die(postgres_signal_arg);
+}
+
+/* A worker that cannot connect has found its database dropped. No hook would tell a standby of that. */
+static void forget_unless_connected(int code, Datum database) {
+    if (!has_connected && !is_terminated)
+        table_forget((TableKey){DatumGetObjectId(database), InvalidOid});
+}
+
+void kappa_refresh_main(Datum database) {
+    List *tables;
+
+    pqsignal(SIGTERM, terminate);
+    BackgroundWorkerUnblockSignals();
+    ranges_prepare();
+    before_shmem_exit(forget_unless_connected, database);
+    BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+    has_connected = true;
+    SetConfigOption("kappa.queue_timeout", ENGINE_PATIENCE, PGC_USERSET, PGC_S_OVERRIDE);
+    SetConfigOption("default_transaction_isolation", "read committed", PGC_USERSET, PGC_S_OVERRIDE);
+    tables = table_list();
+    list_sort(tables, by_last_check);
+    for (int i = 0; i < list_length(tables); i++) {
+        const CachedTable *table = list_nth(tables, i);
+        XLogRecPtr lsn = current_lsn();
+        bool is_done;
+
+        if (table->key.database != MyDatabaseId || !is_due(table, lsn))
+            continue;
+        note_check(table->key.relation, InvalidXLogRecPtr);
+        StartTransactionCommand();
+        PushActiveSnapshot(GetTransactionSnapshot());
+        is_done = refresh_table(table);
+        PopActiveSnapshot();
+        CommitTransactionCommand();
+        note_check(table->key.relation, is_done ? lsn : InvalidXLogRecPtr);
+        if (is_time_up())
+            break;
+    }
+}
