@@ -65,7 +65,7 @@ CacheColumn *cache_column(Relation relation, AttrNumber attribute) {
     return column;
 }
 
-/* A type that kernels cannot take is of use only as a category, so a large one is cached only if it is named. */
+/* A type that kernels cannot take is of use only as a partition key, so a large one is cached only if it is named. */
 List *chosen_columns(Relation relation, const TableChoice *choice) {
     List *columns = NIL;
 

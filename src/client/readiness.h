@@ -10,9 +10,10 @@
  * compilers and an engine then start in the background, all from this one call.
  *
  * With `may_wait`, it waits for the compiler and for an engine to start, but never for a busy engine. Only an interrupt
- * throws. Call it while the executor runs, as the lease ends with that call of the executor.
+ * throws. Call it while the executor runs, as the lease ends with that call of the executor. It is exported for
+ * test/readiness_probe.c.
  */
-const char *programs_unready(List *programs, bool needs_sort, bool may_wait);
+PGDLLEXPORT const char *programs_unready(List *programs, bool needs_sort, bool may_wait);
 
 /* Gives up the engines that no open run needs, as before a fallback plan that may take long. */
 void engines_give_back(void);

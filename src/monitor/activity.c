@@ -73,8 +73,8 @@ void activity_end(void) {
     activity_enter(PHASE_INACTIVE, NULL);
     pg_atomic_write_u64(&own->rows_done, 0);
     pg_atomic_write_u64(&own->rows_expected, 0);
-    pg_atomic_write_u64(&own->categories_done, 0);
-    pg_atomic_write_u64(&own->categories, 0);
+    pg_atomic_write_u64(&own->partitions_done, 0);
+    pg_atomic_write_u64(&own->partitions, 0);
 }
 
 void activity_add_rows(int64 done, int64 expected) {
@@ -83,8 +83,8 @@ void activity_add_rows(int64 done, int64 expected) {
 }
 
 void activity_add_categories(int64 done, int64 found) {
-    pg_atomic_add_fetch_u64(&leaders_activity()->categories, found);
-    pg_atomic_add_fetch_u64(&leaders_activity()->categories_done, done);
+    pg_atomic_add_fetch_u64(&leaders_activity()->partitions, found);
+    pg_atomic_add_fetch_u64(&leaders_activity()->partitions_done, done);
 }
 
 bool activity_claim_fault(void) {

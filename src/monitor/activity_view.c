@@ -72,8 +72,8 @@ static text *function_text(const char *name) {
 
 static void add_row(ReturnSetInfo *result, const Statement *statement, int leader) {
     Activity *progress = &activities[leader];
-    int64 categories_done = (int64)pg_atomic_read_u64(&progress->categories_done);
-    int64 categories = (int64)pg_atomic_read_u64(&progress->categories);
+    int64 partitions_done = (int64)pg_atomic_read_u64(&progress->partitions_done);
+    int64 partitions = (int64)pg_atomic_read_u64(&progress->partitions);
     int64 rows_expected = (int64)pg_atomic_read_u64(&progress->rows_expected);
     Datum values[COLUMN_COUNT] = {[PID] = Int32GetDatum(ProcGlobal->allProcs[leader].pid),
                                   [DATABASE] = ObjectIdGetDatum(statement->doing.database),
@@ -84,12 +84,12 @@ static void add_row(ReturnSetInfo *result, const Statement *statement, int leade
                                   [PROCESSES] = Int32GetDatum(statement->processes),
                                   [ROWS_DONE] = Int64GetDatum((int64)pg_atomic_read_u64(&progress->rows_done)),
                                   [ROWS_EXPECTED] = Int64GetDatum(rows_expected),
-                                  [CATEGORIES_DONE] = Int64GetDatum(categories_done),
-                                  [CATEGORIES] = Int64GetDatum(categories)};
+                                  [CATEGORIES_DONE] = Int64GetDatum(partitions_done),
+                                  [CATEGORIES] = Int64GetDatum(partitions)};
     bool nulls[COLUMN_COUNT] = {[DEVICE] = statement->lease.count == 0,
                                 [ROWS_EXPECTED] = rows_expected == 0,
-                                [CATEGORIES_DONE] = categories == 0,
-                                [CATEGORIES] = categories == 0};
+                                [CATEGORIES_DONE] = partitions == 0,
+                                [CATEGORIES] = partitions == 0};
 
     if (!may_see_stats_of(statement->doing.user))
         memset(&nulls[FUNCTION], true, COLUMN_COUNT - FUNCTION);

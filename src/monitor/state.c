@@ -27,8 +27,8 @@ static void prepare_activity(Activity *activity) {
     SpinLockInit(&activity->lock);
     pg_atomic_init_u64(&activity->rows_done, 0);
     pg_atomic_init_u64(&activity->rows_expected, 0);
-    pg_atomic_init_u64(&activity->categories_done, 0);
-    pg_atomic_init_u64(&activity->categories, 0);
+    pg_atomic_init_u64(&activity->partitions_done, 0);
+    pg_atomic_init_u64(&activity->partitions, 0);
     pg_atomic_init_flag(&activity->has_fault);
 }
 

@@ -26,8 +26,8 @@ typedef struct Activity {
     /* Only a leader's are used. */
     pg_atomic_uint64 rows_done;
     pg_atomic_uint64 rows_expected;
-    pg_atomic_uint64 categories_done;
-    pg_atomic_uint64 categories;
+    pg_atomic_uint64 partitions_done;
+    pg_atomic_uint64 partitions;
     pg_atomic_flag has_fault;
     dsm_handle trace;
 } Activity;
