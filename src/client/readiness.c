@@ -50,7 +50,9 @@ static List *add_builds(List *builds, List *programs, bool needs_sort, int devic
                                [KAPPA_SYMBOLS] = program->symbols,
                                [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : ""};
 
-        builds = lappend(builds, build_describe(parts, device));
+        /* That of a sort or a window only describes its columns. */
+        if (program->device_source && *program->device_source)
+            builds = lappend(builds, build_describe(parts, device));
     }
     builds = add_own_kernel(builds, KAPPA_GATHER_SOURCE, device);
     builds = add_own_kernel(builds, KAPPA_WIDEN_SOURCE, device);

@@ -22,8 +22,8 @@ static uint64 add_to_hash(uint64 hash, const char *text) {
     return hash_combine64(hash, hash_bytes_extended((const unsigned char *)text, (int)strlen(text), 0));
 }
 
-Build *build_describe(const char *const *parts, int device) {
-    Build *build = palloc(sizeof(Build));
+BuildSources *build_describe(const char *const *parts, int device) {
+    BuildSources *build = palloc(sizeof(BuildSources));
 
     build->architecture = device_architecture(device);
     build->hash = add_to_hash(0, build->architecture);
@@ -70,7 +70,7 @@ static Compilation *claim(uint64 hash, TimestampTz now) {
     return oldest;
 }
 
-static bool write_request(const Build *build) {
+static bool write_request(const BuildSources *build) {
     KappaCompilation request = {.host_memory_limit = (int64)kappa_host_memory_limit * 1024,
                                 .compile_cache_bytes = (int64)kappa_compile_cache_size * 1024};
     struct iovec pieces[1 + lengthof(build->parts)] = {{&request, sizeof(request)}};
@@ -98,7 +98,7 @@ static bool write_request(const Build *build) {
 }
 
 /* Nobody else changes a claimed entry, so no interrupt may come between the claim and this function's end. */
-static CompilationAnswer submit(Compilation *entry, const Build *build, TimestampTz now) {
+static CompilationAnswer submit(Compilation *entry, const BuildSources *build, TimestampTz now) {
     bool is_written = write_request(build);
 
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
@@ -118,7 +118,7 @@ static bool has_lapsed(Compilation *entry, TimestampTz now) {
     return !cache_file_exists(entry->cache_file);
 }
 
-CompilationAnswer compilation_request(const Build *build, bool is_awaited) {
+CompilationAnswer compilation_request(const BuildSources *build, bool is_awaited) {
     TimestampTz now = GetCurrentTimestamp();
     CompilationAnswer answer = COMPILATION_REFUSED;
     Compilation *entry;

@@ -11,11 +11,11 @@
 #define COMPILATION_REQUEST_FORMAT KAPPA_SCRATCH_DIRECTORY "/pgsql_tmp.request.%016" PRIx64
 
 /* A program for one architecture. Two with one hash only cost a statement a wait or its device, never its answer. */
-typedef struct Build {
+typedef struct BuildSources {
     uint64 hash;
     const char *architecture;
     const char *parts[KAPPA_OUTPUT_COLUMNS];
-} Build;
+} BuildSources;
 
 /* From best to worst. */
 typedef enum CompilationAnswer {
@@ -31,9 +31,9 @@ static inline void compilation_enter(Compilation *compilation, BuildState state,
 }
 
 /* The parts are those of KappaPart that decide a build, and are not copied. */
-Build *build_describe(const char *const *parts, int device);
+BuildSources *build_describe(const char *const *parts, int device);
 /* Neither waits nor throws. */
-CompilationAnswer compilation_request(const Build *build, bool is_awaited);
+CompilationAnswer compilation_request(const BuildSources *build, bool is_awaited);
 bool cache_file_exists(uint64 file);
 
 #endif
