@@ -3,7 +3,8 @@
 #define KAPPA_BUILDER_H
 
 #include "columns/batch.h"
-#include "functions/function.h"
+#include "protocol/messages.h"
+#include "types/types.h"
 
 #define NULL_ARGUMENT_HINT "Name it in \"#pragma kappa nullable(...)\", or filter out the NULLs."
 

@@ -26,8 +26,8 @@ typedef struct Activity {
     /* Only a leader's are used. */
     pg_atomic_uint64 rows_done;
     pg_atomic_uint64 rows_expected;
-    pg_atomic_uint64 categories_done;
-    pg_atomic_uint64 categories;
+    pg_atomic_uint64 partitions_done;
+    pg_atomic_uint64 partitions;
     pg_atomic_flag has_fault;
     dsm_handle trace;
 } Activity;
@@ -53,15 +53,12 @@ typedef struct Trace {
     Span spans[MAX_SPANS];
 } Trace;
 
-/* monitor.c */
+/* state.c */
 bool may_see_stats_of(Oid user);
 
 /* activity.c */
 Activity *leaders_activity(void);
 const char *phase_name(Phase phase);
-
-/* estimate.c */
-void estimate_init(void);
 
 /* usage.c */
 Size usage_memory_bytes(void);

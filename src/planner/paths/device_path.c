@@ -95,6 +95,8 @@ Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback
     path->path.pathtarget = request->target;
     path->path.pathkeys = request->pathkeys;
     path->path.rows = rows;
+    path->path.parallel_safe = !request->is_plain && request->rel->consider_parallel && source->parallel_safe &&
+                               (!fallback || fallback->parallel_safe);
     inherit_disabled_nodes(&path->path, source);
     path->path.startup_cost = source->total_cost + chain_cost(chain, 0) + (request->is_plain ? START_COST : 0);
     path->path.total_cost = path->path.startup_cost + chain_cost(chain, rows) - chain_cost(chain, 0);
