@@ -13,7 +13,7 @@
 #include "executor/workers.h"
 #include "functions/cuda/modules.h"
 #include "monitor/monitor.h"
-#include "planner/statement.h"
+#include "planner/planner.h"
 #include "pool/pool.h"
 #include "settings.h"
 #include "stored/device.h"

@@ -7,9 +7,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "executor/batch/try.h"
 #include "executor/hazards.h"
-#include "executor/batch/match.h"
 #include "executor/nodes.h"
 #include "executor/device/plan.h"
 #include "plan/operator.h"

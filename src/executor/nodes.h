@@ -29,6 +29,10 @@ extern const CustomScanMethods kappa_plan_methods;
 extern const CustomScanMethods kappa_flow_methods;
 extern const CustomScanMethods kappa_notes_methods;
 
+/* See batch/match.h and batch/try.h. */
+extern const CustomScanMethods kappa_match_methods;
+extern const CustomScanMethods kappa_block_methods;
+
 /* See pack.h. */
 extern const CustomScanMethods kappa_pack_methods;
 

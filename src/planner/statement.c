@@ -1,22 +1,9 @@
 #include "postgres.h"
 
-#include "optimizer/paths.h"
-#include "optimizer/planner.h"
-#include "tcop/pquery.h"
+#include "nodes/value.h"
 #include "utils/lsyscache.h"
 
-#include "executor/device/plan.h"
-#include "executor/nodes.h"
-#include "plan/nodes.h"
-#include "plan/operator.h"
-#include "planner/batch/rewrite.h"
-#include "planner/check.h"
-#include "planner/paths/hooks.h"
 #include "planner/statement.h"
-
-static planner_hook_type next_planner;
-static set_rel_pathlist_hook_type next_scan_hook;
-static create_upper_paths_hook_type next_upper_hook;
 
 static Statement *current;
 
@@ -29,79 +16,6 @@ void note_unbatched_call(Oid function, const char *reason) {
         list_append_unique(current->unbatched, makeString(psprintf("%s: %s", get_func_name(function), reason)));
 }
 
-static void add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry) {
-    if (next_scan_hook)
-        next_scan_hook(root, rel, index, entry);
-    if (!current)
-        return;
-    keep_aggregates_whole(root, rel);
-    discount_batched_scan(root, rel, entry);
-    add_filter_path(root, rel);
-}
-
-static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output,
-                            void *extra) {
-    if (next_upper_hook)
-        next_upper_hook(root, stage, input, output, extra);
-    if (current && stage == UPPERREL_GROUP_AGG)
-        add_aggregate_path(root, input, output, extra);
-    else if (current && stage == UPPERREL_WINDOW)
-        add_window_paths(root, input, output);
-    else if (current && stage == UPPERREL_FINAL)
-        add_projection_path(root, input, output);
-}
-
-static void add_notes(PlannedStmt *planned) {
-    Plan **place = IsA(planned->planTree, ModifyTable) ? &planned->planTree->lefttree : &planned->planTree;
-    CustomScan *node;
-
-    if (is_one_row(*place))
-        return;
-    node = plan_wrap(*place, &kappa_notes_methods, plan_unused_id(planned));
-    node->custom_private = list_make2(current->unbatched, current->not_offloaded);
-    *place = (Plan *)node;
-}
-
-static PlannedStmt *plan_statement(Query *query, const char *text, int options, ParamListInfo parameters) {
-    PlannedStmt *planned = next_planner(query, text, options, parameters);
-
-    if (current->has_device_plan)
-        finish_device_plans(planned);
-    batch_statement(planned, options);
-    if ((current->unbatched || current->not_offloaded) && !current->is_cursor && ActivePortal &&
-        ActivePortal->commandTag == CMDTAG_EXPLAIN)
-        add_notes(planned);
-#ifdef KAPPA_CHECK_PLANS
-    if (current->has_device_plan || planned->invalItems)
-        check_statement(planned);
-#endif
-    return planned;
-}
-
-static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
-    Statement statement = {.is_cursor = (options & CURSOR_OPT_FAST_PLAN) != 0};
-    Statement *outer = current;
-    PlannedStmt *volatile planned = NULL;
-
-    current = &statement;
-    PG_TRY();
-    { planned = plan_statement(query, text, options, parameters); }
-    PG_FINALLY();
-    { current = outer; }
-    PG_END_TRY();
-    return planned;
-}
-
-void planner_init(void) {
-    RegisterCustomScanMethods(&kappa_notes_methods);
-    RegisterCustomScanMethods(&kappa_pack_methods);
-    operators_init();
-    device_plan_init();
-    batcher_init();
-    next_planner = planner_hook ? planner_hook : standard_planner;
-    planner_hook = plan_query;
-    next_scan_hook = set_rel_pathlist_hook;
-    set_rel_pathlist_hook = add_scan_paths;
-    next_upper_hook = create_upper_paths_hook;
-    create_upper_paths_hook = add_upper_paths;
+void statement_switch(Statement *statement) {
+    current = statement;
 }

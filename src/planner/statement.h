@@ -1,4 +1,4 @@
-/* The planner hook, and what kappa's path hooks remember about the statement that is being planned. */
+/* What kappa's hooks remember about the statement that is being planned. */
 #ifndef KAPPA_STATEMENT_H
 #define KAPPA_STATEMENT_H
 
@@ -14,9 +14,8 @@ typedef struct Statement {
 
 /* NULL unless kappa's hook is planning one. */
 Statement *planned_statement(void);
+void statement_switch(Statement *statement);
 
 void note_unbatched_call(Oid function, const char *reason);
-
-void planner_init(void);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef KAPPA_MATCH_H
 #define KAPPA_MATCH_H
 
-#include "nodes/extensible.h"
+#include "executor/nodes.h"
 
 /* KappaNumber adds a last column that numbers its child's rows. */
 extern const CustomScanMethods kappa_number_methods;
@@ -12,7 +12,6 @@ extern const CustomScanMethods kappa_number_methods;
  * other side's row has no pair. custom_private holds the rules, and the positions of the inner side's values.
  * custom_exprs says whether a pair matches. Where only a first match counts, the child is a KappaTry.
  */
-extern const CustomScanMethods kappa_match_methods;
 enum { JOIN_OUTER_NUMBER, JOIN_INNER_NUMBER, JOIN_FIRST_VALUE };
 enum { JOIN_RULES, JOIN_INNER_COLUMNS };
 

@@ -16,7 +16,6 @@
 
 /* custom_private holds a Consumption. */
 extern const CustomScanMethods kappa_try_methods;
-extern const CustomScanMethods kappa_block_methods;
 
 Plan *try_block(Plan *try_plan);
 

@@ -2,6 +2,7 @@
 #include "postgres.h"
 
 #include "executor/nodeSubplan.h"
+#include "optimizer/optimizer.h"
 
 #include "client/readiness.h"
 #include "executor/attempt.h"
@@ -63,6 +64,9 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
         return "kappa.device_math is off";
     if (kappa_is_storing)
         return "the result may be stored";
+    if (state->top->kind == OPERATOR_PROJECT && IsA(outerPlan(plan_of(state)), Gather) &&
+        !parallel_leader_participation)
+        return "the leader must take part, to receive rows while workers send others";
     run_init_plans(state);
     if (attempt_work(prepare_steps, state, NULL))
         return "an expression has failed";

@@ -1,14 +1,19 @@
 /* A condition that stays with PostgreSQL makes it read the heap, so over a cached table more of them are fused. */
 #include "postgres.h"
 
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "parser/parsetree.h"
 
 #include "cache/cache.h"
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 #include "planner/expressions.h"
-#include "planner/paths/cache.h"
+#include "planner/cache.h"
 #include "settings.h"
+#include "cache/coverage.h"
+#include "planner/tables.h"
 
 /* What the stage sends to the device, in the terms of the plan below. */
 static List *device_inputs(const Stage *stage) {
@@ -47,7 +52,8 @@ bool stage_add_cached_filters(Stage *stage, const Plan *source, List *conditions
     return true;
 }
 
-bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List **inputs) {
+/* Whether one KappaScan would take a scan's calls and conditions, and what it would then send to the device. */
+static bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List **inputs) {
     PlannedStmt statement = {.subplans = root->glob->subplans};
     Rewrite rewrite = {&statement};
     Stage stage = {&statement, &rewrite};
@@ -57,4 +63,32 @@ bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List 
         return false;
     *inputs = device_inputs(&stage);
     return true;
+}
+
+/* An aggregation or a window over the table offers a scan of its own. */
+void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry) {
+    const Query *query = root->parse;
+    List *conditions = NIL;
+    List *inputs;
+    double share;
+    int workers;
+    ListCell *cell;
+
+    if (!cache_has_tables() || !kappa_enable_batching || entry->rtekind != RTE_RELATION || entry->inh ||
+        entry->tablesample || bms_membership(root->all_baserels) != BMS_SINGLETON || rel->lateral_relids ||
+        IS_DUMMY_REL(rel) || !table_choice(entry->relid, NULL) || root->qual_security_level > 0)
+        return;
+    foreach (cell, ordered_conditions(root, rel))
+        conditions = lappend(conditions, lfirst_node(RestrictInfo, cell)->clause);
+    if (!batcher_takes_all(
+            root,
+            query->hasAggs || query->hasWindowFuncs || rel->reloptkind != RELOPT_BASEREL ? NIL : root->processed_tlist,
+            conditions, &inputs) ||
+        (share = cached_share(rel, entry->relid, inputs)) == 0)
+        return;
+    add_path(rel, cached_scan_path(root, rel, 0, share));
+    workers =
+        rel->consider_parallel ? compute_parallel_worker(rel, rel->pages, -1, max_parallel_workers_per_gather) : 0;
+    if (workers > 0)
+        add_partial_path(rel, cached_scan_path(root, rel, workers, share));
 }

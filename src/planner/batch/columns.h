@@ -2,7 +2,7 @@
 #ifndef KAPPA_PLANNER_COLUMNS_H
 #define KAPPA_PLANNER_COLUMNS_H
 
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 
 /* Whether the node computes its own columns, and they may be computed again, or not at all. */
 bool can_take_columns(const Plan *plan);

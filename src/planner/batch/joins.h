@@ -2,7 +2,7 @@
 #ifndef KAPPA_JOINS_H
 #define KAPPA_JOINS_H
 
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 
 /* join_keys.c: calls that a join makes once for each row of one side become columns of that side. */
 void push_down_join_keys(Rewrite *rewrite, Join *join);

@@ -5,7 +5,7 @@
 #include "nodes/nodeFuncs.h"
 
 #include "plan/nodes.h"
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 #include "planner/batch/terms.h"
 #include "planner/expressions.h"
 #include "types/builtins.h"

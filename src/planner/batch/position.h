@@ -2,7 +2,7 @@
 #ifndef KAPPA_POSITION_H
 #define KAPPA_POSITION_H
 
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 
 Position child_position(const Rewrite *rewrite, Plan *parent, Position position, const Plan *child);
 

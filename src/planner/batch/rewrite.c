@@ -24,7 +24,7 @@
 #include "planner/batch/joins.h"
 #include "plan/nodes.h"
 #include "planner/batch/position.h"
-#include "planner/paths/window.h"
+#include "planner/paths/windows/windows.h"
 #include "settings.h"
 
 typedef struct Notes {

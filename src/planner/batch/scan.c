@@ -9,7 +9,7 @@
 #include "planner/expressions.h"
 #include "planner/batch/joins.h"
 #include "plan/nodes.h"
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 #include "planner/stage.h"
 #include "planner/batch/terms.h"
 

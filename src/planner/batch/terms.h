@@ -6,7 +6,7 @@
 #ifndef KAPPA_TERMS_H
 #define KAPPA_TERMS_H
 
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 
 bool contains_term(const Node *node);
 

@@ -6,10 +6,11 @@
 #include "nodes/nodeFuncs.h"
 
 #include "executor/batch/try.h"
+#include "executor/nodes.h"
 #include "planner/batch/columns.h"
 #include "planner/expressions.h"
 #include "plan/nodes.h"
-#include "planner/batch/rewrite.h"
+#include "planner/batch/batcher.h"
 
 bool can_try(Node *expression) {
     return is_repeatable(expression) && expression_hazard(expression) != HAZARD_UNSAFE;

@@ -18,59 +18,15 @@
 #include "planner/effects.h"
 #include "planner/expressions.h"
 #include "planner/handlers.h"
-#include "planner/paths/aggregate.h"
+#include "planner/chain/calls.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/device_path.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
-#include "planner/paths/window.h"
+#include "planner/paths/windows/windows.h"
 #include "planner/stage.h"
 #include "planner/statement.h"
 #include "settings.h"
-
-const char *aggregates_refusal(List *calls, List **functions) {
-    int state_bytes = 0;
-    ListCell *cell;
-
-    foreach (cell, calls) {
-        const Aggref *call = lfirst(cell);
-        const char *refusal;
-        const KappaAggregate *aggregate = aggregate_lookup(call->aggfnoid, &refusal);
-
-        if (aggregate && (call->aggdistinct || call->aggorder))
-            refusal = call->aggdistinct ? "it has DISTINCT" : "it has ORDER BY";
-        else if (aggregate && OidIsValid(aggregate->final_function) && !may_execute(aggregate->final_function))
-            refusal = "the user may not execute its FINALFUNC";
-        else if (aggregate && !add_to_kernel(functions, aggregate->functions))
-            refusal = "its functions have options or includes that keep them from sharing a kernel";
-        if (refusal || !aggregate)
-            return psprintf("aggregate %s stays with PostgreSQL, as %s", get_func_name(call->aggfnoid), refusal);
-        state_bytes += aggregate->state_bytes;
-    }
-    return state_bytes > MAX_STATE_BYTES ? "the aggregates' states together are larger than 4 kB" : NULL;
-}
-
-Aggref *before_final(const Aggref *original) {
-    const char *refusal;
-    const KappaAggregate *aggregate = aggregate_lookup(original->aggfnoid, &refusal);
-    Aggref *call = copyObject((Aggref *)original);
-
-    if (OidIsValid(aggregate->final_function)) {
-        call->aggtype = aggregate->value_type;
-        call->aggcollid = InvalidOid;
-        call->aggsplit = AGGSPLIT_INITIAL_SERIAL;
-    }
-    return call;
-}
-
-Expr *empty_value(const KappaAggregate *aggregate) {
-    NullableDatum initial = aggregate_value(aggregate, palloc0(aggregate->state_bytes));
-    Const *value = makeNullConst(aggregate->value_type, -1, InvalidOid);
-
-    value->constvalue = initial.value;
-    value->constisnull = initial.isnull;
-    return (Expr *)value;
-}
 
 /* The device compares bytes, and knows about floats. Groups with other keys are merged again afterwards. */
 static bool device_has_equality(Oid type, Oid equality, Oid collation) {
@@ -217,16 +173,6 @@ static void note_refusal(const DeviceRelation *relation, const char *refusal) {
     foreach (cell, relation->calls)
         if (aggregate_is_cuda(lfirst_node(Aggref, cell)->aggfnoid))
             note_unbatched_call(lfirst_node(Aggref, cell)->aggfnoid, refusal);
-}
-
-/* In PostgreSQL's own Agg, a cuda aggregate sends each row to the device alone. */
-void charge_aggregations(RelOptInfo *grouped, double trips) {
-    ListCell *cell;
-
-    foreach (cell, grouped->pathlist)
-        if (!IsA(lfirst(cell), MinMaxAggPath))
-            charge_for_batching(lfirst(cell), trips);
-    sort_paths(grouped);
 }
 
 void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, const GroupPathExtraData *extra) {

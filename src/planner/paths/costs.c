@@ -35,3 +35,12 @@ static int compare_total_costs(const ListCell *a, const ListCell *b) {
 void sort_paths(RelOptInfo *rel) {
     list_sort(rel->pathlist, compare_total_costs);
 }
+
+void charge_aggregations(RelOptInfo *grouped, double trips) {
+    ListCell *cell;
+
+    foreach (cell, grouped->pathlist)
+        if (!IsA(lfirst(cell), MinMaxAggPath))
+            charge_for_batching(lfirst(cell), trips);
+    sort_paths(grouped);
+}

@@ -2,7 +2,7 @@
 #ifndef KAPPA_COSTS_H
 #define KAPPA_COSTS_H
 
-#include "planner/paths/chain.h"
+#include "planner/chain/chain.h"
 
 /* Opening and closing a run, with a margin, so that a small query is never made slower. */
 #define START_COST 1000.0
@@ -21,6 +21,9 @@ Cost chain_cost(const Chain *chain, double rows);
  * results come back row by row. `trips` calls go alone.
  */
 void charge_for_batching(Path *path, double trips);
+
+/* The same for each of an aggregation's paths. In PostgreSQL's own Agg, a cuda aggregate sends each row alone. */
+void charge_aggregations(RelOptInfo *grouped, double trips);
 
 /* Puts the paths in the order that add_path expects, after their costs have changed. */
 void sort_paths(RelOptInfo *rel);

@@ -2,7 +2,7 @@
 #ifndef KAPPA_DEVICE_PATH_H
 #define KAPPA_DEVICE_PATH_H
 
-#include "planner/paths/chain.h"
+#include "planner/chain/operators.h"
 
 typedef struct PathRequest {
     const DeviceRelation *relation;

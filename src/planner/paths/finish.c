@@ -13,7 +13,7 @@
 #include "executor/nodes.h"
 #include "plan/nodes.h"
 #include "planner/paths/hooks.h"
-#include "planner/paths/window.h"
+#include "planner/chain/calls.h"
 
 /* `results` has an expression for each scan column. */
 static Node *use_results(Node *node, void *results) {

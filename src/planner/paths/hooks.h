@@ -9,14 +9,11 @@
 void add_filter_path(PlannerInfo *root, RelOptInfo *rel);
 void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final);
 
-/* cache.c: makes a scan of a cached table cheap, if the KappaScan above it will read the cache. */
-void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry);
-
 /* aggregate.c */
 void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel);
 void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, const GroupPathExtraData *extra);
 
-/* window.c */
+/* windows/groups.c */
 void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *output);
 
 /* finish.c: what must wait until the plan's references are final. */

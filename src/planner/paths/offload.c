@@ -10,12 +10,13 @@
 #include "executor/hazards.h"
 #include "planner/expressions.h"
 #include "planner/handlers.h"
-#include "planner/paths/cache.h"
+#include "planner/cache.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/offload.h"
 #include "planner/statement.h"
 #include "settings.h"
 #include "stored/device.h"
+#include "types/builtins.h"
 
 /* A member of a UNION ALL has its own columns and conditions, and only those that the query needs. */
 bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {

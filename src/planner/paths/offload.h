@@ -2,7 +2,7 @@
 #ifndef KAPPA_OFFLOAD_H
 #define KAPPA_OFFLOAD_H
 
-#include "planner/paths/chain.h"
+#include "planner/chain/chain.h"
 
 /* Whether this query level calls a cuda function that is not a table function, or reads a subquery that does. */
 bool query_calls_cuda(PlannerInfo *root, bool below_aggregates);

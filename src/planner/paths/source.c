@@ -2,7 +2,6 @@
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/appendinfo.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -15,8 +14,9 @@
 #include "compat.h"
 #include "executor/device/inputs.h"
 #include "executor/nodes.h"
-#include "planner/paths/cache.h"
+#include "planner/cache.h"
 #include "planner/paths/source.h"
+#include "planner/tables.h"
 
 /* Packing a value, as a share of what an operator costs. */
 #define PACKING_COST 0.25
@@ -27,44 +27,11 @@ typedef struct Wanted {
     List *taken; /* conditions */
 } Wanted;
 
-Path *readable_path(const DeviceRelation *rows) {
-    return IsA(rows->path, ProjectionPath) ? ((ProjectionPath *)rows->path)->subpath : rows->path;
-}
-
 static PathTarget *target_of(PlannerInfo *root, List *expressions) {
     PathTarget *target = create_empty_pathtarget();
 
     target->exprs = expressions;
     return set_pathtarget_cost_width(root, target);
-}
-
-static List *for_member(PlannerInfo *root, List *expressions, AppendRelInfo *member) {
-    return (List *)adjust_appendrel_attrs(root, (Node *)expressions, 1, &member);
-}
-
-static double cached_pages(PlannerInfo *root, RelOptInfo *rel, List *expressions, double *pages) {
-    const RangeTblEntry *entry = root->simple_rte_array[rel->relid];
-    double cached = 0;
-    ListCell *cell;
-
-    foreach (cell, entry->inh ? live_members(root, rel) : NIL)
-        cached += cached_pages(root, root->simple_rel_array[lfirst_node(AppendRelInfo, cell)->child_relid],
-                               for_member(root, expressions, lfirst(cell)), pages);
-    if (entry->inh)
-        return cached;
-    *pages += Max(rel->pages, 1);
-    return Max(rel->pages, 1) * cached_share(rel, entry->relid, expressions);
-}
-
-double scan_cached_share(const DeviceRelation *scan, List *expressions) {
-    double pages = 0;
-    double cached = cached_pages(scan->root, scan->rel, expressions, &pages);
-
-    return cached / pages;
-}
-
-bool scan_has_cached_table(const DeviceRelation *scan) {
-    return reads_cached_table(scan->root);
 }
 
 static void add_packing_cost(Path *path, double uncached) {

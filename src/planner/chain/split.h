@@ -1,8 +1,8 @@
-/* One operator's expressions, split into what it computes and what its input must give. For chain.c. */
+/* One operator's expressions, split into what it computes and what its input must give. For operators.c. */
 #ifndef KAPPA_SPLIT_H
 #define KAPPA_SPLIT_H
 
-#include "planner/paths/chain.h"
+#include "planner/chain/chain.h"
 #include "planner/stage.h"
 
 typedef struct Split {
@@ -25,11 +25,5 @@ Node *split_value(Split *split, Node *expression);
 
 /* Adds the input's conditions: all those of a subquery or an aggregation, and as many of a scan's as pay. */
 void split_conditions(Split *split, bool has_long_arguments);
-
-/* A rel's RestrictInfos, in the order in which PostgreSQL would evaluate them. */
-List *ordered_conditions(PlannerInfo *root, const RelOptInfo *rel);
-
-/* What stands for a call's value before its final function, in translated expressions; NULL if it has none. */
-Expr *device_value(Expr *call);
 
 #endif

@@ -1,6 +1,6 @@
-/* What the device needs to know of Aggrefs. */
-#ifndef KAPPA_PLANNER_AGGREGATE_H
-#define KAPPA_PLANNER_AGGREGATE_H
+/* What the device needs to know of Aggrefs and WindowFuncs. */
+#ifndef KAPPA_CHAIN_CALLS_H
+#define KAPPA_CHAIN_CALLS_H
 
 #include "nodes/pathnodes.h"
 
@@ -15,7 +15,10 @@ Aggref *before_final(const Aggref *original);
 /* That value when there are no rows. */
 Expr *empty_value(const KappaAggregate *aggregate);
 
-/* Adds the cost of batching, and of so many single calls, to PostgreSQL's own paths. */
-void charge_aggregations(RelOptInfo *grouped, double trips);
+/* Takes a WindowFunc or an Aggref. */
+WindowFunc *as_window_function(Expr *column);
+
+/* What stands for a call's value before its final function, between operators; NULL if it has none. */
+Expr *device_value(Expr *call);
 
 #endif

@@ -1,9 +1,9 @@
-/* From device relations to operators: what the device computes, and what it needs from PostgreSQL for that. */
+/* What the device computes for one KappaPlan, and what it needs from PostgreSQL for that. */
 #ifndef KAPPA_CHAIN_H
 #define KAPPA_CHAIN_H
 
 #include "plan/operator.h"
-#include "planner/paths/relation.h"
+#include "planner/chain/relation.h"
 
 /* Expressions in the planner's terms. */
 typedef struct Columns {
@@ -25,11 +25,5 @@ typedef struct Chain {
     bool keeps_math;     /* kappa.device_math would have moved more to the device */
     const char *refusal; /* if there is no top */
 } Chain;
-
-/* The operators that give what these expressions over the relation need. */
-Chain chain_build(const DeviceRelation *relation, List *wanted);
-
-/* Whether the engine could run out of room in a way that only another plan can mend. */
-bool chain_may_give_up(const Chain *chain);
 
 #endif

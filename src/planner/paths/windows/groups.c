@@ -15,8 +15,8 @@
 #include "planner/paths/device_path.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
-#include "planner/paths/window.h"
-#include "planner/paths/window_frames.h"
+#include "planner/paths/windows/windows.h"
+#include "planner/paths/windows/frames.h"
 #include "settings.h"
 
 /* The WindowAggs of a path, from the lowest up. */

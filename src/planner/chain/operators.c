@@ -12,9 +12,9 @@
 #include "executor/hazards.h"
 #include "plan/nodes.h"
 #include "planner/expressions.h"
-#include "planner/paths/aggregate.h"
-#include "planner/paths/split.h"
-#include "planner/paths/window.h"
+#include "planner/chain/calls.h"
+#include "planner/chain/split.h"
+#include "planner/chain/operators.h"
 #include "rows/cached.h"
 
 /* A sort reads and writes its rows about this many times. */

@@ -10,13 +10,10 @@
 
 #include "cache/cache.h"
 #include "cache/coverage.h"
-#include "planner/batch/rewrite.h"
-#include "planner/expressions.h"
-#include "planner/paths/cache.h"
-#include "planner/paths/hooks.h"
-#include "planner/paths/split.h"
+#include "planner/cache.h"
 #include "rows/cached.h"
 #include "settings.h"
+#include "planner/tables.h"
 
 /* What scanning a cached page costs, as a share of the usual. */
 #define CACHED_COST 0.02
@@ -73,30 +70,23 @@ Path *cached_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double s
     return path;
 }
 
-/* An aggregation or a window over the table offers a scan of its own. */
-void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry) {
-    const Query *query = root->parse;
-    List *conditions = NIL;
-    List *inputs;
-    double share;
-    int workers;
+static double cached_pages(PlannerInfo *root, RelOptInfo *rel, List *expressions, double *pages) {
+    const RangeTblEntry *entry = root->simple_rte_array[rel->relid];
+    double cached = 0;
     ListCell *cell;
 
-    if (!cache_has_tables() || !kappa_enable_batching || entry->rtekind != RTE_RELATION || entry->inh ||
-        entry->tablesample || bms_membership(root->all_baserels) != BMS_SINGLETON || rel->lateral_relids ||
-        IS_DUMMY_REL(rel) || !table_choice(entry->relid, NULL) || root->qual_security_level > 0)
-        return;
-    foreach (cell, ordered_conditions(root, rel))
-        conditions = lappend(conditions, lfirst_node(RestrictInfo, cell)->clause);
-    if (!batcher_takes_all(
-            root,
-            query->hasAggs || query->hasWindowFuncs || rel->reloptkind != RELOPT_BASEREL ? NIL : root->processed_tlist,
-            conditions, &inputs) ||
-        (share = cached_share(rel, entry->relid, inputs)) == 0)
-        return;
-    add_path(rel, cached_scan_path(root, rel, 0, share));
-    workers =
-        rel->consider_parallel ? compute_parallel_worker(rel, rel->pages, -1, max_parallel_workers_per_gather) : 0;
-    if (workers > 0)
-        add_partial_path(rel, cached_scan_path(root, rel, workers, share));
+    foreach (cell, entry->inh ? live_members(root, rel) : NIL)
+        cached += cached_pages(root, root->simple_rel_array[lfirst_node(AppendRelInfo, cell)->child_relid],
+                               for_member(root, expressions, lfirst(cell)), pages);
+    if (entry->inh)
+        return cached;
+    *pages += Max(rel->pages, 1);
+    return Max(rel->pages, 1) * cached_share(rel, entry->relid, expressions);
+}
+
+double scan_cached_share(PlannerInfo *root, RelOptInfo *rel, List *expressions) {
+    double pages = 0;
+    double cached = cached_pages(root, rel, expressions, &pages);
+
+    return cached / pages;
 }

@@ -9,6 +9,8 @@ bool reads_cached_table(const PlannerInfo *root);
 
 /* The share of the table's pages for which the cache has all these expressions of a scan. */
 double cached_share(const RelOptInfo *rel, Oid table, List *expressions);
+/* The same for a table or a tree of them. */
+double scan_cached_share(PlannerInfo *root, RelOptInfo *rel, List *expressions);
 /* Whether that is at least half, for a finished plan. */
 bool cache_has_most_of(Oid table, List *expressions);
 

@@ -1,6 +1,6 @@
 /*
  * A relation's rows as the device could have them. These are kept beside PostgreSQL's paths, and not among them, since
- * add_path would judge each by a download that may never happen. They are in the planner's terms; chain.c makes
+ * add_path would judge each by a download that may never happen. They are in the planner's terms; operators.c makes
  * operators of them, once the columns that are wanted are known.
  */
 #ifndef KAPPA_RELATION_H
@@ -52,6 +52,9 @@ DeviceRelation *relation_of_path(PlannerInfo *root, Path *path, bool is_partial)
 /* NULL unless the rel is a table or a tree of tables, all of them heaps. */
 DeviceRelation *relation_of_scan(PlannerInfo *root, RelOptInfo *rel);
 
+/* For RELATION_ROWS: its path, without a projection that only computes from what that has. */
+Path *readable_path(const DeviceRelation *rows);
+
 /* Lets the operators above the rel go on from this relation. */
 void relation_keep(const DeviceRelation *relation);
 /* The ways in which an operator can get the rel's rows. */
@@ -60,8 +63,5 @@ List *relations_of(PlannerInfo *root, RelOptInfo *rel);
 static inline bool is_source(const DeviceRelation *relation) {
     return relation->kind == RELATION_SCAN || relation->kind == RELATION_ROWS;
 }
-
-/* The members of a table that are scanned, as AppendRelInfos. */
-List *live_members(const PlannerInfo *root, const RelOptInfo *rel);
 
 #endif

@@ -1,6 +1,6 @@
 /* Batching calls by rewriting the finished plan, where the order of conditions and each node's columns are final. */
-#ifndef KAPPA_REWRITE_H
-#define KAPPA_REWRITE_H
+#ifndef KAPPA_BATCHER_H
+#define KAPPA_BATCHER_H
 
 #include "nodes/pathnodes.h"
 
@@ -36,11 +36,20 @@ Node *stage_lift(Stage *stage, Node *expression);
 
 /* cached.c: adds all the source's remaining conditions, if that lets the cache stand in for it; otherwise none. */
 bool stage_add_cached_filters(Stage *stage, const Plan *source, List *conditions);
-/* Whether one KappaScan would take a scan's calls and conditions, and what it would then send to the device. */
-bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions, List **inputs);
+/* Makes a scan of a cached table cheap, if the KappaScan above it will read the cache. */
+void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry);
 
 /* scan.c: returns the stack of KappaScans that replaces the node, or the node. */
 Plan *batch_node(Rewrite *rewrite, Plan *plan, Position position);
+
+/* order.c: why the node's calls cannot run ahead of the volatile functions around them; NULL if they can. */
+const char *order_refusal(const Rewrite *rewrite, Plan *plan, int writes_around);
+
+/*
+ * If the node has calls and draws random numbers in several places, leaves it just the draws, in their order, and
+ * returns a Result that does the rest. Otherwise returns the node.
+ */
+Plan *split_off_draws(Rewrite *rewrite, Plan *plan);
 
 /* try.c */
 bool can_try(Node *expression);

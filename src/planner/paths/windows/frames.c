@@ -4,7 +4,7 @@
 #include "nodes/parsenodes.h"
 #include "utils/lsyscache.h"
 
-#include "planner/paths/window_frames.h"
+#include "planner/paths/windows/frames.h"
 #include "functions/function.h"
 
 #define FRAME_MODES (FRAMEOPTION_RANGE | FRAMEOPTION_ROWS | FRAMEOPTION_GROUPS)

@@ -4,7 +4,7 @@
 
 #include "nodes/plannodes.h"
 
-#include "planner/paths/relation.h"
+#include "planner/chain/relation.h"
 
 #define WHOLE_PARTITION (FRAMEOPTION_ROWS | FRAMEOPTION_START_UNBOUNDED_PRECEDING | FRAMEOPTION_END_UNBOUNDED_FOLLOWING)
 
@@ -30,7 +30,7 @@ typedef struct Planning {
     const DeviceRelation *aggregation;
 } Planning;
 
-/* window_calls.c */
+/* calls.c */
 void check_window_uniforms(const WindowFunc *function);
 bool arguments_can_fail(const WindowFunc *function);
 /* NULL if PostgreSQL must run it. */
@@ -38,21 +38,19 @@ WindowCall *window_call(PlannerInfo *root, WindowFunc *function, const WindowAgg
 /* Why a function was left to a WindowAgg with this frame, for EXPLAIN. */
 const char *window_refusal(const WindowFunc *function, int frame_options, bool is_ordered);
 
-/* window_costs.c */
+/* costs.c */
 bool suits_built_in_aggregates(const Planning *planning, const WindowClause *clause);
 /* Whether these WindowAggPaths may stop after the first rows, or have rows that are in no frame. */
 bool may_skip_rows_in(const Planning *planning, List *windows);
 /* Adds to PostgreSQL's own paths what their cuda calls cost. */
 void charge_windows(const Planning *planning);
 
-/* window_stack.c: the paths for the planning's groups, over each input that is worth it. `refusal` says why none. */
+/* stack.c: the paths for the planning's groups, over each input that is worth it. `refusal` says why none. */
 List *stacked_window_paths(const Planning *planning, const char **refusal);
 
 /* ordered.c: false unless the aggregation has a cuda aggregate and an ORDER BY, and windows can run all its calls. */
 bool add_ordered_aggregate_paths(const DeviceRelation *aggregation, RelOptInfo *input);
 /* For the labels of the top window of such an aggregation. */
 List *ordered_empty_row(const Planning *planning, List *labels);
-/* Takes a WindowCall's column. */
-WindowFunc *as_window_function(Expr *column);
 
 #endif

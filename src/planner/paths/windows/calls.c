@@ -12,7 +12,7 @@
 #include "executor/hazards.h"
 #include "codegen/window_scan.h"
 #include "planner/expressions.h"
-#include "planner/paths/window.h"
+#include "planner/paths/windows/windows.h"
 
 static bool has_one_value(Node *expression) {
     return is_uniform(expression) && !contain_var_clause(expression);

@@ -12,7 +12,7 @@
 #include "functions/aggregate.h"
 #include "planner/expressions.h"
 #include "planner/paths/costs.h"
-#include "planner/paths/window.h"
+#include "planner/paths/windows/windows.h"
 #include "settings.h"
 
 /* WindowAgg is through this many rows in the time that a run on the device takes to start and end. */

@@ -4,8 +4,9 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 
-#include "planner/paths/relation.h"
+#include "planner/chain/relation.h"
 #include "planner/statement.h"
+#include "planner/tables.h"
 
 DeviceRelation *relation_create(DeviceRelation relation) {
     return memcpy(palloc(sizeof(relation)), &relation, sizeof(relation));
@@ -16,20 +17,6 @@ DeviceRelation *relation_of_path(PlannerInfo *root, Path *path, bool is_partial)
 
     return relation_create(
         (DeviceRelation){RELATION_ROWS, root, path->parent, .rows = rows, .path = path, .is_partial = is_partial});
-}
-
-List *live_members(const PlannerInfo *root, const RelOptInfo *rel) {
-    List *members = NIL;
-    ListCell *cell;
-
-    foreach (cell, root->append_rel_list) {
-        AppendRelInfo *member = lfirst(cell);
-        RelOptInfo *child = member->parent_relid == rel->relid ? root->simple_rel_array[member->child_relid] : NULL;
-
-        if (child && !IS_DUMMY_REL(child))
-            members = lappend(members, member);
-    }
-    return members;
 }
 
 static bool is_plain_scan(const PlannerInfo *root, const RelOptInfo *rel) {
@@ -44,6 +31,10 @@ static bool is_plain_scan(const PlannerInfo *root, const RelOptInfo *rel) {
         if (!is_plain_scan(root, root->simple_rel_array[lfirst_node(AppendRelInfo, cell)->child_relid]))
             return false;
     return members != NIL;
+}
+
+Path *readable_path(const DeviceRelation *rows) {
+    return IsA(rows->path, ProjectionPath) ? ((ProjectionPath *)rows->path)->subpath : rows->path;
 }
 
 DeviceRelation *relation_of_scan(PlannerInfo *root, RelOptInfo *rel) {

@@ -16,32 +16,15 @@
 
 #include "codegen/window_scan.h"
 #include "planner/expressions.h"
-#include "planner/paths/aggregate.h"
-#include "planner/paths/window.h"
+#include "planner/chain/calls.h"
+#include "planner/paths/windows/windows.h"
+#include "planner/paths/costs.h"
 
 /* The windows' input: the aggregation's own, and every key to sort by. */
 typedef struct Keys {
     List *targets; /* TargetEntry */
     List *grouping;
 } Keys;
-
-WindowFunc *as_window_function(Expr *column) {
-    const Aggref *call = (Aggref *)column;
-    WindowFunc *function;
-
-    if (IsA(column, WindowFunc))
-        return (WindowFunc *)column;
-    function = makeNode(WindowFunc);
-    function->winfnoid = call->aggfnoid;
-    function->wintype = call->aggtype;
-    function->wincollid = call->aggcollid;
-    function->inputcollid = call->inputcollid;
-    function->args = get_tlist_exprs(call->args, false);
-    function->aggfilter = call->aggfilter;
-    function->winagg = true;
-    function->location = call->location;
-    return function;
-}
 
 /* Returns a copy of the clause that refers to the key among the targets. */
 static SortGroupClause *add_key(Keys *keys, const SortGroupClause *original, Expr *expression) {

@@ -1,24 +1,19 @@
 #include "postgres.h"
 
-#include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/cost.h"
-#include "optimizer/optimizer.h"
 #include "optimizer/restrictinfo.h"
 #include "optimizer/tlist.h"
 #include "parser/parsetree.h"
-#include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 
-#include "codegen/window_scan.h"
 #include "plan/nodes.h"
 #include "planner/expressions.h"
-#include "planner/paths/source.h"
-#include "planner/paths/split.h"
-#include "planner/paths/window.h"
+#include "planner/chain/split.h"
 #include "settings.h"
+#include "planner/cache.h"
+#include "planner/chain/calls.h"
+#include "planner/tables.h"
 
 Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) {
     PlannedStmt *statement = makeNode(PlannedStmt);
@@ -32,21 +27,6 @@ Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) 
                                                                     : NIL;
     chain->device_rows += split.base->rows;
     return split;
-}
-
-Expr *device_value(Expr *call) {
-    const WindowFunc *function = as_window_function(call);
-    const char *refusal;
-    const KappaAggregate *aggregate = function->winagg ? aggregate_lookup(function->winfnoid, &refusal) : NULL;
-    const KappaFunction *body = function->winagg ? NULL : function_lookup(function->winfnoid);
-    Oid type = aggregate ? aggregate->value_type : function->wintype;
-    Expr *value = copyObject(call);
-
-    if (body ? body->body == KAPPA_HOST || getBaseType(type) != type
-             : !aggregate || !aggregate_finishes_on_device(aggregate, IsA(call, WindowFunc)))
-        return NULL;
-    *(IsA(value, Aggref) ? &((Aggref *)value)->aggtype : &((WindowFunc *)value)->wintype) = type;
-    return type_is_scalar(type) ? value : NULL;
 }
 
 typedef struct Translation {
@@ -128,58 +108,6 @@ Node *split_value(Split *split, Node *expression) {
     return (Node *)outer_var(expression, list_length(stage->below));
 }
 
-static Index security_level(const RestrictInfo *condition, Cost cost) {
-    return condition->leakproof && cost < 10 * cpu_operator_cost ? 0 : condition->security_level;
-}
-
-/* As PostgreSQL's scan would evaluate them: by security level, then by cost, and otherwise as they were written. */
-static bool comes_before(PlannerInfo *root, RestrictInfo *a, RestrictInfo *b) {
-    QualCost first;
-    QualCost second;
-
-    cost_qual_eval_node(&first, (Node *)a, root);
-    cost_qual_eval_node(&second, (Node *)b, root);
-    if (security_level(a, first.per_tuple) != security_level(b, second.per_tuple))
-        return security_level(a, first.per_tuple) < security_level(b, second.per_tuple);
-    return first.per_tuple < second.per_tuple;
-}
-
-List *ordered_conditions(PlannerInfo *root, const RelOptInfo *rel) {
-    List *ordered = NIL;
-    ListCell *cell;
-
-    foreach (cell, rel->baserestrictinfo) {
-        int place = list_length(ordered);
-
-        while (place > 0 && comes_before(root, lfirst(cell), list_nth(ordered, place - 1)))
-            place--;
-        ordered = list_insert_nth(ordered, place, lfirst(cell));
-    }
-    return ordered;
-}
-
-static bool keeps_values_inline(const PlannerInfo *root, const RelOptInfo *rel) {
-    const RangeTblEntry *entry = root->simple_rte_array[rel->relid];
-    bool is_inline = true;
-    Relation table;
-    ListCell *cell;
-
-    foreach (cell, entry->inh ? live_members(root, rel) : NIL)
-        is_inline = is_inline &&
-                    keeps_values_inline(root, root->simple_rel_array[lfirst_node(AppendRelInfo, cell)->child_relid]);
-    if (entry->inh)
-        return is_inline;
-    table = table_open(entry->relid, NoLock);
-    if (OidIsValid(table->rd_rel->reltoastrelid)) {
-        Relation toast = table_open(table->rd_rel->reltoastrelid, AccessShareLock);
-
-        is_inline = RelationGetNumberOfBlocks(toast) == 0;
-        table_close(toast, AccessShareLock);
-    }
-    table_close(table, NoLock);
-    return is_inline;
-}
-
 /*
  * Takes conditions from the last backwards, and returns whether that was all. One without a call pays unless the rows
  * that it removes are costly to pack. Rows that a policy or a security barrier hides are never sent.
@@ -212,8 +140,8 @@ static void split_scan_conditions(Split *split, bool has_long_arguments) {
         return;
     eager.stage = stage_copy(&split->stage);
     eager.stage.compares_text = true;
-    if (scan_has_cached_table(scan) && take_conditions(&eager, &taken, true) &&
-        scan_cached_share(scan, eager.stage.below) >= 0.5) {
+    if (reads_cached_table(scan->root) && take_conditions(&eager, &taken, true) &&
+        scan_cached_share(scan->root, scan->rel, eager.stage.below) >= 0.5) {
         *split = eager;
         split->chain->taken = taken;
         return;

@@ -10,7 +10,7 @@
 #include "compat.h"
 #include "planner/paths/device_path.h"
 #include "planner/paths/offload.h"
-#include "planner/paths/window.h"
+#include "planner/paths/windows/windows.h"
 #include "rows/sorter.h"
 
 /* The windows so far. */
