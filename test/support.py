@@ -184,6 +184,15 @@ def plan_nodes(db: Connection, query: str, analyze: bool = False) -> list[Node]:
     return list(walk(value(db, f"EXPLAIN (ANALYZE {analyze}, FORMAT JSON) {query}")[0]["Plan"]))
 
 
+def is_fallback(node: Node) -> bool:
+    return node.get("Parent Relationship") == "child"
+
+
+def operators(node: Node) -> list[Node]:
+    """Return a KappaPlan's operators, from the top one down."""
+    return [node, *(operators(node["Device Input"]) if "Device Input" in node else [])]
+
+
 def kappa_nodes(nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node.get("Custom Plan Provider", "").startswith("Kappa")]
 
@@ -201,7 +210,7 @@ def scanned_tables(db: Connection, query: str) -> set[str]:
 def analyzed(db: Connection, query: str, provider: str = "KappaScan") -> Node:
     """Run a query under EXPLAIN ANALYZE and return its one node of that provider."""
     nodes = plan_nodes(db, query, analyze=True)
-    found = [node for node in nodes if node.get("Custom Plan Provider") == provider]
+    found = [node for node in nodes if node.get("Custom Plan Provider") == provider and not is_fallback(node)]
     assert len(found) == 1, f"expected one {provider} in {nodes[0]}"
     return found[0]
 

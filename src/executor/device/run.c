@@ -95,6 +95,13 @@ static void refuse_without_fallback(const DevicePlanState *state, const char *re
             errhint("Raise kappa.device_memory_limit, or group by a hash of a large value."));
 }
 
+/* What PostgreSQL's nodes allocate must outlast the pass. */
+static void run_source(DevicePlanState *state) {
+    MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
+    ExecProcNode(outerPlanState(state));
+    MemoryContextSwitchTo(state->pass_context);
+}
+
 /* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
 static const char *feed_and_finish(DevicePlanState *state) {
     const char *reason = NULL;
@@ -105,7 +112,7 @@ static const char *feed_and_finish(DevicePlanState *state) {
         reason = run_why_given_up(state->packing.run);
     }
     if (!reason)
-        ExecProcNode(outerPlanState(state));
+        run_source(state);
     if (!state->packing.run)
         return NULL;
     reason = finish_run(state);

@@ -20,7 +20,7 @@ typedef struct Chain {
     List *taken;      /* the source's RestrictInfos that the device evaluates */
     List *subqueries; /* the DeviceRelations that stand between the source and the top, innermost first */
 
-    double device_rows; /* that all the operators read */
+    double operations; /* of all the operators, for all their rows */
     bool uses_device_math;
     bool keeps_math;     /* kappa.device_math would have moved more to the device */
     const char *refusal; /* if there is no top */

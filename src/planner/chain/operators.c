@@ -1,10 +1,14 @@
 #include "postgres.h"
 
+#include <float.h>
+
 #include "access/transam.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
 
 #include "client/run.h"
 #include "codegen/window_scan.h"
@@ -93,6 +97,17 @@ static List *build_input(Split *split, Operator *op) {
     return list_concat(passing, values);
 }
 
+static double operations_for_row(PlannerInfo *root, const Operator *op) {
+    List *expressions = list_copy(op->filters);
+    QualCost cost;
+    ListCell *cell;
+
+    foreach (cell, op->columns)
+        expressions = lappend(expressions, IsA(lfirst(cell), Aggref) ? lfirst_node(Aggref, cell)->args : lfirst(cell));
+    cost_qual_eval(&cost, expressions, root);
+    return 1 + cost.per_tuple / Max(cpu_operator_cost, DBL_MIN);
+}
+
 /* Gives the operator its filters and its input. */
 static Operator *connect(Split *split, Operator *op) {
     Chain *chain = split->chain;
@@ -101,6 +116,7 @@ static Operator *connect(Split *split, Operator *op) {
     ListCell *cell;
 
     op->filters = split->stage.filters;
+    chain->operations += split->base->rows * operations_for_row(split->base->root, op);
     chain->keeps_math |= split->stage.keeps_math;
     chain->uses_device_math |= split->stage.uses_device_math;
     if (is_source(split->base)) {
@@ -293,7 +309,7 @@ static Operator *window_operator(Chain *chain, const DeviceRelation *relation, L
     op->order = list_copy_tail(clauses, list_length(relation->grouping));
     op->grouping = list_truncate(clauses, list_length(relation->grouping));
     op->inputs = vars_for(inputs.expressions);
-    chain->device_rows += SORT_PASSES * relation->input->rows;
+    chain->operations += SORT_PASSES * relation->input->rows;
     feed_window(chain, relation, op, inputs);
     return op;
 }

@@ -25,7 +25,6 @@ Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) 
     split.stage.computed = split.base->kind == RELATION_ROWS        ? readable_path(split.base)->pathtarget->exprs
                            : split.base->kind == RELATION_AGGREGATE ? split.base->keys
                                                                     : NIL;
-    chain->device_rows += split.base->rows;
     return split;
 }
 

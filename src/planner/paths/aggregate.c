@@ -183,9 +183,9 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
     const char *refusal;
     Path *path = NULL;
 
-    if (!kappa_enable_batching || IS_OTHER_REL(grouped) || IS_DUMMY_REL(input) || !grouped->pathlist ||
+    if (!kappa_enable_batching || IS_OTHER_REL(grouped) || !grouped->pathlist ||
         !(query->hasAggs || query->groupClause) ||
-        ((request.is_plain = !query_calls_cuda(root, false)) && !may_offload(root, grouped)))
+        ((request.is_plain = !query_calls_cuda(root, false)) && (IS_DUMMY_REL(input) || !may_offload(root, grouped))))
         return;
     relation = describe_aggregation(root, grouped, (List *)extra->havingQual);
     request.relation = &relation;

@@ -7,8 +7,8 @@
 #include "pool/devices.h"
 #include "planner/paths/costs.h"
 
-/* An operator's work on a row, as a share of what one of PostgreSQL's operators costs. */
-#define GPU_ROW_COST 0.01
+/* An operation on the device, as a share of what it costs in PostgreSQL. */
+#define GPU_ROW_COST 0.002
 #define CPU_ROW_COST 0.2
 
 /* More than add_path takes for a tie. */
@@ -16,7 +16,7 @@
 #define BATCHING_START_COST 10
 
 Cost chain_cost(const Chain *chain, double rows) {
-    return chain->device_rows * cpu_operator_cost * (device_kind() == DEVICE_GPU ? GPU_ROW_COST : CPU_ROW_COST) +
+    return chain->operations * cpu_operator_cost * (device_kind() == DEVICE_GPU ? GPU_ROW_COST : CPU_ROW_COST) +
            rows * (cpu_tuple_cost + list_length(chain->labels) * cpu_operator_cost) / 2;
 }
 

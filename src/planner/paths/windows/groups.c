@@ -167,7 +167,7 @@ void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *output) 
         return;
     functions = find_window_functions((Node *)planning.target->exprs, list_length(root->parse->windowClause));
     if ((!check_functions(root, functions) && !planning.is_plain && may_catch_faults((Node *)root->parse)) ||
-        !kappa_enable_batching || IS_DUMMY_REL(input))
+        !kappa_enable_batching || (planning.is_plain && IS_DUMMY_REL(input)))
         return;
     has_calls = form_groups(&planning, windows_of(original), functions);
     planning.skips_rows = has_calls && may_skip_rows_in(&planning, windows_of(original));
