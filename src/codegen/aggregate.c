@@ -112,6 +112,8 @@ const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool
         type = define_users(fusion, aggregate, keeps_order);
     else if (aggregate->kind >= STATE_LEAST)
         type = psprintf("extreme<%s, %d>", cpp_type(aggregate->type), aggregate->kind == STATE_GREATEST);
+    else if (aggregate->builtin_final == F_FLOAT8_AVG)
+        type = "float_mean";
     else
         type = state_names[aggregate->kind];
     appendStringInfo(fusion->definitions,

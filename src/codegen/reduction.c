@@ -1,8 +1,8 @@
 /* Generates the Key and State that kappa/steps/reduce.cuh works with, and a kernel that adds each row to its group. */
 #include "postgres.h"
 
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 
 #include "codegen/aggregate.h"
 #include "codegen/generate.h"
@@ -10,6 +10,16 @@
 
 /* More than these do not fit in registers anyway. */
 #define MOST_INLINE_STATES 24
+
+/* Of the 48 kB that a block may declare, all but the noted rows; and less where functions need some too. */
+#define BLOCK_GROUPS_BYTES 47616
+#define MODEST_BLOCK_GROUPS_BYTES 36864
+
+/* A state in the cell, and one of the calls that share it. */
+typedef struct State {
+    const Aggref *call;
+    const KappaAggregate *aggregate;
+} State;
 
 /* Loading all of a row's values first lets their latencies overlap. */
 static char *read_columns(Fusion *fusion) {
@@ -20,7 +30,7 @@ static char *read_columns(Fusion *fusion) {
         const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, i))->type);
 
         appendStringInfo(fusion->setup, "    const auto input%d = kappa::detail::input<%s>(chunk, %d);\n", i, type, i);
-        appendStringInfo(loads, "        const auto column%d = input%d.value_or_null(row);\n", i, i);
+        appendStringInfo(loads, "        const auto column%d = kappa::detail::read_in_turn(input%d, row);\n", i, i);
     }
     return loads->data;
 }
@@ -85,17 +95,43 @@ static void add_row(Fusion *fusion, const Aggref *call, const char *aggregate, i
     fusion_add(fusion, "}");
 }
 
-static void set_outputs(KappaProgram *program, List *keys, List *aggregates) {
+static bool can_share(const State *state, const Aggref *call, const KappaAggregate *aggregate) {
+    return aggregate->kind != STATE_USER && aggregate->kind == state->aggregate->kind &&
+           equal(call->args, state->call->args) && equal(call->aggfilter, state->call->aggfilter) &&
+           !contain_volatile_functions((Node *)call);
+}
+
+/* Returns the States, and gives each aggregate its place. avg(x) can read the state of stddev(x), but not the reverse.
+ */
+static List *lay_out_cell(const ReductionRequest *request, int *cell_bytes) {
+    List *states = NIL;
+
+    *cell_bytes = CELL_HEADER_BYTES;
+    for (int i = 0; i < list_length(request->calls); i++) {
+        const Aggref *call = list_nth(request->calls, i);
+        KappaAggregate *aggregate = list_nth(request->aggregates, i);
+        State *state = NULL;
+
+        for (int j = 0; !state && j < list_length(states); j++)
+            if (can_share(list_nth(states, j), call, aggregate))
+                state = list_nth(states, j);
+        aggregate->cell_offset = state ? state->aggregate->cell_offset : *cell_bytes;
+        if (!state) {
+            states = lappend(states, state = palloc0(sizeof(State)));
+            *cell_bytes += aggregate->state_bytes;
+        }
+        if (!state->call || aggregate->builtin_final != F_FLOAT8_AVG)
+            *state = (State){call, aggregate};
+    }
+    /* A struct without members still takes room. */
+    *cell_bytes += states ? 0 : 8;
+    return states;
+}
+
+static void set_outputs(KappaProgram *program, List *keys, int cell_bytes) {
     KappaType *cell = palloc(sizeof(KappaType));
 
-    /* A struct without members still takes room. */
-    *cell = (KappaType){.kind = TYPE_STRUCT, .width = CELL_HEADER_BYTES + (aggregates ? 0 : 8), .align = 8};
-    for (int i = 0; i < list_length(aggregates); i++) {
-        KappaAggregate *aggregate = list_nth(aggregates, i);
-
-        aggregate->cell_offset = cell->width;
-        cell->width += aggregate->state_bytes;
-    }
+    *cell = (KappaType){.kind = TYPE_STRUCT, .width = cell_bytes, .align = 8};
     program_set_outputs(program, lappend(list_copy(keys), nullable_value("a group", cell)));
     program->output_columns[list_length(keys)].has_nulls = false;
 }
@@ -104,6 +140,8 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
                                     void *context) {
     Fusion *fusion = fusion_create(leaves, evaluate, context);
     KappaProgram *program = palloc(sizeof(KappaProgram));
+    int cell_bytes;
+    List *states = lay_out_cell(request, &cell_bytes);
     List *structs = NIL;
     List *keys = NIL;
     const char *loads;
@@ -115,11 +153,12 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
                               .shape = {.body = KAPPA_ROW, .is_table = true, .is_reduction = true}};
     for (int i = 0; i < list_length(request->keys); i++)
         keys = lappend(keys, nullable_value("a group", type_for_passing(exprType(list_nth(request->keys, i)))));
-    for (int i = 0; i < list_length(request->aggregates); i++)
-        structs = lappend(structs, unconstify(char *, fuse_aggregate(fusion, list_nth(request->aggregates, i), false)));
+    for (int i = 0; i < list_length(states); i++)
+        structs = lappend(structs,
+                          unconstify(char *, fuse_aggregate(fusion, ((State *)list_nth(states, i))->aggregate, false)));
     define_key(fusion->definitions, keys, request->compared_keys);
     define_state(fusion->definitions, structs);
-    set_outputs(program, keys, request->aggregates);
+    set_outputs(program, keys, cell_bytes);
 
     fusion->notes_rows = true;
     fusion->declares_columns = true;
@@ -128,22 +167,25 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     fusion_add(fusion, "groups.add(kappa_key{%s}, [&](kappa_state &state) {",
                joined(fuse_all(fusion, request->keys), ""));
     part = fusion_start_part(fusion);
-    for (int i = 0; i < list_length(request->calls); i++) {
-        add_row(fusion, list_nth(request->calls, i), list_nth(structs, i), i);
+    for (int i = 0; i < list_length(states); i++) {
+        add_row(fusion, ((State *)list_nth(states, i))->call, list_nth(structs, i), i);
         fusion_end_part_if_long(fusion, &part);
     }
     fusion_add(fusion, "});");
 
     loads = read_columns(fusion);
     source = fusion_start_source(fusion, program, "steps/reduce");
-    appendStringInfo(source,
-                     "extern \"C\" __global__ void __launch_bounds__(kappa::detail::row_block_threads) "
-                     "kappa_main(KappaFrame frame) {\n"
-                     "    if (frame.reduction.step != KAPPA_REDUCE_ROWS)\n"
-                     "        return kappa::detail::tend_groups<kappa_key, kappa_state>(frame);\n%s"
-                     "    kappa::detail::reduce_rows<kappa_key, kappa_state>(frame, [&](int64_t row, auto &groups) {\n"
-                     "%s%s    });\n}\n",
-                     fusion->setup->data, loads, fusion->step->data);
+    appendStringInfo(
+        source,
+        "extern \"C\" __global__ void __launch_bounds__(kappa::detail::row_block_threads) "
+        "kappa_main(KappaFrame frame) {\n"
+        "    if (frame.reduction.step != KAPPA_REDUCE_ROWS)\n"
+        "        return kappa::detail::tend_groups<kappa_key, kappa_state>(frame);\n%s"
+        "    kappa::detail::reduce_rows<kappa_key, kappa_state, %d>(frame, [&](int64_t row, auto &groups) {\n"
+        "%s%s    });\n}\n",
+        fusion->setup->data,
+        fusion->uses_scratch || strstr(source->data, "__shared__") ? MODEST_BLOCK_GROUPS_BYTES : BLOCK_GROUPS_BYTES,
+        loads, fusion->step->data);
     program->device_source = source->data;
     return program;
 }

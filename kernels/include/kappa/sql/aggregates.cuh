@@ -111,6 +111,8 @@ struct float_moments {
     static void merge(State &state, const State &later) {
         if (state.rows == 0) {
             state = later;
+        } else if (later.rows == 1) {
+            add(state, later.sum);
         } else if (later.rows > 0) {
             double rows = state.rows + later.rows;
             double distance = state.sum / state.rows - later.sum / later.rows;
@@ -119,6 +121,24 @@ struct float_moments {
             sql::check_overflow(isinf(spread) && !isinf(state.spread) && !isinf(later.spread));
             state = {rows, sql::add<double>(state.sum, later.sum), spread};
         }
+    }
+};
+
+// For avg alone, which needs the spread only to overflow where PostgreSQL's does. Modest numbers cannot bring that
+// about.
+struct float_mean : float_moments {
+    static bool is_modest(double x) { return ::fabs(x) < 1e100; }
+    static void add(State &state, const optional<double> &value) {
+        if (value.is_present && is_modest(value.stored) && is_modest(state.sum))
+            state = {state.rows + 1, state.sum + value.stored, state.spread};
+        else
+            float_moments::add(state, value);
+    }
+    static void merge(State &state, const State &later) {
+        if (is_modest(state.sum) && is_modest(later.sum) && is_modest(later.spread))
+            state = {state.rows + later.rows, state.sum + later.sum, state.spread};
+        else
+            float_moments::merge(state, later);
     }
 };
 

@@ -1,57 +1,12 @@
-// KappaPlan's kernel. Rows are added to states in each thread; those are merged in the warp, and then into the table.
-// Key and State are generated. Rows come in any order.
+// The kernel of a reduction. Each thread keeps the states of the first few keys that it meets. If those prove too few,
+// the threads of a block pool their shared memory for many more. The rest, and all at the end, are merged into the
+// table. Key and State are generated. Rows come in any order.
 #pragma once
 
+#include "kappa/steps/block_groups.cuh"
 #include "kappa/steps/groups.cuh"
-#include "kappa/steps/many_states.cuh"
 
 namespace kappa::detail {
-
-#ifdef KAPPA_CPU
-template <class Key, class State>
-inline bool merge_in_warp(const Key &, uint64_t, State &) {
-    return true;
-}
-#else
-template <class T>
-inline T shuffle_from(unsigned lanes, T value, int lane) {
-    int words[(sizeof(T) + 3) / 4] = {};
-
-    memcpy(words, &value, sizeof(T));
-    for (int &word : words)
-        word = __shfl_sync(lanes, word, lane);
-    memcpy(&value, words, sizeof(T));
-    return value;
-}
-
-// Among the threads that are here together, the first with each key gets their states, and alone returns true.
-template <class Key, class State>
-inline bool merge_in_warp(const Key &key, uint64_t hash, State &state) {
-    const unsigned lanes = __activemask();
-    const int lane = threadIdx.x % 32;
-    const int first = __ffs(__match_any_sync(lanes, hash)) - 1;
-    const bool is_same = key.is_same(shuffle_from(lanes, key, first));
-    const unsigned peers = __match_any_sync(lanes, is_same ? first : 32 + lane);
-    const int rank = __popc(peers & ((1U << lane) - 1));
-    unsigned later = peers & ~((2U << lane) - 1);
-
-    for (int stride = 1; __any_sync(lanes, later != 0 && rank == 0); stride *= 2) {
-        const bool remains = rank % (2 * stride) == 0;
-        const State other = shuffle_from(lanes, state, later ? __ffs(later) - 1 : lane);
-
-        if (remains && later)
-            state.merge(other);
-        later &= __ballot_sync(lanes, remains);
-    }
-    return rank == 0;
-}
-#endif
-
-template <class Key, class State>
-struct partial {
-    Key key;
-    State state;
-};
 
 template <class Key, class State>
 inline void merge_into_table(const KappaReduction &table, partial<Key, State> &group) {
@@ -73,29 +28,50 @@ KAPPA_APART void deposit(KappaReduction table, const partial<Key, many_states<St
     merge_into_table(table, const_cast<partial<Key, many_states<States>> &>(group));
 }
 
-// The first keys that a thread meets keep their places, and the last place follows runs of equal keys.
-template <class Key, class State>
+// The groups that a thread adds its rows to. `Bytes` is the shared memory that its block has for them.
+template <class Key, class State, int Bytes>
 class thread_groups {
   public:
     explicit thread_groups(const KappaReduction &table) : table(table) {}
 
     template <class Add>
     void add(const Key &key, Add add_row) {
-        int place = 0;
+        if constexpr (places == 1) {
+            if (used == 0 || !key.is_same(only.key)) {
+                if (used == 1)
+                    pass_on(only);
+                only = {key, State()};
+                used = 1;
+            }
+            add_row(only.state);
+        } else {
+            const int place = is_pooled ? places : place_for(key);
+            State state = place < places ? at(place).state : State();
 
-        while (place < used && !key.is_same(at(place).key))
-            place++;
-        if (place == used) {
-            if (used == places)
-                deposit(table, at(--place));
+            add_row(state);
+            if (place < places)
+                at(place).state = state;
             else
-                used++;
-            at(place) = {key, State()};
+                pass_on({key, state});
         }
-        add_row(at(place).state);
+    }
+
+    // All threads of the block call this together, before each turn of rows.
+    void begin_turn() {
+        if constexpr (Block::capacity > 0) {
+            // The first review is as soon as a thread can have run out of places, and each next one twice as late.
+            const uint32_t past = turn++ - places;
+
+            if (is_pooled || (int)past <= 0 || (past & (past - 1)) != 0)
+                return;
+            if (count_in_block(has_passed_on) * 8 > (int)blockDim.x)
+                pool();
+            has_passed_on = false;
+        }
     }
 
     void finish() {
+#pragma unroll 1
         for (int place = 0; place < places; place++) {
 #ifndef KAPPA_CPU
             __syncwarp();
@@ -103,47 +79,108 @@ class thread_groups {
             if (place < used)
                 deposit(table, at(place));
         }
+        if constexpr (Block::capacity > 0)
+            if (is_pooled)
+                Block::mine().for_each([&](const Group &group) { deposit(table, group); });
     }
 
   private:
     using Group = partial<Key, State>;
-    static constexpr int fitting = 144 / sizeof(Group); // 36 kB for a block
+    using Block = block_groups<Key, State, Bytes>;
+    // An odd number of words apart, neighbouring threads use different banks.
+    static constexpr int stride = (sizeof(Group) / 8 | 1) * 8;
+    static constexpr int fitting = Bytes / (row_block_threads * stride);
     static constexpr int places = Key::count == 0 || fitting < 1 ? 1 : fitting;
 
-#ifdef KAPPA_CPU
+    // Registers cannot be indexed, and the body needs them.
     Group &at(int place) {
-        return groups[place];
+        if constexpr (places == 1)
+            return only;
+        else
+            return *(Group *)(block_memory<Bytes>() + (place * row_block_threads + threadIdx.x) * stride);
     }
 
-    Group groups[places];
-#else
-    // Registers cannot be indexed, and the body needs them. Raw memory, since a Group has a constructor.
-    Group &at(int place) {
-        if constexpr (places == 1) {
-            return only;
-        } else {
-            alignas(Group) __shared__ unsigned char memory[places * row_block_threads * sizeof(Group)];
+    // `places` if there is no room for it.
+    int place_for(const Key &key) {
+        int place = 0;
 
-            return ((Group *)memory)[place * row_block_threads + threadIdx.x];
-        }
+        while (place < used && !key.is_same(at(place).key))
+            place++;
+        if (place == used && used < places)
+            at(used++) = {key, State()};
+        return place;
+    }
+
+    void pass_on(const Group &group) {
+        has_passed_on = true;
+        if constexpr (Block::capacity > 0)
+            if (is_pooled && merge_into_block<Block>(group))
+                return;
+        deposit(table, group);
+    }
+
+    void pool() {
+        Group kept[places];
+        const int count = places == 1 ? 0 : used;
+
+#pragma unroll 1
+        for (int place = 0; place < count; place++)
+            kept[place] = at(place);
+        Block::mine().take_memory();
+        is_pooled = true;
+        used -= count;
+#pragma unroll 1
+        for (int place = 0; place < count; place++)
+            pass_on(kept[place]);
     }
 
     Group only;
-#endif
-
-    const KappaReduction table;
+    const KappaReduction &table;
     int used = 0;
+    uint32_t turn = 0;
+    bool has_passed_on = false;
+    bool is_pooled = false;
 };
 
-// Calls body(row) for this thread's share of [first, first + count).
+inline uint32_t thread_count() {
+    return gridDim.x * blockDim.x;
+}
+
+// Reads one of the thread's rows. A thread waits for each row, so it has the next one brought from memory meanwhile.
+template <class T>
+inline optional<T> read_in_turn(const input_column<T> &column, uint32_t row) {
+#ifndef KAPPA_CPU
+    if (row + thread_count() < (uint32_t)column.count)
+        asm volatile("prefetch.global.L2 [%0];"
+                     :
+                     : "l"(__cvta_generic_to_global(column.values + (row + thread_count()))));
+#endif
+    return column.value_or_null(row);
+}
+
+// Rows are counted in 32 bits, which saves registers. Calls body(row) for this thread's share of [first, first +
+// count). The threads of a block take the same number of turns.
+template <class Begin, class Body>
+inline void for_my_rows(int64_t first, int64_t count, Begin begin_turn, Body body) {
+#ifdef KAPPA_CPU
+    const uint32_t start = first + count * blockIdx.x / gridDim.x, step = 1;
+    const uint32_t end = first + count * (blockIdx.x + 1) / gridDim.x;
+#else
+    const uint32_t start = first + blockIdx.x * blockDim.x, step = thread_count();
+    const uint32_t end = first + count;
+#endif
+
+    for (uint32_t row = start; row < end; row += step) {
+        begin_turn();
+        if (row + threadIdx.x < end)
+            body(row + threadIdx.x);
+    }
+}
+
 template <class Body>
 inline void for_my_rows(int64_t first, int64_t count, Body body) {
-#ifdef KAPPA_CPU
-    for (int64_t i = count * blockIdx.x / gridDim.x, end = count * (blockIdx.x + 1) / gridDim.x; i < end; i++)
-#else
-    for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
-#endif
-        body(first + i);
+    for_my_rows(
+        first, count, [] {}, body);
 }
 
 inline const KappaChunk *chunk_to_reduce(const KappaFrame &frame) {
@@ -151,23 +188,19 @@ inline const KappaChunk *chunk_to_reduce(const KappaFrame &frame) {
 }
 
 // Calls body(row, groups), which adds the row to its group.
-template <class Key, class State, class Body>
+template <class Key, class State, int BlockBytes, class Body>
 inline void reduce_rows(const KappaFrame &frame, Body body) {
-    thread_groups<Key, State> groups(frame.reduction);
     const KappaChunk *chunk = chunk_to_reduce(frame);
+    thread_groups<Key, State, BlockBytes> groups(frame.reduction);
 
-    for_my_rows(frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&](int64_t row) {
-        note_row(chunk, row);
-        body(row, groups);
-    });
+    for_my_rows(
+        frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&] { groups.begin_turn(); },
+        [&](int64_t row) {
+            note_row(chunk, row);
+            body(row, groups);
+        });
     groups.finish();
 }
-
-struct group_number {
-    bool is_same(const group_number &other) const { return number == other.number; }
-
-    uint32_t number;
-};
 
 // The steps that do not read rows.
 template <class Key, class State>
