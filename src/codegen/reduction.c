@@ -11,6 +11,9 @@
 /* More than these do not fit in registers anyway. */
 #define MOST_INLINE_STATES 24
 
+/* Each word of a tally takes an atomic instruction, so for more than these one lock is cheaper. */
+#define MOST_TALLIED_BYTES 128
+
 /* Of the 48 kB that a block may declare, all but the noted rows; and less where functions need some too. */
 #define BLOCK_GROUPS_BYTES 47616
 #define MODEST_BLOCK_GROUPS_BYTES 36864
@@ -61,14 +64,34 @@ static void define_key(StringInfo out, List *keys, int compared) {
                      same->data, hash->data, load->data, store->data);
 }
 
-static void define_state(StringInfo out, List *structs) {
-    StringInfo merge = makeStringInfo();
+/* A cell has room for one pivot; see kappa/sql/tallies.cuh. */
+static bool can_tally(List *states, int cell_bytes) {
+    int pivots = 0;
 
-    appendStringInfoString(out, "struct alignas(8) kappa_states {\n");
-    for (int i = 0; i < list_length(structs); i++) {
-        appendStringInfo(out, "    %s::State state%d;\n", (char *)list_nth(structs, i), i);
-        appendStringInfo(merge, " %s::merge(state%d, later.state%d);", (char *)list_nth(structs, i), i, i);
+    for (int i = 0; i < list_length(states); i++) {
+        const KappaAggregate *aggregate = ((State *)list_nth(states, i))->aggregate;
+
+        if (aggregate->kind == STATE_USER)
+            return false;
+        pivots += aggregate->kind == STATE_FLOAT_MOMENTS && aggregate->builtin_final != F_FLOAT8_AVG;
     }
+    return pivots <= 1 && cell_bytes <= MOST_TALLIED_BYTES;
+}
+
+static void define_state(StringInfo out, List *structs, bool is_tallied) {
+    StringInfo merge = makeStringInfo();
+    StringInfo visits = makeStringInfo();
+
+    appendStringInfo(out, "struct alignas(8) kappa_states {\n    static constexpr bool is_tallied = %d;\n", is_tallied);
+    for (int i = 0; i < list_length(structs); i++) {
+        const char *name = list_nth(structs, i);
+
+        appendStringInfo(out, "    %s::State state%d;\n", name, i);
+        appendStringInfo(merge, " %s::merge(state%d, later.state%d);", name, i, i);
+        appendStringInfo(visits, " visit(%s(), &kappa_states::state%d);", name, i);
+    }
+    if (is_tallied)
+        appendStringInfo(out, "    template <class Visit> static void for_each(Visit visit) {%s }\n", visits->data);
     appendStringInfo(out, "    void merge(const kappa_states &later) {%s }\n};\n", merge->data);
     appendStringInfo(out, "using kappa_state = %s;\n",
                      list_length(structs) > MOST_INLINE_STATES ? "kappa::detail::many_states<kappa_states>"
@@ -157,7 +180,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
         structs = lappend(structs,
                           unconstify(char *, fuse_aggregate(fusion, ((State *)list_nth(states, i))->aggregate, false)));
     define_key(fusion->definitions, keys, request->compared_keys);
-    define_state(fusion->definitions, structs);
+    define_state(fusion->definitions, structs, can_tally(states, cell_bytes));
     set_outputs(program, keys, cell_bytes);
 
     fusion->notes_rows = true;

@@ -10,7 +10,7 @@
 #include "executor/nodes.h"
 #include "executor/pack.h"
 #include "plan/nodes.h"
-#include "client/failed_row.h"
+#include "client/errors/failed_row.h"
 #include "settings.h"
 
 /* custom_private, and its description of each value */

@@ -11,7 +11,7 @@
 #include "functions/cuda/names.h"
 #include "codegen/program.h"
 #include "functions/cuda/slips.h"
-#include "client/compile_log.h"
+#include "client/errors/compile_log.h"
 #include "client/run.h"
 
 /* A module is compiled only as part of the functions that include it. */

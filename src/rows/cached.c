@@ -9,7 +9,7 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
-#include "cache/access.h"
+#include "pool/leasing/privileges.h"
 #include "cache/coverage.h"
 #include "rows/cached.h"
 #include "compat.h"

@@ -1,6 +1,6 @@
 #include "postgres.h"
 
-#include "client/link.h"
+#include "client/link/link.h"
 #include "pool/pool.h"
 #include "rows/feed.h"
 #include "rows/partitioner.h"

@@ -124,10 +124,13 @@ struct float_moments {
     }
 };
 
-// For avg alone, which needs the spread only to overflow where PostgreSQL's does. Modest numbers cannot bring that
-// about.
+// No sum of such numbers, or of their squares, can overflow.
+inline bool is_modest(double x) {
+    return ::fabs(x) < 1e100;
+}
+
+// For avg alone, which needs the spread only so as to overflow where PostgreSQL's does.
 struct float_mean : float_moments {
-    static bool is_modest(double x) { return ::fabs(x) < 1e100; }
     static void add(State &state, const optional<double> &value) {
         if (value.is_present && is_modest(value.stored) && is_modest(state.sum))
             state = {state.rows + 1, state.sum + value.stored, state.spread};

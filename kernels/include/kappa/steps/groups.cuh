@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kappa/sql/initcond.cuh"
+#include "kappa/sql/tallies.cuh"
 
 namespace kappa::detail {
 
@@ -157,15 +158,59 @@ inline uint32_t find_group(const KappaReduction &table, const Key &key, uint64_t
 // Low-numbered groups have spare cells, so that thousands of warps do not queue for one lock. Each level has
 // 2^replica_bits of them: the first for groups below 2^KAPPA_FIRST_LEVEL, and each next one for twice as many.
 template <class State>
-inline cell<State> *cell_for(const KappaReduction &table, uint32_t group) {
-    if (table.replica_bits == 0 || group >> table.replica_bits != 0)
-        return cells_of<State>(table.groups) + group;
+inline cell<State> *spare_cell(const KappaReduction &table, uint32_t group) {
     const int level = max(KAPPA_FIRST_LEVEL, 32 - __clz((int)group));
     const uint32_t copies = 1U << (table.replica_bits - level);
     const uint32_t warp = ((blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x) / 32;
 
     return (cell<State> *)table.replicas + ((level - KAPPA_FIRST_LEVEL) << table.replica_bits) + group * copies +
            (warp & (copies - 1));
+}
+
+// If State::is_tallied, a spare cell holds tallies instead, and has their pivot in place of its lock.
+template <class State>
+struct tally_cell {
+    uint64_t pivot;
+    State tally;
+};
+
+template <class State>
+inline void merge_into_group(const KappaReduction &table, uint32_t group, const State &state) {
+    bool uses_spare = table.replica_bits != 0 && group >> table.replica_bits == 0;
+
+    if constexpr (State::is_tallied) {
+        State::for_each([&](auto aggregate, auto member) { uses_spare &= can_tally(aggregate, state.*member); });
+        if (uses_spare) {
+            tally_cell<State> &spare = *(tally_cell<State> *)spare_cell<State>(table, group);
+
+            return State::for_each([&](auto aggregate, auto member) {
+                add_to_tally(aggregate, spare.tally.*member, state.*member, spare.pivot);
+            });
+        }
+    }
+    merge_into(uses_spare ? spare_cell<State>(table, group) : cells_of<State>(table.groups) + group, state);
+}
+
+// False if nothing has been merged into it.
+template <class State>
+inline bool read_spare_cell(const KappaReduction &table, int64_t replica, State &state) {
+    if constexpr (State::is_tallied) {
+        const tally_cell<State> &spare = ((tally_cell<State> *)table.replicas)[replica];
+        uint64_t words[sizeof(State) / 8];
+        uint64_t any = 0;
+
+        memcpy(words, &spare.tally, sizeof(State));
+        for (uint64_t word : words)
+            any |= word;
+        memcpy((void *)&state, words, sizeof(State));
+        State::for_each([&](auto aggregate, auto member) { read_tally(aggregate, state.*member, spare.pivot); });
+        return any != 0;
+    } else {
+        const cell<State> &spare = ((cell<State> *)table.replicas)[replica];
+
+        state = spare.state;
+        return spare.is_used;
+    }
 }
 
 inline uint32_t group_of_replica(const KappaReduction &table, int64_t replica) {

@@ -14,7 +14,7 @@ inline void merge_into_table(const KappaReduction &table, partial<Key, State> &g
     const uint64_t hash = group.key.hash();
 
     if (merge_in_warp(group.key, hash, group.state))
-        merge_into(cell_for<State>(table, find_group<Key, State>(table, group.key, hash)), group.state);
+        merge_into_group(table, find_group<Key, State>(table, group.key, hash), group.state);
 }
 
 template <class Key, class State>
@@ -215,11 +215,11 @@ inline void tend_groups(const KappaFrame &frame) {
         });
     } else if (table.step == KAPPA_REDUCE_FOLD) {
         for_my_rows(0, frame.count, [&](int64_t replica) {
-            cell<State> spare = ((cell<State> *)table.replicas)[replica];
             const uint32_t group = group_of_replica(table, replica);
+            State state;
 
-            if (spare.is_used && merge_in_warp(group_number{group}, group, spare.state))
-                merge_into(cells_of<State>(table.groups) + group, spare.state);
+            if (read_spare_cell(table, replica, state) && merge_in_warp(group_number{group}, group, state))
+                merge_into(cells_of<State>(table.groups) + group, state);
         });
     } else {
         for_each_row(frame, [&](int64_t row, int64_t place) {

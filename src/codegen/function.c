@@ -1,4 +1,4 @@
-/* The program for one function: making it, and showing its source. */
+/* The program for one function, and its source as kappa.source shows it. */
 #include "postgres.h"
 
 #include "access/htup_details.h"

@@ -1,1 +1,0 @@
-#include "pool/leasing/privileges.h"

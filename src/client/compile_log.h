@@ -1,1 +1,0 @@
-#include "client/errors/compile_log.h"

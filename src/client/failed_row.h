@@ -1,1 +1,0 @@
-#include "client/errors/failed_row.h"

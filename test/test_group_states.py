@@ -1,0 +1,84 @@
+"""A group's state is right wherever it was kept: by a thread, by a block, in a spare cell's tally, or under a lock."""
+
+import statistics
+
+import pytest
+
+from support import assert_close, assert_reduced, define_same, fails, rows, twin
+
+ROWS = 60_000
+
+
+@pytest.fixture(autouse=True)
+def functions(db):
+    define_same(db)
+
+
+def load(db, keys, value, kind="float8"):
+    db.execute("DROP TABLE IF EXISTS t")
+    db.execute(f"""
+        CREATE TABLE t AS SELECT (i * 7919 % {keys})::int4 AS g, ({value})::{kind} AS v
+        FROM generate_series(1::int8, {ROWS}) i""")
+
+
+def by_group(aggregates):
+    return f"SELECT cuda_same(g), {aggregates} FROM t GROUP BY 1 ORDER BY 1"
+
+
+# Within a thread's places, within a block's, past those, and past the groups that have spare cells.
+KEY_COUNTS = [3, 40, 1500, 17_000]
+FLOATS = by_group("avg(v), stddev(v), var_pop(v), sum(v), min(v), max(v), count(v)")
+SPECIAL = "CASE i % 5003 WHEN 0 THEN 'NaN' WHEN 1 THEN 'Infinity' WHEN 2 THEN '-Infinity' WHEN 3 THEN 1e120::float8"
+
+
+@pytest.mark.parametrize("keys", KEY_COUNTS)
+def test_floats(db, keys):
+    for special in [SPECIAL, "CASE WHEN false THEN 0"]:
+        load(db, keys, f"{special} ELSE CASE WHEN i % 11 > 0 THEN i * i % 1009 / 8.0::float8 - 20 END END")
+        assert_reduced(db, FLOATS)
+        assert_close(db, FLOATS, tolerance=1e-10)
+
+
+@pytest.mark.parametrize("keys", KEY_COUNTS)
+def test_integers_carry_between_words(db, keys):
+    extremes = "WHEN 0 THEN 9223372036854775807 WHEN 1 THEN -9223372036854775808 WHEN 2 THEN NULL WHEN 3 THEN -1"
+    load(db, keys, f"CASE i * i % 1009 % 7 {extremes} ELSE (i % 17 - 8) * 1000000000000000000 + i END", "int8")
+    query = by_group("sum(v), avg(v), var_pop(v), min(v), max(v), count(*)")
+    assert_reduced(db, query)
+    assert rows(db, query) == rows(db, twin(query))
+
+
+@pytest.mark.parametrize("keys", [40, 1500])
+def test_variance_far_from_zero(db, keys):
+    load(db, keys, "1e9 + i * i % 1009 / 1024.0::float8")
+    expected = {key: statistics.stdev(values) for key, values in rows(db, "SELECT g, array_agg(v) FROM t GROUP BY 1")}
+    assert {row[0]: row[2] for row in rows(db, FLOATS)} == pytest.approx(expected, rel=1e-5)
+
+
+def test_equal_values_have_no_spread(db):
+    load(db, 1500, "1e9 + i * 7919 % 1500")
+    assert {row[2] for row in rows(db, FLOATS)} == {0}
+
+
+def test_a_sum_of_negative_zeros_is_negative(db):
+    load(db, 1500, "'-0'")
+    assert {str(row[4]) for row in rows(db, FLOATS)} == {"-0.0"}
+
+
+def test_only_equal_arguments_and_filters_share_a_state(db):
+    load(db, 40, "i * i % 1009")
+    query = by_group("avg(v), stddev(v) FILTER (WHERE v > 9), avg(v + 1), var_samp(v), avg(v) FILTER (WHERE v > 9)")
+    assert_reduced(db, query)
+    assert_close(db, query)
+
+
+def test_avg_alone_overflows_where_postgresql_does(db):
+    query = by_group("avg(v)")
+    for values in ["1e200", "1e200, 1e200", "1, 1e150, -3"]:
+        db.execute(f"DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT 1 AS g, unnest('{{{values}}}'::float8[]) AS v")
+        assert_reduced(db, query)
+        assert_close(db, query)
+    db.execute("INSERT INTO t VALUES (1, 1e200)")
+    for either in [twin(query), query]:
+        with fails("22003", "overflow"):
+            db.execute(either)
