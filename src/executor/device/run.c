@@ -85,6 +85,8 @@ static const char *finish_run(DevicePlanState *state) {
     if (!run_why_given_up(run) && top->kind == OPERATOR_AGGREGATE && has_split_groups && store_rows(state->store) > 1 &&
         !merge_groups(state->store, run, last_program(&state->steps), top, &state->node.ss.ps))
         return "one group does not fit kappa.device_memory_limit";
+    if (!run_why_given_up(run) && state->is_plain && attempt_work(store_try_floats, state->store, NULL))
+        return "an aggregate has overflowed";
     return run_why_given_up(run);
 }
 

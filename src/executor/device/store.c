@@ -139,6 +139,24 @@ bool store_read(Store *store, const int *columns, Batch *batch) {
     return true;
 }
 
+void store_try_floats(void *context) {
+    Store *store = context;
+    BatchColumn *values = palloc(sizeof(BatchColumn));
+    ListCell *cell;
+
+    foreach (cell, store->aggregates) {
+        const KappaAggregate *aggregate = lfirst(cell);
+
+        if (!aggregate || (aggregate->kind != STATE_FLOAT_SUM && aggregate->kind != STATE_FLOAT_MOMENTS))
+            continue;
+        while (store_next_chunk(store))
+            for (; store->row < store->chunk->rows; store->row += BATCH_ROWS)
+                read_states(store, foreach_current_index(cell), aggregate, values,
+                            (int)Min(store->chunk->rows - store->row, BATCH_ROWS));
+        store_rewind(store);
+    }
+}
+
 void store_rewind(Store *store) {
     store->chunk = NULL;
     tuplestore_rescan(store->chunks);

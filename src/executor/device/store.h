@@ -22,6 +22,9 @@ const KappaChunk *store_next_chunk(Store *store);
  */
 bool store_read(Store *store, const int *columns, Batch *batch);
 
+/* Raises now any overflow that reading would find in a float aggregate. Takes the Store. */
+void store_try_floats(void *store);
+
 void store_rewind(Store *store);
 void store_clear(Store *store);
 void store_end(Store *store);
