@@ -30,6 +30,7 @@ int kappa_chunk_rows = 65536;
 int kappa_streams = 4;
 bool kappa_enable_batching = true;
 bool kappa_debug = false;
+bool kappa_equal_hashes = false;
 int kappa_max_engines = 4;
 int kappa_queue_timeout = 5 * 60 * 1000;
 int kappa_engine_idle_timeout = 60 * 1000;
@@ -125,6 +126,9 @@ void settings_define(void) {
     DefineCustomBoolVariable("kappa.debug",
                              "Compiles kernels with line information, for compute-sanitizer and Nsight Compute.", NULL,
                              &kappa_debug, false, PGC_USERSET, 0, NULL, NULL, NULL);
+    DefineCustomBoolVariable("kappa.equal_hashes", "Gives every group key the same hash, for tests.", NULL,
+                             &kappa_equal_hashes, false, PGC_SUSET, GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE, NULL, NULL,
+                             NULL);
     DefineCustomIntVariable("kappa.queue_timeout", "Sets how long a statement waits for an engine.",
                             "Zero waits without limit.", &kappa_queue_timeout, kappa_queue_timeout, 0, INT_MAX,
                             PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);

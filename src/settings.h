@@ -15,6 +15,7 @@ extern int kappa_chunk_rows;
 extern int kappa_streams;
 extern bool kappa_enable_batching;
 extern bool kappa_debug;
+extern bool kappa_equal_hashes;
 extern int kappa_max_engines;
 extern int kappa_queue_timeout;       /* ms */
 extern int kappa_engine_idle_timeout; /* ms */
