@@ -101,6 +101,7 @@ def test_one_engine_is_queued_for_shared_and_seen_by_the_deadlock_detector(new_c
         with fails("57014"):
             holding.result(timeout=10)
         assert waiting.result(timeout=60) == FINE
+        assert total(db, "restarts") == 1
 
         # The holder of the engine waits for a lock whose holder then asks for the engine.
         pid = holder.info.backend_pid

@@ -24,7 +24,8 @@ def descendants(cluster: Cluster) -> list[psutil.Process]:
 def titled(cluster: Cluster, words: str) -> Iterator[psutil.Process]:
     for process in descendants(cluster):
         with contextlib.suppress(psutil.NoSuchProcess):
-            if words in "".join(process.cmdline()[:1]):
+            command = process.cmdline()
+            if words in "".join(command[:1]) and command[-1] != "compile":
                 yield process
 
 
