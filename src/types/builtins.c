@@ -17,7 +17,7 @@
 
 bool plan_must_be_exact;
 
-typedef struct Builtin {
+typedef struct Builtin { /* NOLINT(clang-analyzer-optin.performance.Padding): most entries leave out the last field */
     Oid oid;
     const char *function; /* in kappa::sql */
     bool is_inexact;      /* its last bits are the device's */
