@@ -5,6 +5,7 @@
 #include "utils/guc.h"
 
 #include "client/run_state.h"
+#include "client/scope.h"
 #include "client/split.h"
 
 /* Unique among the processes that share an engine. */
@@ -14,82 +15,112 @@ static uint64 new_id(void) {
     return (uint64)MyProcPid << 32 | ++serial;
 }
 
-/* The run's own options, or a step's. */
-static char *build_open_payload(const KappaRun *run, const KappaRunOptions *options, KappaCall call, int device,
-                                int64 *bytes) {
+/* A request is measured first, and then written. Each thing in it is padded to 8 bytes. */
+typedef struct Request {
+    char *data; /* NULL while it is measured */
+    int64 bytes;
+    int device;
+} Request;
+
+static void add(Request *request, const void *data, int64 bytes) {
+    if (request->data && bytes > 0)
+        memcpy(request->data + request->bytes, data, bytes);
+    request->bytes += (int64)TYPEALIGN64(8, bytes);
+}
+
+static void add_program(Request *request, const KappaProgram *program, const KappaChunk *uniforms,
+                        const KappaCall *call) {
     static const KappaChunk no_uniforms = {.bytes = sizeof(KappaChunk)};
-    const KappaChunk *uniforms = options->uniforms ? options->uniforms : &no_uniforms;
-    const KappaProgram *program = options->program;
     const void *parts[KAPPA_PART_COUNT] = {[KAPPA_DEVICE_SOURCE] = program->device_source,
                                            [KAPPA_HOST_SOURCE] = program->host_source,
                                            [KAPPA_OPTIONS] = program->options,
                                            [KAPPA_LIBRARIES] = program->libraries,
                                            [KAPPA_SYMBOLS] = program->symbols,
-                                           [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : "",
+                                           [KAPPA_CROSS_ARCHITECTURE] =
+                                               request->device == CPU_DEVICE ? kappa_cross_compile : "",
                                            [KAPPA_OUTPUT_COLUMNS] = program->output_columns,
-                                           [KAPPA_UNIFORMS] = uniforms};
-    KappaOpen request = {.shape = program->shape,
-                         .sort = options->sort,
-                         .step_count = list_length(options->steps),
-                         .step = call,
-                         .streams = kappa_streams,
-                         .chunk_rows = kappa_chunk_rows,
-                         .is_partitioned = run->options.is_partitioned,
-                         .is_timed = run->options.is_timed || trace_is_on(),
-                         .is_traced = trace_is_on(),
-                         .wants_compile_log = options->compile_log != NULL,
-                         .memory_limit = device_limit_bytes(),
-                         .host_memory_limit = (int64)kappa_host_memory_limit * 1024,
-                         .emit_limit = (int64)kappa_emit_limit * 1024,
-                         .print_limit = (int64)kappa_print_limit * 1024,
-                         .temp_file_limit = (int64)temp_file_limit * 1024,
-                         .compile_cache_bytes = (int64)kappa_compile_cache_size * 1024};
-    char *payload;
-    char *next;
+                                           [KAPPA_UNIFORMS] = uniforms ? uniforms : &no_uniforms};
+    KappaOpenProgram open = {.shape = program->shape};
 
-    strlcpy(request.name, program->name, sizeof(request.name));
+    strlcpy(open.name, program->name, sizeof(open.name));
+    if (call)
+        open.call = *call;
     for (int i = 0; i < KAPPA_OUTPUT_COLUMNS; i++)
-        request.part_bytes[i] = (int64)strlen(parts[i]) + 1;
-    request.part_bytes[KAPPA_OUTPUT_COLUMNS] = program->shape.output_count * (int64)sizeof(KappaColumn);
-    request.part_bytes[KAPPA_UNIFORMS] = uniforms->bytes;
-    *bytes = sizeof(request);
+        open.part_bytes[i] = (int64)strlen(parts[i]) + 1;
+    open.part_bytes[KAPPA_OUTPUT_COLUMNS] = program->shape.output_count * (int64)sizeof(KappaColumn);
+    open.part_bytes[KAPPA_UNIFORMS] = ((const KappaChunk *)parts[KAPPA_UNIFORMS])->bytes;
+    add(request, &open, sizeof(open));
     for (int i = 0; i < KAPPA_PART_COUNT; i++)
-        *bytes += (int64)TYPEALIGN64(8, request.part_bytes[i]);
-    payload = palloc_extended(*bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-    memcpy(payload, &request, sizeof(request));
-    next = payload + sizeof(request);
-    for (int i = 0; i < KAPPA_PART_COUNT; next += TYPEALIGN64(8, request.part_bytes[i++]))
-        if (request.part_bytes[i] > 0)
-            memcpy(next, parts[i], request.part_bytes[i]);
-    for (int i = 0; i < request.step_count; i++) {
-        int64 step_bytes;
-        const KappaWindowCall *each = list_nth(options->steps, i);
-        char *step = build_open_payload(run, &(KappaRunOptions){.program = each->program, .uniforms = each->uniforms},
-                                        each->call, device, &step_bytes);
+        add(request, parts[i], open.part_bytes[i]);
+}
 
-        payload = repalloc_huge(payload, *bytes + step_bytes);
-        memcpy(payload + *bytes, step, step_bytes);
-        *bytes += step_bytes;
-        pfree(step);
+static void add_step(Request *request, List *steps, int index) {
+    const KappaStep *step = list_nth(steps, index);
+    KappaOpenStep open = {step->kind, step->sort, list_length(step->passed), list_length(step->calls), step->collapses};
+    ListCell *cell;
+
+    if (step->kind == KAPPA_STEP_SORT) {
+        const KappaStep *next = list_nth(steps, index + 1);
+
+        open.sort.wants_keys = next->kind == KAPPA_STEP_FLOWS;
+        open.sort.extra_row_bytes = step_row_bytes(next);
     }
-    return payload;
+    add(request, &open, sizeof(open));
+    add_program(request, step->program, step->uniforms, NULL);
+    foreach (cell, step->passed)
+        add(request, &(int64){lfirst_int(cell)}, sizeof(int64));
+    foreach (cell, step->calls) {
+        const KappaWindowCall *call = lfirst(cell);
+
+        add_program(request, call->program, call->uniforms, &call->call);
+    }
+}
+
+static void add_run(Request *request, const KappaRun *run) {
+    List *steps = run->options.steps;
+    KappaOpen open = {.step_count = list_length(steps),
+                      .streams = kappa_streams,
+                      .chunk_rows = kappa_chunk_rows,
+                      .is_table = run->is_table,
+                      .is_chain = steps_are_chain(steps),
+                      .is_partitioned = run->options.is_partitioned,
+                      .is_timed = run->options.is_timed || trace_is_on(),
+                      .is_traced = trace_is_on(),
+                      .wants_compile_log = run->options.compile_log != NULL,
+                      .memory_limit = device_limit_bytes(),
+                      .host_memory_limit = (int64)kappa_host_memory_limit * 1024,
+                      .emit_limit = (int64)kappa_emit_limit * 1024,
+                      .print_limit = (int64)kappa_print_limit * 1024,
+                      .temp_file_limit = (int64)temp_file_limit * 1024,
+                      .compile_cache_bytes = (int64)kappa_compile_cache_size * 1024};
+
+    strlcpy(open.name, run->name, sizeof(open.name));
+    for (int i = 0; i < open.step_count; i++)
+        if (((const KappaStep *)list_nth(steps, i))->program->shape.one_flow)
+            open.streams = 1;
+    add(request, &open, sizeof(open));
+    for (int i = 0; i < open.step_count; i++)
+        add_step(request, steps, i);
 }
 
 /* Does not wait for the build: if that fails, the jobs that follow fail the same way. */
 static void open_branch(KappaRun *run, int engine, bool is_awaited) {
-    KappaMessage message = {.type = KAPPA_OPEN, .run = run->id};
-    char *payload;
+    KappaMessage message = {
+        .type = KAPPA_OPEN, .flags = is_awaited || run->engine_count > 1 ? 0 : KAPPA_ALONE, .run = run->id};
+    Request request = {.device = slot_device(lease.slots[engine])};
 
     if (run->is_joined) {
         replies_attach(run, engine);
         return;
     }
-    payload = build_open_payload(run, &run->options, (KappaCall){0}, slot_device(lease.slots[engine]),
-                                 &message.payload_bytes);
+    add_run(&request, run);
+    message.payload_bytes = request.bytes;
+    request = (Request){palloc_extended(request.bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO), 0, request.device};
+    add_run(&request, run);
     replies_attach(run, engine);
     message.job = job_create(run, engine, KAPPA_OPEN, is_awaited)->number;
-    link_send(engine, &message, payload, INTERRUPTIBLY);
-    pfree(payload);
+    link_send(engine, &message, request.data, INTERRUPTIBLY);
+    pfree(request.data);
 }
 
 /* A process has one placement, which nested runs share. */
@@ -99,16 +130,16 @@ static bool is_placement_in_use(void) {
     dlist_foreach (iter, &open_runs) {
         const KappaRun *run = dlist_container(KappaRun, node, iter.cur);
 
-        if (run->spread == SPREAD_CATEGORIES && !run->is_joined)
+        if (run->spread == SPREAD_PARTITIONS && !run->is_joined)
             return true;
     }
     return false;
 }
 
-/* A table function stays with the scope that made it, since its first rows come from inside the input query's. */
+/* A table-like run stays with the scope that made it, since its first rows come from inside the input query's. */
 void run_open_branches(KappaRun *run, bool is_awaited) {
-    if (run->is_table && (run->error || run->is_lost))
-        reply_raise(run, run->error);
+    if (replies_check_failure(run))
+        return;
     run->depth = run->is_table ? Min(run->depth, scope_depth) : scope_depth;
     activity_begin(run->name);
     scope_lease(run);
@@ -117,7 +148,7 @@ void run_open_branches(KappaRun *run, bool is_awaited) {
         run->id = new_id();
     run->engine_count = run->spread == SPREAD_NOTHING ? 1 : run->section.count;
     run->may_be_working = run->is_table;
-    if (run->engine_count > 1 && run->spread == SPREAD_CATEGORIES && !run->is_joined && !is_placement_in_use())
+    if (run->engine_count > 1 && run->spread == SPREAD_PARTITIONS && !run->is_joined && !is_placement_in_use())
         placement_reset(&tenant_of(MyProc)->placement);
     stats_note_engines(run);
     FOR_EACH_ENGINE (engine, run)

@@ -13,6 +13,7 @@
 
 #define PAYLOAD_ALIGNMENT 64
 #define MAX_LOG_BYTES (1 << 20)
+#define MAX_REASON_BYTES 120
 
 dlist_head open_runs = DLIST_STATIC_INIT(open_runs);
 
@@ -96,6 +97,8 @@ static bool has_sound_length(const KappaMessage *message) {
     case KAPPA_COMPILE_LOG:
         return true;
     case KAPPA_DONE:
+        bytes -= (int64)sizeof(KappaCounters);
+        return bytes >= 0 && bytes % sizeof(KappaStepCounters) == 0;
     case KAPPA_PROGRESS:
         return bytes == sizeof(KappaCounters);
     case KAPPA_SIZES:
@@ -132,8 +135,11 @@ bool replies_make_room(int engine, const KappaMessage *message, char **place) {
         return false;
     }
     *place = (char *)TYPEALIGN(PAYLOAD_ALIGNMENT, arrival->reply + 1);
-    *arrival->reply =
-        (Reply){.engine = engine, .type = message->type, .bytes = message->payload_bytes, .payload = *place};
+    *arrival->reply = (Reply){.engine = engine,
+                              .type = message->type,
+                              .step = message->step,
+                              .bytes = message->payload_bytes,
+                              .payload = *place};
     return true;
 }
 
@@ -147,7 +153,9 @@ static bool file_with_job(KappaRun *run, const KappaMessage *message, Reply *rep
         return false;
     if (reply->type == KAPPA_DONE) {
         stats_note(run, reply->engine, (const KappaCounters *)reply->payload);
-        run->flags |= message->flags;
+        stats_note_steps(run, reply->engine, (const KappaStepCounters *)(reply->payload + sizeof(KappaCounters)),
+                         (int)((reply->bytes - sizeof(KappaCounters)) / sizeof(KappaStepCounters)));
+        run->flags |= message->flags & (KAPPA_AGAIN | KAPPA_STOPPED);
         run->usage.rows += job->rows;
         activity_add_rows(job->rows, 0);
         job_settle(run, job);
@@ -156,7 +164,7 @@ static bool file_with_job(KappaRun *run, const KappaMessage *message, Reply *rep
     /* A worker that finds no run has come to a new engine. Its leader will say what became of the old one. */
     if (run->is_joined && reply->type == KAPPA_ERROR &&
         memcmp(((const KappaStatus *)reply->payload)->sqlstate, "57014", 5) == 0) {
-        run->flags |= KAPPA_STOPPED;
+        run->flags |= KAPPA_STOPPED | (run->options.errors_are_hints ? KAPPA_TOO_LARGE : 0);
         job_settle(run, job);
         return false;
     }
@@ -164,6 +172,8 @@ static bool file_with_job(KappaRun *run, const KappaMessage *message, Reply *rep
     is_kept = *place == NULL;
     if (is_kept)
         *place = reply;
+    if (is_kept && place == &run->error)
+        run->is_too_large = (message->flags & KAPPA_TOO_LARGE) != 0;
     if (reply->type == KAPPA_ERROR)
         job_settle(run, job);
     return is_kept;
@@ -256,24 +266,67 @@ void replies_lost(int engine, const KappaStatus *why) {
     arrivals[engine].refusal = NULL;
 }
 
-/* Raises an error that the engine sent, or without one, the reason that the engine has gone. */
-void reply_raise(KappaRun *run, const Reply *error) {
+static const KappaStatus *status_of(KappaRun *run, const Reply *error) {
     const KappaStatus *status = error ? (const KappaStatus *)error->payload : &run->why_lost;
 
     /* A shutdown, or the error of the worker that had the engine ended, says more. */
     CHECK_FOR_INTERRUPTS();
     if (strncmp(status->sqlstate, "38000", 5) == 0)
         stats_note_fault(run);
-    /* The reason that an engine has gone may be about another run's row. */
-    if (!error)
-        report_failure(run->name, status, NULL, 0);
-    report_run_failure(run->name, &run->options, status, (const char *)(status + 1),
-                       error->bytes - (int64)sizeof(KappaStatus));
+    return status;
 }
 
+/* The step that an error is about. A SORT has no name to give, so it counts as the step that it sorts for. */
+static const KappaStep *failed_step(const KappaRun *run, const Reply *error) {
+    List *steps = run->options.steps;
+    int index = error->step >= 0 && error->step < list_length(steps) ? error->step : list_length(steps) - 1;
+
+    if (run->is_joined)
+        return NULL;
+    return list_nth(steps, index + (((const KappaStep *)list_nth(steps, index))->kind == KAPPA_STEP_SORT));
+}
+
+/* Raises an error that the engine sent, or without one, the reason that the engine has gone. */
+void reply_raise(KappaRun *run, const Reply *error) {
+    KappaStatus status = *status_of(run, error);
+    const KappaStep *step;
+
+    /* The reason that an engine has gone may be about another run's row. */
+    if (!error)
+        report_failure(run->name, &status, NULL, 0);
+    /* A worker knows only the columns that it sends. */
+    if (run->is_joined && error->step > 0)
+        status.row_columns = 0;
+    step = failed_step(run, error);
+    report_run_failure(step ? step->program->name : run->name,
+                       &(KappaRunOptions){.program = step ? step->program : NULL, .steps = step ? step->calls : NIL},
+                       &status, error->payload + sizeof(KappaStatus), error->bytes - (int64)sizeof(KappaStatus));
+}
+
+/* The first line of the message, in ASCII: a body may have raised any bytes. */
+static const char *short_reason(KappaRun *run, const KappaStatus *status) {
+    char *reason = MemoryContextAllocZero(run->context, MAX_REASON_BYTES + 1);
+
+    for (int i = 0; i < MAX_REASON_BYTES && status->message[i] && status->message[i] != '\n'; i++)
+        reason[i] = (char)(status->message[i] >= ' ' && status->message[i] <= '~' ? status->message[i] : '?');
+    return reason;
+}
+
+/* Raises a table-like run's failure, unless the run may give up instead. Returns whether it has. */
+bool replies_check_failure(KappaRun *run) {
+    if (!run->why_given_up && (run->error || run->is_lost)) {
+        if (!run->options.errors_are_hints && !run->is_too_large)
+            reply_raise(run, run->error);
+        run->why_given_up = short_reason(run, status_of(run, run->error));
+    }
+    return run->why_given_up != NULL;
+}
+
+/* Returns NULL only if the run has given up over it. */
 KappaOutput *reply_output(KappaRun *run, Reply *reply) {
     static const KappaColumn key_column = {.width = sizeof(KappaSpan), .is_variable = true};
-    const KappaProgram *program = run->options.program;
+    static const KappaStatus damaged = {.sqlstate = "38000", .message = "the engine sent a damaged output"};
+    const KappaProgram *program = ((const KappaStep *)llast(run->options.steps))->program;
     KappaChunk *chunk = reply ? (KappaChunk *)reply->payload : NULL;
 
     if (chunk && chunk_is_sound(chunk, reply->bytes, program->output_columns, program->shape.output_count)) {
@@ -286,19 +339,21 @@ KappaOutput *reply_output(KappaRun *run, Reply *reply) {
     }
     if (reply && run->branches[reply->engine].is_open)
         link_retire(reply->engine);
-    report_failure(run->name, &(KappaStatus){.sqlstate = "38000", .message = "the engine sent a damaged output"}, NULL,
-                   0);
+    if (!run->is_table || !run->options.errors_are_hints)
+        report_failure(run->name, &damaged, NULL, 0);
+    run->why_given_up = damaged.message;
+    return NULL;
 }
 
-/* Hands on what has come for the run, and raises a table function's error. Only for the run's own calls. */
+/* Hands on what has come for the run, and sees to a table-like run's failure. Only for the run's own calls. */
 void replies_deliver(KappaRun *run) {
     stats_update(run);
     while (!dlist_is_empty(&run->inbox)) {
         Reply *reply = dlist_container(Reply, node, dlist_pop_head_node(&run->inbox));
 
-        if (reply->type == KAPPA_OUTPUT && !run->error) {
+        if (reply->type == KAPPA_OUTPUT && !run->error && !run->why_given_up && reply_output(run, reply)) {
             activity_enter(PHASE_UNPACKING, run->name);
-            run->options.consume(reply_output(run, reply), run->options.context);
+            run->options.consume(&reply->output, run->options.context);
             continue;
         }
         if (reply->type == KAPPA_SIZES)
@@ -309,6 +364,5 @@ void replies_deliver(KappaRun *run) {
             appendBinaryStringInfo(run->options.compile_log, reply->payload, (int)Min(reply->bytes, MAX_LOG_BYTES));
         pfree(reply);
     }
-    if (run->error || run->is_lost)
-        reply_raise(run, run->error);
+    replies_check_failure(run);
 }

@@ -7,7 +7,9 @@
 #include "utils/memutils.h"
 
 #include "pool/pool.h"
+#include "client/run.h"
 #include "client/run_state.h"
+#include "client/scope.h"
 
 /* How long an abort waits for a run to end before it has the engine killed: one at work, and one that only tidies up.
  */
@@ -15,18 +17,25 @@
 #define TIDYING_PATIENCE_NS MILLISECONDS(250)
 
 static Spread spread_for(const KappaRunOptions *options) {
-    const KappaShape *shape = &options->program->shape;
-    const KappaSort *sort = &options->sort;
+    const KappaStep *first = linitial(options->steps);
+    const KappaSort *sort = &first->sort;
 
-    /* Presorted rows run a batch at a time, so a second engine would only wait. */
-    if (sort->is_wanted)
-        return sort->partition_key_count > 0 && !sort->is_presorted && !options->keeps_order ? SPREAD_CATEGORIES
+    if (steps_are_chain(options->steps))
+        return SPREAD_NOTHING;
+    switch (first->kind) {
+    case KAPPA_STEP_SORT:
+        /* Presorted rows run a batch at a time, so a second engine would only wait. */
+        return sort->partition_key_count > 0 && !sort->is_presorted && !options->keeps_order ? SPREAD_PARTITIONS
                                                                                              : SPREAD_NOTHING;
-    if (shape->is_reduction)
-        return SPREAD_REDUCTION;
-    if (options->is_partitioned)
-        return SPREAD_CATEGORIES;
-    return !shape->is_table || shape->body == KAPPA_ROW ? SPREAD_CHUNKS : SPREAD_NOTHING;
+    case KAPPA_STEP_GROUPS:
+        return SPREAD_GROUPS;
+    case KAPPA_STEP_FLOWS:
+        if (options->is_partitioned)
+            return SPREAD_PARTITIONS;
+        return first->program->shape.body == KAPPA_ROW ? SPREAD_CHUNKS : SPREAD_NOTHING;
+    default:
+        return SPREAD_CHUNKS;
+    }
 }
 
 static void abandon_with_context(void *run) {
@@ -52,30 +61,28 @@ static KappaRun *allocate_run(const char *name) {
     return run;
 }
 
+/* It is named after its last step that calls a function, if there is one. */
 KappaRun *run_create(const KappaRunOptions *options) {
-    KappaRunOptions whole = *options;
-    KappaRun *run;
+    KappaRun *run = allocate_run(((const KappaStep *)llast(options->steps))->program->name);
+    List *functions = NIL;
+    ListCell *cell;
 
-    if (options->steps) {
-        const KappaStep *last = llast(options->steps);
-        KappaProgram *program = palloc(sizeof(KappaProgram));
+    if (list_length(options->steps) > KAPPA_MAX_STEPS)
+        elog(ERROR, "a run cannot have %d steps", list_length(options->steps));
+    foreach (cell, options->steps) {
+        const KappaProgram *program = ((const KappaStep *)lfirst(cell))->program;
 
-        *program = *last->program;
-        program->shape.is_table = options->consume != NULL;
-        program->shape.collapses = last->collapses;
-        whole.program = program;
-        whole.uniforms = last->uniforms;
-        whole.sort = ((KappaStep *)linitial(options->steps))->sort;
-        whole.sort.extra_row_bytes = step_row_bytes(last);
-        whole.steps = last->calls;
+        if (program->functions)
+            run->name = program->name;
+        functions = list_concat_unique_oid(functions, program->functions);
+        run->is_host |= program->shape.body == KAPPA_HOST;
     }
-    options = &whole;
-    run = allocate_run(options->program->name);
     run->options = *options;
-    run->is_table = options->program->shape.is_table;
-    run->is_host = options->program->shape.body == KAPPA_HOST;
+    run->sort = ((const KappaStep *)linitial(options->steps))->sort;
+    run->is_table = options->consume != NULL;
     run->spread = spread_for(options);
-    account_open(&run->account, options->program->functions);
+    account_open(&run->account, functions);
+    list_free(functions);
     return run;
 }
 
@@ -88,7 +95,9 @@ KappaRun *run_join(const KappaInvitation *invitation, const char *name, KappaSta
     run->owner = invitation->owner;
     run->invited_to = invitation->slots;
     run->spread = invitation->spread;
-    run->options.sort = invitation->sort;
+    run->sort = invitation->sort;
+    run->options.errors_are_hints = invitation->errors_are_hints;
+    run->why_given_up = invitation->has_given_up ? "the leader has given up" : NULL;
     run->account = invitation->account;
     return run;
 }
@@ -163,7 +172,7 @@ static Reply *await_job(KappaRun *run, Job *job) {
 
     for (replies_deliver(run); !job->is_answered; replies_deliver(run))
         wait_once(run);
-    if (job->error || job->is_lost)
+    if ((job->error || job->is_lost) && !run->why_given_up)
         reply_raise(run, job->error);
     output = job->output;
     job->output = NULL;
@@ -193,8 +202,14 @@ void run_open(KappaRun *run) {
 
 void run_invite(KappaRun *run, KappaInvitation *invitation) {
     run_open(run);
-    *invitation = (KappaInvitation){run->id,           {run->section.count},          run->owner,  run->spread,
-                                    run->options.sort, run->options.errors_are_hints, run->account};
+    *invitation = (KappaInvitation){.id = run->id,
+                                    .slots.count = run->section.count,
+                                    .owner = run->owner,
+                                    .spread = run->spread,
+                                    .sort = run->sort,
+                                    .errors_are_hints = run->options.errors_are_hints,
+                                    .has_given_up = run->why_given_up != NULL,
+                                    .account = run->account};
     memcpy(invitation->slots.slots, &lease.slots[run->section.first], run->section.count * sizeof(int));
 }
 
@@ -214,7 +229,19 @@ int run_throttle(KappaRun *run, int jobs) {
     for (replies_deliver(run); run->unanswered > jobs * run->engine_count; replies_deliver(run))
         wait_once(run);
     run_resume_caller(run);
-    return run->flags;
+    return run->flags | (run->why_given_up ? KAPPA_TOO_LARGE : 0);
+}
+
+bool run_outputs_early(const KappaRun *run) {
+    ListCell *cell;
+
+    foreach (cell, run->options.steps) {
+        KappaStepKind kind = ((const KappaStep *)lfirst(cell))->kind;
+
+        if (kind == KAPPA_STEP_GROUPS || kind == KAPPA_STEP_SORT)
+            return false;
+    }
+    return true;
 }
 
 void run_poll(KappaRun *run) {
@@ -246,6 +273,9 @@ static int send_finish(KappaRun *run, int flags) {
 
         if (run->is_lost)
             break;
+        if (!run->branches[engine].reported_steps)
+            run->branches[engine].reported_steps =
+                MemoryContextAllocZero(run->context, list_length(run->options.steps) * sizeof(KappaStepCounters));
         message.job = job_create(run, engine, KAPPA_FINISH, false)->number;
         link_send(engine, &message, NULL, INTERRUPTIBLY);
     }
@@ -256,22 +286,25 @@ static int send_finish(KappaRun *run, int flags) {
 bool run_finish(KappaRun *run) {
     if (!run->is_open)
         run_open_branches(run, false);
-    run_throttle(run, 0);
+    if (run_throttle(run, 0) & KAPPA_TOO_LARGE)
+        return false;
     stats_note_call(run);
     run->flags = 0;
     /* No engine may run its share if another has dropped its own. */
-    if (run->options.sort.is_wanted && run->engine_count > 1 && send_finish(run, KAPPA_ONLY_ASKING) & KAPPA_TOO_LARGE)
+    if (run->sort.partition_key_count > 0 && run->engine_count > 1 &&
+        send_finish(run, KAPPA_ONLY_ASKING) & KAPPA_TOO_LARGE)
         return false;
     run->may_be_working = true;
-    send_finish(run, 0);
+    if (send_finish(run, 0) & KAPPA_TOO_LARGE)
+        return false;
     run->may_be_working = false;
     if (!(run->flags & KAPPA_AGAIN))
         stats_note_all_done(run);
-    return (run->spread == SPREAD_REDUCTION && count_fed_engines(run) > 1) || (run->flags & KAPPA_AGAIN);
+    return (run->spread == SPREAD_GROUPS && count_fed_engines(run) > 1) || (run->flags & KAPPA_AGAIN);
 }
 
 const char *run_why_given_up(const KappaRun *run) {
-    return run->flags & KAPPA_TOO_LARGE ? "the rows do not fit kappa.device_memory_limit" : NULL;
+    return run->why_given_up;
 }
 
 /* An engine that is not done by the deadline is ended. */

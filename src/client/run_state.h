@@ -5,7 +5,7 @@
 #include "lib/ilist.h"
 
 #include "client/link/link.h"
-#include "client/run.h"
+#include "client/options.h"
 #include "client/scope.h"
 
 /* A message from the engine, in one allocation with its payload. */
@@ -14,6 +14,7 @@ typedef struct Reply {
     dlist_node node;
     int engine;
     KappaMessageType type;
+    int step; /* of an error */
     int64 bytes;
     char *payload;
 } Reply;
@@ -39,15 +40,17 @@ typedef struct Branch {
     int chunks_in_flight;
     int64 finished_bytes; /* what it had been sent at the last run_finish */
     KappaCounters reported;
-    KappaCounters uncounted; /* the part of that which is not in the stats yet */
+    KappaStepCounters *reported_steps; /* NULL until a FINISH is sent */
+    KappaCounters uncounted;           /* the part of that which is not in the stats yet */
 } Branch;
 
 struct KappaRun {
-    KappaRunOptions options; /* a joined run has only the stats and the sort */
+    KappaRunOptions options; /* a joined run has only the stats and errors_are_hints */
+    KappaSort sort;          /* of the first step, if that is a SORT */
     MemoryContext context;
     MemoryContextCallback *on_reset;
     const char *name;
-    bool is_table;
+    bool is_table; /* table-like: it has `consume`, or is joined */
     bool is_host;
     bool is_joined;
     bool is_counted_as_call;
@@ -55,7 +58,7 @@ struct KappaRun {
 
     /* While a branch is open, it is in open_runs, and belongs to a scope and a subtransaction. */
     bool is_open;
-    bool may_be_working; /* a table function's lanes go on after its jobs are answered */
+    bool may_be_working; /* a table-like run's lanes go on after its jobs are answered */
     dlist_node node;
     uint64 id;
     int depth;
@@ -69,11 +72,14 @@ struct KappaRun {
     dlist_head jobs;
     int unanswered;
     int openings;     /* among those */
-    dlist_head inbox; /* notices, and a table function's outputs */
-    Reply *error;     /* a table function's first */
+    dlist_head inbox; /* notices, and a table-like run's outputs */
+    Reply *error;     /* a table-like run's first */
     int flags;        /* of the DONE messages */
-    bool is_lost;     /* a table function's state is gone with its engine */
+    bool is_lost;     /* a table-like run's state is gone with its engine */
     KappaStatus why_lost;
+    bool is_too_large; /* `error` is no error: the engine has given up */
+    const char *why_given_up;
+    KappaStepCounters uncounted_steps[KAPPA_MAX_STEPS];
 
     Account account;
     Usage usage; /* not yet in the account */
@@ -83,7 +89,7 @@ struct KappaRun {
     int buffer;
     KappaChunk *local_chunk;
 
-    KappaSize *sizes; /* of its categories so far, in order */
+    KappaSize *sizes; /* of its partitions so far, in order */
     int64 size_count;
 
     Branch branches[MAX_LEASED];
@@ -103,6 +109,7 @@ void job_free(Job *job);
 void job_lose(KappaRun *run, Job *job);
 void replies_attach(KappaRun *run, int engine);
 void replies_detach(KappaRun *run, int engine);
+bool replies_check_failure(KappaRun *run);
 void replies_deliver(KappaRun *run);
 KappaOutput *reply_output(KappaRun *run, Reply *reply);
 void reply_raise(KappaRun *run, const Reply *error) __attribute__((noreturn));
@@ -111,6 +118,7 @@ void reply_raise(KappaRun *run, const Reply *error) __attribute__((noreturn));
 void stats_note_sizes(KappaRun *run, const KappaSize *more, int64 count);
 void stats_note_engines(KappaRun *run);
 void stats_note(KappaRun *run, int engine, const KappaCounters *totals);
+void stats_note_steps(KappaRun *run, int engine, const KappaStepCounters *totals, int count);
 void stats_note_call(KappaRun *run);
 void stats_note_all_done(KappaRun *run);
 void stats_note_fault(KappaRun *run);

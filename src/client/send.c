@@ -3,6 +3,7 @@
 
 #include "utils/memutils.h"
 
+#include "client/run.h"
 #include "client/run_state.h"
 #include "client/split.h"
 #include "pool/leasing/mappings.h"
@@ -56,7 +57,7 @@ static int least_loaded(const KappaRun *run) {
 }
 
 static bool splits_chunks(const KappaRun *run) {
-    return run->engine_count > 1 && run->spread == SPREAD_CATEGORIES;
+    return run->engine_count > 1 && run->spread == SPREAD_PARTITIONS;
 }
 
 KappaChunk *run_reserve(KappaRun *run, int64 bytes) {
@@ -66,7 +67,7 @@ KappaChunk *run_reserve(KappaRun *run, int64 bytes) {
         links_catch_up();
     run_prepare(run);
     activity_enter(PHASE_PACKING, run->name);
-    if (splits_chunks(run))
+    if (splits_chunks(run) || run->why_given_up)
         return run->local_chunk = MemoryContextAllocHuge(run->context, bytes);
     return reserve_on(run, least_loaded(run), bytes);
 }
@@ -116,8 +117,8 @@ static int64 send_reserved(KappaRun *run, int input, const KappaChunk *segments,
                             .input = input,
                             .buffer = run->buffer};
 
-    /* Every engine gets a side table, and a reduction's states are no rows of the user's. */
-    if (input == 0 || (run->engine == run->section.first && run->spread != SPREAD_REDUCTION))
+    /* Every engine gets a side table, and the states of groups are no rows of the user's. */
+    if (input == 0 || (run->engine == run->section.first && run->spread != SPREAD_GROUPS))
         job->rows = count_rows(reserved_chunk(run), flags);
     if ((flags & KAPPA_CACHED) && run->branches[run->engine].is_open)
         note_mappings(run, reserved_chunk(run));
@@ -169,7 +170,7 @@ static int64 send_shares(KappaRun *run, const KappaChunk *segments) {
     MemoryContext outer = MemoryContextSwitchTo(context);
     Placement *placement = &tenant_of(run->is_joined ? group_leader() : MyProc)->placement;
     KappaChunk *chunk = take_reserved(run);
-    Split *split = segments ? split_by_segment(chunk, segments) : split_by_row(chunk, &run->options.sort);
+    Split *split = segments ? split_by_segment(chunk, segments) : split_by_row(chunk, &run->sort);
     int64 job = 0;
 
     split_place(split, placement, run->engine_count);
@@ -191,9 +192,13 @@ static int64 send_shares(KappaRun *run, const KappaChunk *segments) {
 int64 run_send(KappaRun *run, int input, const KappaChunk *segments, int flags) {
     int64 job;
 
+    if (run->why_given_up) {
+        run_drop_reservation(run);
+        return 0;
+    }
     stats_note_call(run);
     if (run->engine_count > 1 && input > 0)
-        job = send_copies(run, run->spread == SPREAD_REDUCTION ? 1 : run->engine_count, input, segments, flags);
+        job = send_copies(run, run->spread == SPREAD_GROUPS ? 1 : run->engine_count, input, segments, flags);
     else if (splits_chunks(run))
         job = send_shares(run, segments);
     else

@@ -7,17 +7,17 @@
 #include "client/split.h"
 
 /* Consecutive rows. */
-typedef struct Range {
+typedef struct Stretch {
     int32 start;
     int32 end;
-} Range;
+} Stretch;
 
 /* Some rows of a chunk, and the header that they have as a chunk of their own. */
 typedef struct Selection {
     const KappaChunk *chunk;
     KappaChunk *header;
-    Range *ranges;
-    int64 range_count;
+    Stretch *stretches;
+    int64 stretch_count;
 } Selection;
 
 /* A unit is a segment, or a row where there are none. */
@@ -43,10 +43,10 @@ static uint32 hash_span(const KappaChunk *chunk, int column, int64 row) {
                       (int)span->size);
 }
 
-static Selection selection_of(const KappaChunk *chunk, int64 most_ranges) {
+static Selection selection_of(const KappaChunk *chunk, int64 most_stretches) {
     return (Selection){.chunk = chunk,
                        .header = palloc(chunk_header_bytes(chunk->column_count)),
-                       .ranges = palloc(most_ranges * sizeof(Range))};
+                       .stretches = palloc(most_stretches * sizeof(Stretch))};
 }
 
 static Split *split_create(const KappaChunk *chunk, int64 unit_count) {
@@ -137,32 +137,32 @@ void split_place(Split *split, Placement *placement, int engine_count) {
 }
 
 static void select_rows(Selection *selection, int64 start, int64 end) {
-    if (selection->range_count > 0 && selection->ranges[selection->range_count - 1].end == start)
-        selection->ranges[selection->range_count - 1].end = (int32)end;
+    if (selection->stretch_count > 0 && selection->stretches[selection->stretch_count - 1].end == start)
+        selection->stretches[selection->stretch_count - 1].end = (int32)end;
     else
-        selection->ranges[selection->range_count++] = (Range){(int32)start, (int32)end};
+        selection->stretches[selection->stretch_count++] = (Stretch){(int32)start, (int32)end};
 }
 
 static void lay_out(Selection *selection) {
     const KappaChunk *chunk = selection->chunk;
-    const Range *end = selection->ranges + selection->range_count;
+    const Stretch *end = selection->stretches + selection->stretch_count;
     int64 rows = 0;
 
     memcpy(selection->header, chunk, chunk_header_bytes(chunk->column_count));
-    for (const Range *range = selection->ranges; range < end; range++)
-        rows += range->end - range->start;
+    for (const Stretch *stretch = selection->stretches; stretch < end; stretch++)
+        rows += stretch->end - stretch->start;
     for (int i = 0; i < chunk->column_count; i++) {
         KappaColumn *column = &KAPPA_COLUMNS(selection->header)[i];
 
         column->heap_bytes = 0;
-        for (const Range *range = selection->ranges; column->is_variable && range < end; range++)
-            column->heap_bytes += chunk_heap_start(chunk, i, range->end) - chunk_heap_start(chunk, i, range->start);
+        for (const Stretch *stretch = selection->stretches; column->is_variable && stretch < end; stretch++)
+            column->heap_bytes += chunk_heap_start(chunk, i, stretch->end) - chunk_heap_start(chunk, i, stretch->start);
     }
     chunk_lay_out(selection->header, rows);
 }
 
 const KappaChunk *split_select(Split *split, int engine) {
-    split->rows.range_count = split->segments.range_count = 0;
+    split->rows.stretch_count = split->segments.stretch_count = 0;
     for (int64 i = 0, start = 0; i < split->unit_count; start += unit_rows(split, i++)) {
         if (split->engines[split->buckets[i]] != engine)
             continue;
@@ -177,10 +177,11 @@ const KappaChunk *split_select(Split *split, int engine) {
 }
 
 static void write_plane(const Selection *selection, char *to, const char *from, int64 width) {
-    for (const Range *range = selection->ranges; range < selection->ranges + selection->range_count; range++) {
-        int64 bytes = (range->end - range->start) * width;
+    for (const Stretch *stretch = selection->stretches; stretch < selection->stretches + selection->stretch_count;
+         stretch++) {
+        int64 bytes = (stretch->end - stretch->start) * width;
 
-        memcpy(to, from + range->start * width, bytes);
+        memcpy(to, from + stretch->start * width, bytes);
         to += bytes;
     }
 }
@@ -191,13 +192,14 @@ static void write_heap(const Selection *selection, KappaChunk *to, int column) {
     int64 used = 0;
     int64 row = 0;
 
-    for (const Range *range = selection->ranges; range < selection->ranges + selection->range_count; range++) {
-        int64 start = chunk_heap_start(from, column, range->start);
-        int64 bytes = chunk_heap_start(from, column, range->end) - start;
+    for (const Stretch *stretch = selection->stretches; stretch < selection->stretches + selection->stretch_count;
+         stretch++) {
+        int64 start = chunk_heap_start(from, column, stretch->start);
+        int64 bytes = chunk_heap_start(from, column, stretch->end) - start;
 
         memcpy(KAPPA_PLANE(to, KAPPA_COLUMNS(to)[column].heap + used),
                KAPPA_PLANE(from, KAPPA_COLUMNS(from)[column].heap + start), bytes);
-        for (int32 i = range->start; i < range->end; i++)
+        for (int32 i = stretch->start; i < stretch->end; i++)
             chunk_span(to, column, row++)->start += used - start;
         used += bytes;
     }
@@ -219,14 +221,14 @@ static void write_selection(const Selection *selection, KappaChunk *to) {
 }
 
 /* The segments' parts of each heap have closed up. */
-static void move_heap_ranges(KappaChunk *segments) {
-    int64 heap_count = KAPPA_COLUMNS(segments)[KAPPA_SEGMENT_HEAPS].width / (int64)sizeof(KappaHeapRange);
-    KappaHeapRange *ranges = chunk_values(segments, KAPPA_SEGMENT_HEAPS);
+static void move_heap_parts(KappaChunk *segments) {
+    int64 heap_count = KAPPA_COLUMNS(segments)[KAPPA_SEGMENT_HEAPS].width / (int64)sizeof(KappaHeapPart);
+    KappaHeapPart *parts = chunk_values(segments, KAPPA_SEGMENT_HEAPS);
 
     for (int64 i = 0; i < segments->rows * heap_count; i++) {
-        int64 shift = (i < heap_count ? 0 : ranges[i - heap_count].end) - ranges[i].start;
+        int64 shift = (i < heap_count ? 0 : parts[i - heap_count].end) - parts[i].start;
 
-        ranges[i] = (KappaHeapRange){ranges[i].start + shift, ranges[i].last_row_start + shift, ranges[i].end + shift};
+        parts[i] = (KappaHeapPart){parts[i].start + shift, parts[i].last_row_start + shift, parts[i].end + shift};
     }
 }
 
@@ -235,6 +237,6 @@ const KappaChunk *split_write(const Split *split, KappaChunk *share) {
     if (!split->sizes)
         return NULL;
     write_selection(&split->segments, split->share_segments);
-    move_heap_ranges(split->share_segments);
+    move_heap_parts(split->share_segments);
     return split->share_segments;
 }

@@ -1,4 +1,4 @@
-/* Splitting a chunk among engines, so that all rows of a category meet on one. Memory is the current context's. */
+/* Splitting a chunk among engines, so that all rows of a partition meet on one. Memory is the current context's. */
 #ifndef KAPPA_SPLIT_H
 #define KAPPA_SPLIT_H
 
@@ -10,7 +10,7 @@ void placement_reset(Placement *placement);
 
 Split *split_by_segment(const KappaChunk *chunk, const KappaChunk *segments);
 Split *split_by_row(const KappaChunk *chunk, const KappaSort *sort);
-/* Gives each category that has no engine yet to the one with the fewest rows. */
+/* Gives each partition that has no engine yet to the one with the fewest rows. */
 void split_place(Split *split, Placement *placement, int engine_count);
 /* Picks one engine's share, and returns its laid-out header. */
 const KappaChunk *split_select(Split *split, int engine);

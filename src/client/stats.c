@@ -16,14 +16,22 @@ static void add_growth(KappaCounters *total, const KappaCounters *now, KappaCoun
     ADD_GROWTH(compile_ns);
     ADD_GROWTH(copy_ns);
     ADD_GROWTH(kernel_ns);
-    ADD_GROWTH(categories_done);
-    total->categories = Max(total->categories, now->categories);
-    before->categories = Max(before->categories, now->categories);
+    ADD_GROWTH(partitions_done);
+    total->partitions = Max(total->partitions, now->partitions);
+    before->partitions = Max(before->partitions, now->partitions);
     total->peak_memory = Max(total->peak_memory, now->peak_memory);
     total->streams |= now->streams;
 }
 
+static void add_steps(KappaStepCounters *total, const KappaStepCounters *part, int count) {
+    for (int i = 0; i < count; i++) {
+        total[i].rows += part[i].rows;
+        total[i].ns += part[i].ns;
+    }
+}
+
 void stats_add(KappaStats *total, const KappaStats *part) {
+    add_steps(total->steps, part->steps, KAPPA_MAX_STEPS);
     add_growth(&total->engine, &part->engine, &(KappaCounters){0});
     total->scan_ns += part->scan_ns;
     total->wait_ns += part->wait_ns;
@@ -34,9 +42,9 @@ void stats_add(KappaStats *total, const KappaStats *part) {
     total->cache.cache_rows += part->cache.cache_rows;
     total->cache.heap_rows += part->cache.heap_rows;
     total->cache.refusal = part->cache.refusal ? part->cache.refusal : total->cache.refusal;
-    if (part->largest_category > total->largest_category) {
-        total->largest_category = part->largest_category;
-        total->median_category = part->median_category;
+    if (part->largest_partition > total->largest_partition) {
+        total->largest_partition = part->largest_partition;
+        total->median_partition = part->median_partition;
     }
     total->sorted_on_device |= part->sorted_on_device;
     total->sort_refusal = part->sort_refusal ? part->sort_refusal : total->sort_refusal;
@@ -70,8 +78,19 @@ void stats_note(KappaRun *run, int engine, const KappaCounters *totals) {
     run->usage.copy_ns += now->copy_ns - before.copy_ns;
     run->usage.kernel_ns += now->kernel_ns - before.kernel_ns;
     run->usage.registers = Max(run->usage.registers, Min(totals->registers, INT32_MAX));
-    if (run->options.is_partitioned || run->options.sort.partition_key_count > 0)
-        activity_add_categories(now->categories_done - before.categories_done, now->categories - before.categories);
+    if (run->options.is_partitioned || run->sort.partition_key_count > 0)
+        activity_add_categories(now->partitions_done - before.partitions_done, now->partitions - before.partitions);
+}
+
+/* The same for the steps' totals, which come with the answer to a FINISH. */
+void stats_note_steps(KappaRun *run, int engine, const KappaStepCounters *totals, int count) {
+    KappaStepCounters *before = run->branches[engine].reported_steps;
+
+    for (int i = 0; before && i < Min(count, list_length(run->options.steps)); i++) {
+        run->uncounted_steps[i].rows += totals[i].rows - before[i].rows;
+        run->uncounted_steps[i].ns += totals[i].ns - before[i].ns;
+        before[i] = totals[i];
+    }
 }
 
 /* For each chunk and finish. Only the first is a call, unless PostgreSQL makes a call for each. */
@@ -81,12 +100,12 @@ void stats_note_call(KappaRun *run) {
     run->is_counted_as_call = true;
 }
 
-/* An engine does not know when a row body's category is done, but all are once the last pass is. */
+/* An engine does not know when a row body's partition is done, but all are once the last pass is. */
 void stats_note_all_done(KappaRun *run) {
     FOR_EACH_ENGINE (engine, run) {
         KappaCounters totals = run->branches[engine].reported;
 
-        totals.categories_done = totals.categories;
+        totals.partitions_done = totals.partitions;
         stats_note(run, engine, &totals);
     }
 }
@@ -125,25 +144,25 @@ void stats_note_sizes(KappaRun *run, const KappaSize *more, int64 count) {
     run->sizes = sizes;
     run->size_count = 0;
     for (int64 i = 0; i < count; i++) {
-        later += (double)sizes[i].categories;
+        later += (double)sizes[i].partitions;
         if (i > 0 && sizes[i].rows == sizes[run->size_count - 1].rows)
-            sizes[run->size_count - 1].categories += sizes[i].categories;
+            sizes[run->size_count - 1].partitions += sizes[i].partitions;
         else
             sizes[run->size_count++] = sizes[i];
     }
-    if (!stats || sizes[run->size_count - 1].rows < stats->largest_category)
+    if (!stats || sizes[run->size_count - 1].rows < stats->largest_partition)
         return;
-    stats->largest_category = sizes[run->size_count - 1].rows;
+    stats->largest_partition = sizes[run->size_count - 1].rows;
     for (int64 i = 0; i < run->size_count && earlier < later; i++) {
-        stats->median_category = sizes[i].rows;
-        earlier += (double)sizes[i].categories;
-        later -= (double)sizes[i].categories;
+        stats->median_partition = sizes[i].rows;
+        earlier += (double)sizes[i].partitions;
+        later -= (double)sizes[i].partitions;
     }
 }
 
 void stats_update(KappaRun *run) {
     KappaStats *stats = run->is_joined ? NULL : run->options.stats;
-    int64 categories = 0;
+    int64 partitions = 0;
 
     for (int i = 0; stats && i < run->engine_count; i++) {
         Branch *branch = &run->branches[run->section.first + i];
@@ -151,8 +170,12 @@ void stats_update(KappaRun *run) {
         stats->engine_chunks[i] += branch->uncounted.chunks;
         add_growth(&stats->engine, &branch->uncounted, &(KappaCounters){0});
         branch->uncounted = (KappaCounters){0};
-        categories += branch->reported.categories;
+        partitions += branch->reported.partitions;
     }
-    if (stats && run->spread == SPREAD_CATEGORIES)
-        stats->engine.categories = Max(stats->engine.categories, categories);
+    if (stats && run->is_table) {
+        add_steps(stats->steps, run->uncounted_steps, list_length(run->options.steps));
+        memset(run->uncounted_steps, 0, list_length(run->options.steps) * sizeof(KappaStepCounters));
+    }
+    if (stats && run->spread == SPREAD_PARTITIONS)
+        stats->engine.partitions = Max(stats->engine.partitions, partitions);
 }

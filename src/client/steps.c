@@ -58,6 +58,10 @@ KappaStep *step_for_load(const KappaChunk *uniforms) {
     return step_for_program(KAPPA_STEP_LOAD, program, uniforms);
 }
 
+bool steps_are_chain(List *steps) {
+    return list_length(steps) > (((const KappaStep *)linitial(steps))->kind == KAPPA_STEP_SORT ? 2 : 1);
+}
+
 /* What a call needs for each row only while it runs: a scan's states. */
 static int working_bytes(const KappaCall *call) {
     int scans = 1 + (call->start.kind == KAPPA_BY_OFFSET && call->end.kind == KAPPA_BY_OFFSET);

@@ -31,6 +31,9 @@ KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *c
 /* Its one uniform is the range's id. */
 KappaStep *step_for_load(const KappaChunk *uniforms);
 
+/* Whether there is more than one step, not counting a first SORT. A chain keeps to one engine. */
+bool steps_are_chain(List *steps);
+
 /* What a step that follows a SORT allocates for each sorted row. */
 int step_row_bytes(const KappaStep *step);
 

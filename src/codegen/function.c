@@ -72,7 +72,6 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     program->options = compiler_options(function->options);
     program->shape = (KappaShape){.body = function->body,
                                   .team_size = function->team_size,
-                                  .is_table = function->is_table,
                                   .is_window = function->is_window,
                                   .is_sparse = function->is_table && !is_host,
                                   .per_chunk = function->per_chunk,

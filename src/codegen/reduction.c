@@ -173,7 +173,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
 
     *program = (KappaProgram){.name = request->aggregates ? ((KappaAggregate *)linitial(request->aggregates))->name
                                                           : "GROUP BY",
-                              .shape = {.body = KAPPA_ROW, .is_table = true, .is_reduction = true}};
+                              .shape = {.body = KAPPA_ROW}};
     for (int i = 0; i < list_length(request->keys); i++)
         keys = lappend(keys, nullable_value("a group", type_for_passing(exprType(list_nth(request->keys, i)))));
     for (int i = 0; i < list_length(states); i++)

@@ -8,8 +8,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "engine/server/crash.h"
-
 _Thread_local Failure failure;
 
 /* Records why the current task failed, unless it already has. Returns false, for the caller to pass on. */
@@ -29,6 +27,8 @@ bool fail(const char *sqlstate, const char *format, ...) {
 void clear_failure(void) {
     memset(&failure.status, 0, sizeof(failure.status));
     bytes_free(&failure.detail);
+    failure.step = 0;
+    failure.is_too_large = false;
 }
 
 /* An engine is disposable, so running out of host memory simply ends it. */

@@ -35,6 +35,8 @@ typedef struct Bytes {
 typedef struct Failure {
     KappaStatus status;
     Bytes detail;
+    int step;          /* counting from 1, once it is known which one to blame */
+    bool is_too_large; /* the backend can do without this run */
 } Failure;
 
 extern _Thread_local Failure failure;
@@ -42,12 +44,33 @@ extern _Thread_local Failure failure;
 bool fail(const char *sqlstate, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void clear_failure(void);
 
+/* Any file may have to end the engine, so these two of server/crash.c are declared here. */
+void engine_condemn(const char *sqlstate, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void engine_end(const char *sqlstate, const char *format, ...) __attribute__((noreturn, format(printf, 2, 3)));
+
 void *allocate(size_t bytes) __attribute__((returns_nonnull));
 void *allocate_zeroed(size_t bytes) __attribute__((returns_nonnull));
 void *duplicate(const void *data, size_t bytes) __attribute__((returns_nonnull));
 
 static inline KappaChunk *header_copy(const KappaChunk *chunk) {
     return duplicate(chunk, chunk_header_bytes(chunk->column_count));
+}
+
+static inline int variable_columns(const KappaChunk *header) {
+    int count = 0;
+
+    for (int i = 0; i < header->column_count; i++)
+        count += KAPPA_COLUMNS(header)[i].is_variable != 0;
+    return count;
+}
+
+/* What a row takes without its heap, if every column has NULLs. */
+static inline int64_t entry_bytes(const KappaChunk *header) {
+    int64_t bytes = 0;
+
+    for (int i = 0; i < header->column_count; i++)
+        bytes += KAPPA_COLUMNS(header)[i].width + 1;
+    return bytes;
 }
 
 void bytes_add(Bytes *bytes, const void *data, size_t size);

@@ -74,10 +74,10 @@ void explain_stats(const KappaStats *stats, bool has_categories, ExplainState *e
     ExplainPropertyInteger("Chunks", NULL, engine->chunks, explain);
     ExplainPropertyInteger("Streams", NULL, pg_popcount64(engine->streams), explain);
     if (has_categories)
-        ExplainPropertyInteger("Categories", NULL, engine->categories, explain);
-    if (has_categories && stats->largest_category > 0) {
-        ExplainPropertyInteger("Largest Category", "rows", stats->largest_category, explain);
-        ExplainPropertyInteger("Median Category", "rows", stats->median_category, explain);
+        ExplainPropertyInteger("Categories", NULL, engine->partitions, explain);
+    if (has_categories && stats->largest_partition > 0) {
+        ExplainPropertyInteger("Largest Category", "rows", stats->largest_partition, explain);
+        ExplainPropertyInteger("Median Category", "rows", stats->median_partition, explain);
     }
     ExplainPropertyInteger("Bytes To Device", NULL, engine->bytes_in, explain);
     ExplainPropertyInteger("Bytes From Device", NULL, engine->bytes_out, explain);

@@ -9,14 +9,13 @@
 #define KAPPA_RANGE_SLOT(id) ((id) % KAPPA_MAX_RANGES)
 
 /* More flags of CHUNK. */
-#define KAPPA_KEEP 256      /* the chunk becomes a range; answered by an empty output */
 #define KAPPA_CACHED 512    /* it lists slices, which are joined into one chunk */
-#define KAPPA_IN_PLACE 1024 /* or with this, run where they lie: any number in a reduction, and otherwise one */
+#define KAPPA_IN_PLACE 1024 /* or with this, run where they lie: any number for a MAP or GROUPS, and otherwise one */
 
 /* About what a GPU needs for a large table. Falling asleep and waking would add a tenth to that. */
 #define KAPPA_CACHED_SPIN_NS 3000000
 
-/* The program of a run that keeps a range. The range's id is its one uniform. */
+/* The program that casts cached numbers. */
 #define KAPPA_WIDEN_SOURCE "#include <kappa/steps/widen.cuh>\n"
 
 /*

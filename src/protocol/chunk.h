@@ -60,7 +60,7 @@ typedef enum KappaReduceStep {
 /* Groups below 2 to this power all have the most spare cells. */
 #define KAPPA_FIRST_LEVEL 4
 
-/* The table of groups of a KappaAgg; see kappa/steps/groups.cuh. */
+/* The table of groups of a GROUPS step; see kappa/steps/groups.cuh. */
 typedef struct KappaReduction {
     int32_t step; /* KappaReduceStep */
     int32_t replica_bits;
@@ -108,7 +108,7 @@ typedef struct KappaModuleState {
     int64_t printed;
 } KappaModuleState;
 
-/* One step of the gather kernel. With a stride, `shift` is added to the first word of each entry. */
+/* What one block of the gather kernel does. With a stride, `shift` is added to the first word of each entry. */
 typedef struct KappaCopy {
     char *to;
     const char *from;
@@ -126,7 +126,7 @@ typedef struct KappaOrigin {
     int8_t to;
 } KappaOrigin;
 
-/* One step of the kernel that casts. */
+/* What one block of the kernel that casts does. */
 typedef struct KappaWidening {
     void *to;
     const void *from;

@@ -37,15 +37,15 @@ typedef struct KappaControl {
 
 typedef enum KappaMessageType {
     /* to the engine */
-    KAPPA_OPEN,   /* KappaOpen and its parts; answered by DONE */
+    KAPPA_OPEN,   /* KappaOpen and its steps; answered by DONE */
     KAPPA_CHUNK,  /* a chunk, or one buffer's worth; the last brings the segments, and is answered by DONE */
-    KAPPA_FINISH, /* a table function's input has ended; answered by DONE */
+    KAPPA_FINISH, /* a table-like run's input has ended; answered by DONE */
     KAPPA_CLOSE,  /* answered by CLOSED, once nothing of the run is left running */
     /* to the backend */
     KAPPA_HELLO,       /* the build id, with the arena's descriptor */
-    KAPPA_OUTPUT,      /* a chunk; for a table function, a chunk of category keys follows it */
-    KAPPA_DONE,        /* KappaCounters */
-    KAPPA_SIZES,       /* KappaSizes, of the categories that have just arrived in full */
+    KAPPA_OUTPUT,      /* a chunk; in a table-like run, a chunk of partition keys follows it */
+    KAPPA_DONE,        /* KappaCounters; for a FINISH, then each step's KappaStepCounters */
+    KAPPA_SIZES,       /* KappaSizes, of the partitions that have just arrived in full */
     KAPPA_PROGRESS,    /* KappaCounters, unasked */
     KAPPA_EVENT,       /* KappaEvent */
     KAPPA_NOTICE,      /* what the body printed */
@@ -54,11 +54,11 @@ typedef enum KappaMessageType {
     KAPPA_CLOSED
 } KappaMessageType;
 
-#define KAPPA_ALONE 1        /* CHUNK: the backend waits for just this one, so spare the hand-over to a lane */
-#define KAPPA_AGAIN 2        /* DONE: a flow asked for another pass, or a reduction's groups may repeat */
-#define KAPPA_STOPPED 4      /* DONE: the only flow has stopped, and wants no more rows */
-#define KAPPA_TOO_LARGE 8    /* DONE: the input has outgrown a sort on the device, and is dropped */
-#define KAPPA_ONLY_ASKING 16 /* FINISH: run nothing yet, and just send those flags */
+#define KAPPA_ALONE 1     /* CHUNK: the backend waits for just this one. OPEN: nobody else will send before it does */
+#define KAPPA_AGAIN 2     /* DONE: a flow asked for another pass, or groups may repeat */
+#define KAPPA_STOPPED 4   /* DONE: the only flow has stopped, and wants no more rows */
+#define KAPPA_TOO_LARGE 8 /* ERROR: the run has given up for lack of room, which the backend can work around */
+#define KAPPA_ONLY_ASKING 16 /* FINISH: run nothing yet, and just say whether the run has failed */
 
 typedef struct KappaMessage {
     int32_t type;
@@ -66,8 +66,11 @@ typedef struct KappaMessage {
     uint64_t run;
     int64_t job;
     int64_t payload_bytes;
+    union {
+        int32_t input; /* CHUNK: 0 goes to the first step, and any other to the last */
+        int32_t step;  /* ERROR: the one that failed, or -1 */
+    };
     /* CHUNK only: `bytes` in `buffer` belong at `offset` of the chunk */
-    int32_t input;
     int32_t buffer;
     int64_t offset;
     int64_t bytes;
@@ -76,24 +79,21 @@ typedef struct KappaMessage {
 
 typedef enum KappaBodyKind { KAPPA_ROW, KAPPA_TEAM, KAPPA_HOST } KappaBodyKind;
 
-/* How the engine drives a program. */
+/* What a program is like. Its step's kind says how the engine drives it. */
 typedef struct KappaShape {
     int32_t body; /* KappaBodyKind */
     int32_t team_size;
     int32_t output_count;
-    bool is_table;
-    bool is_reduction; /* a table-like run whose chunks have no segments, and whose output is groups */
-    bool is_window;    /* a WINDOW function: a team takes a whole partition, and gives a result for each row */
-    bool collapses;    /* a window of aggregates that gives one row for each partition */
-    bool is_sparse;    /* output rows come in any number and order; the last column holds each one's origin */
-    bool per_chunk;    /* host bodies of table functions */
-    bool one_flow;     /* uses kappa::symbol */
-    bool has_globals;  /* needs a freshly loaded module for each run */
-    bool accumulates;  /* has globals and atomics, so a repeated launch could count its rows twice */
+    bool is_window;   /* a WINDOW function: a team takes a whole partition, and gives a result for each row */
+    bool is_sparse;   /* output rows come in any number and order; the last column holds each one's origin */
+    bool per_chunk;   /* host bodies of table functions */
+    bool one_flow;    /* uses kappa::symbol */
+    bool has_globals; /* needs a freshly loaded module for each run */
+    bool accumulates; /* has globals and atomics, so a repeated launch could count its rows twice */
     bool prints;
 } KappaShape;
 
-/* The parts that follow KappaOpen, each padded to 8 bytes. Lists have one item a line. */
+/* The parts that follow KappaOpenProgram, each padded to 8 bytes. Lists have one item a line. */
 typedef enum KappaPart {
     KAPPA_DEVICE_SOURCE,
     KAPPA_HOST_SOURCE,
@@ -106,14 +106,30 @@ typedef enum KappaPart {
     KAPPA_PART_COUNT
 } KappaPart;
 
-typedef struct KappaOpen {
+typedef struct KappaOpenProgram {
     char name[KAPPA_NAME_BYTES];
     KappaShape shape;
+    KappaCall call; /* if it is a window's */
+    int64_t part_bytes[KAPPA_PART_COUNT];
+} KappaOpenProgram;
+
+/* The step's program follows, then the int64_t numbers of a window's passed columns, and then its calls' programs. */
+typedef struct KappaOpenStep {
+    int64_t kind; /* KappaStepKind */
     KappaSort sort;
-    int32_t step_count; /* of a window, which has no source itself: each step's KappaOpen and parts follow its own */
-    KappaCall step;
+    int32_t passed_count;
+    int32_t call_count;
+    bool collapses;
+} KappaOpenStep;
+
+/* Each step's KappaOpenStep follows. */
+typedef struct KappaOpen {
+    char name[KAPPA_NAME_BYTES];
+    int32_t step_count;
     int32_t streams;
     int32_t chunk_rows;
+    bool is_table; /* outputs go to the run's owner as they come, and not one to each chunk's job */
+    bool is_chain; /* it could also be run in parts, so a lack of memory is KAPPA_TOO_LARGE */
     bool is_partitioned;
     bool is_timed;
     bool is_traced;
@@ -124,31 +140,30 @@ typedef struct KappaOpen {
     int64_t print_limit;
     int64_t temp_file_limit; /* negative for none */
     int64_t compile_cache_bytes;
-    int64_t part_bytes[KAPPA_PART_COUNT];
 } KappaOpen;
 
 /*
- * A partitioned chunk is sorted by category, and a second chunk has a row for each of these segments.
+ * A partitioned chunk is sorted by partition, and a second chunk has a row for each of these segments.
  * Its first column alone goes back with the output.
  */
 enum { KAPPA_SEGMENT_KEY, KAPPA_SEGMENT_ROWS, KAPPA_SEGMENT_HEAPS, KAPPA_SEGMENT_COLUMNS };
 
 /* Where a segment lies in the heap of one variable-length column. */
-typedef struct KappaHeapRange {
+typedef struct KappaHeapPart {
     int64_t start;
     int64_t last_row_start;
     int64_t end;
-} KappaHeapRange;
+} KappaHeapPart, KappaHeapRange;
 
 typedef struct KappaSize {
     int64_t rows;
-    int64_t categories; /* that have so many */
+    int64_t partitions; /* that have so many */
 } KappaSize;
 
 /* A run's totals so far. */
 typedef struct KappaCounters {
     int64_t chunks;
-    int64_t categories;
+    int64_t partitions;
     int64_t spills;
     int64_t compilations;
     int64_t bytes_in;
@@ -157,7 +172,7 @@ typedef struct KappaCounters {
     int64_t copy_ns;
     int64_t kernel_ns;
     int64_t peak_memory;
-    int64_t categories_done;
+    int64_t partitions_done;
     int64_t registers; /* the most that a thread of one of its kernels uses; 0 on the CPU */
     uint64_t streams;  /* one bit each */
 } KappaCounters;

@@ -1,4 +1,4 @@
-/* How a run asks for its first input in partitions and in order, and what its kernels then learn of each row. */
+/* How a run asks for its rows in partitions and in order, and what its kernels then learn of each row. */
 #ifndef KAPPA_SORT_H
 #define KAPPA_SORT_H
 
@@ -23,13 +23,12 @@ typedef struct KappaSortKey {
     bool nulls_first;
 } KappaSortKey;
 
-/* The engine collects such a run's chunks, which have no segments. Each FINISH sorts and runs those so far. */
+/* A SORT step collects its chunks, which have no segments. Each FINISH sorts those so far, and hands them on. */
 typedef struct KappaSort {
-    bool is_wanted;
     bool is_presorted;       /* the rows arrive in order, and the keys only mark the boundaries */
     bool wants_keys;         /* outputs need each partition's keys; otherwise kernels need places and peers */
-    int32_t extra_row_bytes; /* what the program allocates for each row, once they are sorted */
-    int32_t column_count;    /* the program's columns; any others are just keys */
+    int32_t extra_row_bytes; /* what the next step allocates for each row, once they are sorted */
+    int32_t column_count;    /* the next step's columns; any others are just keys */
     int32_t partition_key_count;
     int32_t key_count; /* the partition's keys, then the order's */
     KappaSortKey keys[KAPPA_MAX_SORT_KEYS];

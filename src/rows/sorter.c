@@ -130,7 +130,7 @@ static int16 column_for(List **values, List **sources, List *keys, int index) {
 }
 
 static KappaSort describe_presorted(List *values, List *keys) {
-    KappaSort sort = {.is_wanted = true, .is_presorted = true, .column_count = list_length(values)};
+    KappaSort sort = {.is_presorted = true, .column_count = list_length(values)};
 
     sort.partition_key_count = count_partition_keys(keys) > 0;
     sort.key_count = sort.partition_key_count + (list_length(keys) > count_partition_keys(keys));
@@ -140,8 +140,7 @@ static KappaSort describe_presorted(List *values, List *keys) {
 }
 
 KappaSort sort_describe(List *values, List *sources, List *keys, bool is_presorted) {
-    KappaSort sort = {.is_wanted = true,
-                      .column_count = list_length(values),
+    KappaSort sort = {.column_count = list_length(values),
                       .partition_key_count = count_partition_keys(keys),
                       .key_count = list_length(keys)};
 

@@ -1,5 +1,6 @@
-/* Joining pieces of blocks into one aligned chunk on the device. One launch does it, however many there are. */
-#include "engine/steps/flows/flows.h"
+#include "engine/relations/gather.h"
+
+#include "engine/runs/code.h"
 #include "protocol/compilation.h"
 
 #define COPY_BYTES 32768
@@ -14,30 +15,19 @@ typedef struct Copies {
 
 static void *gather_kernel;
 
-/* Loads one of kappa's own programs, once for the engine. */
-bool builtin_kernel(const char *source, int64_t cache_bytes, void **kernel) {
-    Sources sources = {{source, "", "", "", "", ""}};
-    bool compiled;
-    Instance *instance = LOAD(*kernel) ? NULL : instance_acquire(&sources, cache_bytes, &compiled);
-
-    if (instance)
-        STORE(*kernel, instance->kernel);
-    return LOAD(*kernel) != NULL;
-}
-
-bool gather_prepare(int64_t cache_bytes) {
-    return builtin_kernel(KAPPA_GATHER_SOURCE, cache_bytes, &gather_kernel);
+bool gather_prepare(Run *run, Lane *lane) {
+    return code_load_builtin(run, lane, KAPPA_GATHER_SOURCE, &gather_kernel);
 }
 
 static void launch_copies(Copies *copies) {
     Lane *lane = copies->lane;
-    void *list = copies->list.size > 0 ? run_allocate(copies->run, lane, (int64_t)copies->list.size) : NULL;
+    void *list = copies->list.size > 0 ? memory_allocate(copies->run, lane, (int64_t)copies->list.size) : NULL;
     Grid grid = {(int64_t)(copies->list.size / sizeof(KappaCopy)), 1, device->architecture() ? GATHER_THREADS : 1};
 
     if (list && device->copy(lane->stream, list, copies->list.data, copies->list.size))
         lane_launch(lane, gather_kernel, grid, &list, sizeof(list));
     run_wait(copies->run, lane);
-    run_free(copies->run, lane, list);
+    memory_free(copies->run, lane, list);
     copies->list.size = 0;
 }
 
@@ -54,6 +44,11 @@ static void add_copy(Copies *copies, char *to, const char *from, int64_t bytes, 
     }
 }
 
+/* A heap that the columns share is copied once, for the first of them. */
+static bool has_own_heap(const Pieces *pieces, int heap_index) {
+    return heap_index == 0 || !pieces->first || !pieces->first->block->shares_heap;
+}
+
 /* `heap_index` counts the variable-length columns before this one. */
 static void copy_column(Copies *copies, const Block *block, const Pieces *pieces, int index, int heap_index) {
     const KappaColumn *to = &KAPPA_COLUMNS(block->header)[index];
@@ -63,20 +58,22 @@ static void copy_column(Copies *copies, const Block *block, const Pieces *pieces
     for (const Piece *piece = pieces->first; piece; row += piece->rows, piece = piece->next) {
         const KappaColumn *from = &KAPPA_COLUMNS(piece->block->header)[index];
         const char *source = piece->block->memory;
-        KappaHeapRange range = to->is_variable ? piece->heaps[heap_index] : (KappaHeapRange){0};
+        KappaHeapPart part = to->is_variable ? piece->heaps[heap_index] : (KappaHeapPart){0};
 
         add_copy(copies, block->memory + to->values + row * to->width, source + from->values + piece->start * to->width,
-                 piece->rows * to->width, to->is_variable ? to->width : 0, heap - range.start);
+                 piece->rows * to->width, to->is_variable ? to->width : 0, heap - part.start);
         if (from->nulls)
             add_copy(copies, block->memory + to->nulls + row, source + from->nulls + piece->start, piece->rows, 0, 0);
-        add_copy(copies, block->memory + to->heap + heap, source + from->heap + range.start, range.end - range.start, 0,
-                 0);
-        heap += range.end - range.start;
+        if (has_own_heap(pieces, heap_index))
+            add_copy(copies, block->memory + to->heap + heap, source + from->heap + part.start, part.end - part.start,
+                     0, 0);
+        heap += part.end - part.start;
     }
 }
 
 static KappaChunk *lay_out(const KappaChunk *shape, const Pieces *pieces) {
     KappaChunk *header = header_copy(shape);
+    const KappaColumn *first = NULL;
 
     for (int i = 0, heap_index = 0; i < header->column_count; i++) {
         KappaColumn *column = &KAPPA_COLUMNS(header)[i];
@@ -85,27 +82,32 @@ static KappaChunk *lay_out(const KappaChunk *shape, const Pieces *pieces) {
         column->has_nulls = false;
         for (const Piece *piece = pieces->first; piece; piece = piece->next) {
             column->has_nulls = column->has_nulls || KAPPA_COLUMNS(piece->block->header)[i].nulls;
-            if (column->is_variable)
+            if (column->is_variable && has_own_heap(pieces, heap_index))
                 column->heap_bytes += piece->heaps[heap_index].end - piece->heaps[heap_index].start;
         }
         heap_index += column->is_variable;
     }
     chunk_lay_out(header, pieces->rows);
+    for (int i = 0; i < header->column_count && !has_own_heap(pieces, 1); i++) {
+        KappaColumn *column = &KAPPA_COLUMNS(header)[i];
+
+        if (column->is_variable) {
+            first = first ? first : column;
+            column->heap = first->heap;
+            column->heap_bytes = first->heap_bytes;
+        }
+    }
     return header;
 }
 
-/* The block has its header on the device too, once the lane has been waited for. */
-Block *block_create_zeroed(Run *run, Lane *lane, const KappaChunk *header) {
-    Block *block = block_create(run, lane, header);
+int64_t gather_bytes(const KappaChunk *shape, const Pieces *pieces) {
+    KappaChunk *header = lay_out(shape, pieces);
+    int64_t bytes = header->bytes;
 
-    if (block) {
-        device->zero(lane->stream, block->memory, (size_t)header->bytes);
-        device->copy(lane->stream, block->memory, block->header, chunk_header_bytes(header->column_count));
-    }
-    return block;
+    free(header);
+    return bytes;
 }
 
-/* `shape` gives the columns, as there may be no piece. The block is complete on return. */
 Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *pieces) {
     KappaChunk *header = lay_out(shape, pieces);
     Block *block = block_create_zeroed(run, lane, header);
@@ -115,6 +117,7 @@ Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *piece
     if (!block)
         return NULL;
     header = block->header;
+    block->shares_heap = !has_own_heap(pieces, 1);
     for (int i = 0, heap_index = 0; i < header->column_count; heap_index += KAPPA_COLUMNS(header)[i++].is_variable)
         copy_column(&copies, block, pieces, i, heap_index);
     launch_copies(&copies);

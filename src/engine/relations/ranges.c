@@ -74,7 +74,7 @@ static void *watch_store(void *unused) {
 }
 
 static bool download(Lane *lane, void *to, const void *from, size_t bytes) {
-    return device->copy(lane->stream, to, from, bytes) && device->wait(lane->stream);
+    return device->copy(lane->stream, to, from, bytes) && lane_wait(lane);
 }
 
 static bool read_header(Range *range, Lane *lane) {
@@ -140,16 +140,8 @@ static bool put_in_store(uint64_t id, int64_t bytes, int fd) {
     return true;
 }
 
-void range_keep(Run *run, Lane *lane, Block *block, Ticket ticket) {
-    uint64_t id = *(uint64_t *)chunk_values(run->uniforms, 0);
-    int fd = device->share(lane->stream, block->memory, (size_t)block->header->bytes);
-    KappaChunk *nothing = allocate_zeroed(KAPPA_ALIGNMENT);
+bool range_store(uint64_t id, Lane *lane, const void *memory, int64_t bytes) {
+    int fd = device->share(lane->stream, memory, (size_t)bytes);
 
-    chunk_lay_out(nothing, 0);
-    if (fd >= 0 && put_in_store(id, block->header->bytes, fd))
-        run_send_output(run, ticket.job, nothing, NULL);
-    run_note_failure(run, lane);
-    block_release(run, lane, block);
-    run_answer(run, ticket, 0);
-    free(nothing);
+    return fd >= 0 && put_in_store(id, bytes, fd);
 }

@@ -1,7 +1,8 @@
-/* Cached rows become blocks: a header that points into a range, or one ordinary copy of many such. */
+#include "engine/relations/slices.h"
+
+#include "engine/relations/gather.h"
 #include "engine/relations/ranges.h"
-#include "engine/steps/groups/reduce.h"
-#include "engine/steps/flows/flows.h"
+#include "engine/runs/code.h"
 
 #define WIDENED_ROWS 16384
 #define WIDEN_THREADS 256
@@ -13,14 +14,15 @@ typedef struct Views {
     const KappaChunk *request;
     int count;
     Block **blocks;
+    Block *base; /* has the allocation */
     char *memory;
     char *staged; /* its start, in host memory */
     int64_t header_bytes;
-    int64_t step_count;
+    int64_t cast_count;
     int64_t used_bytes;
 } Views;
 
-/* Looks among the last `depth` ranges that the run has used. Needs its memory lock. */
+/* Looks among the last `depth` ranges that the run has used. Needs its lock. */
 static Range *find_used(const Run *run, uint64_t id, size_t depth) {
     Range **used = (Range **)run->ranges.data;
 
@@ -35,14 +37,14 @@ static const Range *use_range(const Views *views, const KappaSource *source) {
     Run *run = views->run;
     Range *range;
 
-    pthread_mutex_lock(&run->memory_lock);
+    pthread_mutex_lock(&run->lock);
     range = find_used(run, source->range, source->is_borrowed ? SIZE_MAX : (size_t)views->request->column_count);
-    pthread_mutex_unlock(&run->memory_lock);
+    pthread_mutex_unlock(&run->lock);
     if (range || !(range = (source->is_borrowed ? range_map : range_hold)(source->range, views->lane)))
         return range;
-    pthread_mutex_lock(&run->memory_lock);
+    pthread_mutex_lock(&run->lock);
     bytes_add(&run->ranges, &range, sizeof(Range *));
-    pthread_mutex_unlock(&run->memory_lock);
+    pthread_mutex_unlock(&run->lock);
     return range;
 }
 
@@ -52,13 +54,13 @@ void slices_release(Run *run) {
     bytes_free(&run->ranges);
 }
 
-static KappaWidening *steps_in(const Views *views, char *memory) {
+static KappaWidening *casts_in(const Views *views, char *memory) {
     return (KappaWidening *)(memory + views->count * views->header_bytes);
 }
 
 static bool allocate_views(Views *views) {
     const KappaChunk *request = views->request;
-    int64_t steps = 0;
+    int64_t casts = 0;
     int64_t widened_bytes = 0;
 
     for (int i = 0; i < views->count; i++) {
@@ -66,15 +68,16 @@ static bool allocate_views(Views *views) {
 
         for (int column = 0; column < request->column_count; column++) {
             if (KAPPA_SOURCES(slice)[column].origin.from != KAPPA_SOURCES(slice)[column].origin.to) {
-                steps += (slice->rows + WIDENED_ROWS - 1) / WIDENED_ROWS;
+                casts += (slice->rows + WIDENED_ROWS - 1) / WIDENED_ROWS;
                 widened_bytes += kappa_align(slice->rows * KAPPA_COLUMNS(request)[column].width);
             }
         }
     }
     views->header_bytes = kappa_align((int64_t)chunk_header_bytes(request->column_count));
-    views->used_bytes = kappa_align(views->count * views->header_bytes + steps * (int64_t)sizeof(KappaWidening));
+    views->used_bytes = kappa_align(views->count * views->header_bytes + casts * (int64_t)sizeof(KappaWidening));
     views->staged = allocate_zeroed((size_t)views->used_bytes);
-    views->memory = run_allocate(views->run, views->lane, views->used_bytes + widened_bytes);
+    views->memory = memory_allocate(views->run, views->lane, views->used_bytes + widened_bytes);
+    views->base = block_wrap(views->run, allocate_zeroed(sizeof(KappaChunk)), views->memory, views->memory, NULL);
     return views->memory != NULL;
 }
 
@@ -83,7 +86,7 @@ static char *widen(Views *views, const char *from, int from_width, int to_width,
     char *to = views->memory + views->used_bytes;
 
     for (int64_t row = 0; row < rows; row += WIDENED_ROWS)
-        steps_in(views, views->staged)[views->step_count++] = (KappaWidening){
+        casts_in(views, views->staged)[views->cast_count++] = (KappaWidening){
             to + row * to_width, from + row * from_width, (int32_t)MIN(WIDENED_ROWS, rows - row), origin};
     views->used_bytes += kappa_align(rows * to_width);
     return to;
@@ -93,45 +96,42 @@ static char *widen(Views *views, const char *from, int from_width, int to_width,
 static Block *create_view(Views *views, int index, const Range **ranges) {
     const KappaSlice *slice = slice_at(views->request, index);
     size_t header_bytes = chunk_header_bytes(views->request->column_count);
-    Block block = {.header = duplicate(views->request, header_bytes),
-                   .memory = views->memory + index * views->header_bytes,
-                   .references = 1};
+    KappaChunk *header = duplicate(views->request, header_bytes);
+    char *memory = views->memory + index * views->header_bytes;
 
-    for (int i = 0; i < block.header->column_count; i++) {
+    for (int i = 0; i < header->column_count; i++) {
         const KappaColumn *from = &KAPPA_COLUMNS(ranges[i]->header)[KAPPA_SOURCES(slice)[i].origin.column];
 
-        KAPPA_COLUMNS(block.header)[i].has_nulls = from->has_nulls;
-        KAPPA_COLUMNS(block.header)[i].heap_bytes = from->heap_bytes;
+        KAPPA_COLUMNS(header)[i].has_nulls = from->has_nulls;
+        KAPPA_COLUMNS(header)[i].heap_bytes = from->heap_bytes;
     }
-    chunk_lay_out(block.header, slice->rows);
-    for (int i = 0; i < block.header->column_count; i++) {
+    chunk_lay_out(header, slice->rows);
+    for (int i = 0; i < header->column_count; i++) {
         const Range *range = ranges[i];
         KappaOrigin origin = KAPPA_SOURCES(slice)[i].origin;
         const KappaColumn *from = &KAPPA_COLUMNS(range->header)[origin.column];
-        KappaColumn *to = &KAPPA_COLUMNS(block.header)[i];
+        KappaColumn *to = &KAPPA_COLUMNS(header)[i];
         const char *values = range->memory + from->values + slice->first * from->width;
 
         if (origin.from != origin.to)
             values = widen(views, values, from->width, to->width, slice->rows, origin);
-        to->values = values - block.memory;
-        to->nulls = from->nulls ? range->memory + from->nulls + slice->first - block.memory : 0;
-        to->heap = range->memory + from->heap - block.memory;
+        to->values = values - memory;
+        to->nulls = from->nulls ? range->memory + from->nulls + slice->first - memory : 0;
+        to->heap = range->memory + from->heap - memory;
     }
-    memcpy(views->staged + index * views->header_bytes, block.header, header_bytes);
-    ADD(views->run->block_bytes, block.header->bytes);
-    return duplicate(&block, sizeof(block));
+    memcpy(views->staged + index * views->header_bytes, header, header_bytes);
+    return block_wrap(views->run, header, memory, NULL, views->base);
 }
 
 static bool launch_widening(const Views *views) {
     static void *kernel;
-    KappaWidening *steps = steps_in(views, views->memory);
-    Grid grid = {views->step_count, 1, device->architecture() ? WIDEN_THREADS : 1};
+    KappaWidening *casts = casts_in(views, views->memory);
+    Grid grid = {views->cast_count, 1, device->architecture() ? WIDEN_THREADS : 1};
 
-    return builtin_kernel(KAPPA_WIDEN_SOURCE, views->run->open.compile_cache_bytes, &kernel) &&
-           lane_launch(views->lane, LOAD(kernel), grid, &steps, sizeof(steps));
+    return code_load_builtin(views->run, views->lane, KAPPA_WIDEN_SOURCE, &kernel) &&
+           lane_launch(views->lane, LOAD(kernel), grid, &casts, sizeof(casts));
 }
 
-/* The allocation goes with the first block, so none may be released while another is in use. */
 static bool create_views(Views *views) {
     const Range **ranges = allocate((size_t)views->request->column_count * sizeof(Range *));
     bool ok = allocate_views(views);
@@ -143,27 +143,27 @@ static bool create_views(Views *views) {
             views->blocks[i] = create_view(views, i, ranges);
     }
     free(ranges);
-    if (!ok)
+    if (!ok) {
+        free(views->staged);
         return false;
-    if (device->copy(views->lane->stream, views->memory, views->staged,
-                     (size_t)((char *)(steps_in(views, views->staged) + views->step_count) - views->staged)) &&
-        views->step_count > 0)
-        launch_widening(views);
-    return run_wait(views->run, views->lane) && !failure.status.is_set;
+    }
+    return lane_upload(views->lane, views->memory, views->staged,
+                       (size_t)((char *)(casts_in(views, views->staged) + views->cast_count) - views->staged)) &&
+           (views->cast_count == 0 || launch_widening(views));
 }
 
 /* Reads where each view's rows lie in one heap. Values follow each other, so the last one's size is not needed. */
-static void find_heap_ranges(const Views *views, int column, KappaHeapRange *heaps, int stride) {
-    KappaHeapRange *found = views->lane->pinned;
+static void find_heap_parts(const Views *views, int column, KappaHeapPart *heaps, int stride) {
+    KappaHeapPart *found = views->lane->pinned;
 
-    _Static_assert(KAPPA_MAX_SLICES * sizeof(KappaHeapRange) <= LANE_PINNED_BYTES, "the lane has room");
+    _Static_assert(KAPPA_MAX_SLICES * sizeof(KappaHeapPart) <= LANE_PINNED_BYTES, "the lane has room");
     for (int i = 0; i < views->count; i++) {
         const KappaSlice *slice = slice_at(views->request, i);
         const KappaColumn *layout = &KAPPA_COLUMNS(views->blocks[i]->header)[column];
         const char *first = views->blocks[i]->memory + layout->values;
         const char *end = first + slice->rows * layout->width;
 
-        found[i] = (KappaHeapRange){.end = layout->heap_bytes};
+        found[i] = (KappaHeapPart){.end = layout->heap_bytes};
         if (slice->first > 0)
             device->copy(views->lane->stream, &found[i].start, first, sizeof(int64_t));
         device->copy(views->lane->stream, &found[i].last_row_start, end - layout->width, sizeof(int64_t));
@@ -183,21 +183,21 @@ static KappaChunk *list_segments(const Pieces *pieces, int count, int heap_count
     } header = {{.column_count = KAPPA_SEGMENT_COLUMNS},
                 {[KAPPA_SEGMENT_KEY] = {.width = sizeof(KappaSpan), .is_variable = true},
                  [KAPPA_SEGMENT_ROWS] = {.width = sizeof(int64_t)},
-                 [KAPPA_SEGMENT_HEAPS] = {.width = heap_count * (int32_t)sizeof(KappaHeapRange)}}};
+                 [KAPPA_SEGMENT_HEAPS] = {.width = heap_count * (int32_t)sizeof(KappaHeapPart)}}};
     KappaChunk *segments;
-    KappaHeapRange *heaps;
+    KappaHeapPart *heaps;
     int64_t *sizes;
 
     chunk_lay_out(&header.chunk, count);
     segments = memcpy(allocate_zeroed((size_t)header.chunk.bytes), &header, sizeof(header));
     sizes = (int64_t *)KAPPA_PLANE(segments, header.columns[KAPPA_SEGMENT_ROWS].values);
-    heaps = (KappaHeapRange *)KAPPA_PLANE(segments, header.columns[KAPPA_SEGMENT_HEAPS].values);
+    heaps = (KappaHeapPart *)KAPPA_PLANE(segments, header.columns[KAPPA_SEGMENT_HEAPS].values);
     for (const Piece *piece = pieces->first; piece; piece = piece->next) {
         *sizes++ = piece->rows;
-        for (const KappaHeapRange *from = piece->heaps; from < piece->heaps + heap_count; from++, heaps++) {
+        for (const KappaHeapPart *from = piece->heaps; from < piece->heaps + heap_count; from++, heaps++) {
             int64_t shift = (piece == pieces->first ? 0 : heaps[-heap_count].end) - from->start;
 
-            *heaps = (KappaHeapRange){from->start + shift, from->last_row_start + shift, from->end + shift};
+            *heaps = (KappaHeapPart){from->start + shift, from->last_row_start + shift, from->end + shift};
         }
     }
     return segments;
@@ -205,17 +205,17 @@ static KappaChunk *list_segments(const Pieces *pieces, int count, int heap_count
 
 static Block *join_views(const Views *views, KappaChunk **segments) {
     int heap_count = variable_columns(views->request);
-    KappaHeapRange *heaps = allocate_zeroed((size_t)views->count * (size_t)heap_count * sizeof(KappaHeapRange));
+    KappaHeapPart *heaps = allocate_zeroed((size_t)views->count * (size_t)heap_count * sizeof(KappaHeapPart));
     Pieces pieces = {0};
     Block *block = NULL;
 
     for (int i = 0, heap_index = 0; i < views->request->column_count; i++)
         if (KAPPA_COLUMNS(views->request)[i].is_variable)
-            find_heap_ranges(views, i, heaps + heap_index++, heap_count);
+            find_heap_parts(views, i, heaps + heap_index++, heap_count);
     for (int i = 0; i < views->count; i++)
         pieces_add(&pieces, piece_create(views->blocks[i], 0, views->blocks[i]->header->rows,
                                          heaps + (size_t)i * (size_t)heap_count));
-    if (!failure.status.is_set && gather_prepare(views->run->open.compile_cache_bytes))
+    if (!failure.status.is_set && gather_prepare(views->run, views->lane))
         block = gather(views->run, views->lane, views->request, &pieces);
     *segments = list_segments(&pieces, views->count, heap_count);
     pieces_free(views->run, views->lane, &pieces);
@@ -223,31 +223,23 @@ static Block *join_views(const Views *views, KappaChunk **segments) {
     return block;
 }
 
-void slices_run(Run *run, Lane *lane, const KappaMessage *message, KappaChunk *request, Ticket ticket) {
+bool slices_load(Run *run, Lane *lane, const KappaChunk *request, bool is_in_place, Relation *relation) {
     Views views = {.run = run, .lane = lane, .request = request, .count = (int)request->rows};
-    bool is_in_place = message->flags & KAPPA_IN_PLACE;
     KappaChunk *segments = NULL;
-    Block *block = NULL;
+    Block *joined = NULL;
+    bool ok;
 
-    views.blocks = allocate_zeroed((size_t)views.count * sizeof(Block *));
-    if (message->flags & KAPPA_ALONE)
-        device_spins_until = now_ns() + KAPPA_CACHED_SPIN_NS;
-    ADD(run->counters.bytes_in, message->bytes);
-    if (!LOAD(run->is_over) && create_views(&views))
-        block = is_in_place ? views.blocks[0] : join_views(&views, &segments);
-    run_note_failure(run, lane);
-    for (int i = 0; i < views.count && !(block && is_in_place); i++)
+    relation->blocks = views.blocks = allocate_zeroed((size_t)views.count * sizeof(Block *));
+    relation->count = views.count;
+    ok = create_views(&views);
+    block_release(run, lane, views.base);
+    if (!ok || is_in_place)
+        return ok;
+    joined = join_views(&views, &segments);
+    for (int i = 0; i < views.count; i++)
         block_release(run, lane, views.blocks[i]);
-    if (!block)
-        run_answer(run, ticket, 0);
-    else if (run->reduction)
-        reduce_blocks(run, lane, is_in_place ? views.blocks : &block, is_in_place ? views.count : 1, ticket);
-    else if (run->table)
-        table_chunk(run, lane, message->input, block, segments, ticket);
-    else
-        map_chunk(run, lane, block, ticket, message->flags & KAPPA_ALONE);
-    free(segments);
-    free(views.blocks);
-    free(views.staged);
-    free(request);
+    relation->blocks[0] = joined;
+    relation->count = 1;
+    relation->segments = segments;
+    return joined != NULL;
 }

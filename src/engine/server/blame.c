@@ -1,7 +1,8 @@
-/* Which runs have users' code at work. A fault takes every run down, but its error must name the one that caused it. */
+#include "engine/server/blame.h"
+
 #include <stdio.h>
 
-#include "engine/server/run.h"
+#include "engine/device/device.h"
 
 /* One for each status. Signal handlers read these, so they have no lock and point to nothing. */
 static struct {
@@ -11,29 +12,28 @@ static struct {
 
 static _Thread_local const char *own_work;
 
-static ptrdiff_t index_of(const Run *run) {
-    return run->status - control->statuses;
+static ptrdiff_t index_of(const KappaStatus *status) {
+    return status - control->statuses;
 }
 
-void blame_start_work(Run *run) {
-    char *name = workers[index_of(run)].name;
+void blame_start_work(const KappaStatus *status, const char *name) {
+    char *known = workers[index_of(status)].name;
 
-    if (strcmp(name, run->open.name) != 0)
-        memcpy(name, run->open.name, KAPPA_NAME_BYTES);
-    ADD(workers[index_of(run)].threads, 1);
-    own_work = name;
+    if (strcmp(known, name) != 0)
+        memcpy(known, name, KAPPA_NAME_BYTES);
+    ADD(workers[index_of(status)].threads, 1);
+    own_work = known;
 }
 
-void blame_end_work(Run *run) {
+void blame_end_work(const KappaStatus *status) {
     if (own_work)
-        ADD(workers[index_of(run)].threads, -1);
+        ADD(workers[index_of(status)].threads, -1);
     own_work = NULL;
 }
 
 /* Work that failed to start is never ended. */
-void blame_forget(const Run *run) {
-    if (run->status)
-        STORE(workers[index_of(run)].threads, 0);
+void blame_forget(const KappaStatus *status) {
+    STORE(workers[index_of(status)].threads, 0);
 }
 
 static bool is_first_suspect_so_named(int index) {
@@ -59,7 +59,7 @@ void blame_name_suspects(KappaStatus *status, bool is_own_thread) {
 }
 
 /* For a thread whose wait has failed. The first to get here still finds the faulty kernel among those at work. */
-void blame_device_fault(const Run *run) {
+void blame_device_fault(const char *run_name) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     KappaStatus *last_words = &control->last_words;
 
@@ -71,7 +71,7 @@ void blame_device_fault(const Run *run) {
         status.line = 0;
         *last_words = status;
     }
-    if (last_words->function[0] && strcmp(last_words->function, run->open.name) != 0)
+    if (last_words->function[0] && strcmp(last_words->function, run_name) != 0)
         failure.status = *last_words;
     pthread_mutex_unlock(&lock);
 }

@@ -144,8 +144,13 @@ void connection_send(Connection *connection, KappaMessage message, const void *f
 }
 
 void connection_send_failure(Connection *connection, uint64_t run, int64_t job, const Failure *why) {
-    connection_send(connection, (KappaMessage){.type = KAPPA_ERROR, .run = run, .job = job}, &why->status,
-                    sizeof(why->status), why->detail.data, why->detail.size);
+    KappaMessage message = {.type = KAPPA_ERROR,
+                            .flags = why->is_too_large ? KAPPA_TOO_LARGE : 0,
+                            .run = run,
+                            .job = job,
+                            .step = why->step - 1};
+
+    connection_send(connection, message, &why->status, sizeof(why->status), why->detail.data, why->detail.size);
 }
 
 /* Keeps a body from emitting faster than the backend reads. The connection's own thread would wait for itself. */

@@ -1,15 +1,14 @@
-/* What bodies print. Standard output and standard error are one file in memory, so none of it can fill the log. */
+#include "engine/server/console.h"
+
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "engine/server/run.h"
-
 static pthread_mutex_t launch_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_open;
 static off_t consumed;
-static int printing_runs;
+static int printers;
 
 void console_open(void) {
     int fd = memory_file(NULL, 0);
@@ -31,7 +30,7 @@ void console_unlock(void) {
 }
 
 /* Takes what has been printed since the last time, or its first `limit` bytes, and frees the rest. */
-static void take(Bytes *text, int64_t limit) {
+void console_take(Bytes *text, int64_t limit) {
     off_t end;
 
     flockfile(stdout);
@@ -53,38 +52,18 @@ static void take(Bytes *text, int64_t limit) {
 void console_discard(void) {
     Bytes text = {0};
 
-    take(&text, 0);
+    console_take(&text, 0);
     bytes_free(&text);
 }
 
-/* A host body's libraries print too. */
-static bool may_print(const Run *run) {
-    return run->open.shape.prints || run->open.shape.body == KAPPA_HOST;
+void console_add_printer(void) {
+    ADD(printers, 1);
 }
 
-void console_open_run(const Run *run) {
-    ADD(printing_runs, may_print(run));
-}
-
-/* What is left must not turn up in another statement, but until the last run closes it may be another's. */
-void console_close_run(const Run *run) {
-    if (may_print(run) && ADD(printing_runs, -1) == 0)
+/* What is left must not turn up in another statement, but until the last program closes it may be another's. */
+void console_remove_printer(void) {
+    if (ADD(printers, -1) == 0)
         console_discard();
-}
-
-/* The client is spared the flood that led to a limit. */
-bool console_forward(Run *run) {
-    Bytes text = {0};
-    bool ok;
-
-    take(&text, run->open.print_limit + 1);
-    ok = ADD(run->printed_bytes, (int64_t)text.size) <= run->open.print_limit ||
-         fail(SQLSTATE_LIMIT, KAPPA_PRINT_LIMIT_MESSAGE);
-    if (ok && text.size > 0 && strcmp(failure.status.message, KAPPA_PRINT_LIMIT_MESSAGE) != 0)
-        connection_send(run->owner, (KappaMessage){.type = KAPPA_NOTICE, .run = run->id}, text.data, text.size, NULL,
-                        0);
-    bytes_free(&text);
-    return ok;
 }
 
 /* The bytes that nobody has taken yet. This and the next take no lock, which a body that prints may never give up. */

@@ -8,7 +8,11 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "engine/server/run.h"
+#include "engine/device/device.h"
+#include "engine/server/blame.h"
+#include "engine/server/console.h"
+#include "engine/server/crash.h"
+#include "engine/server/limits.h"
 
 #define REAP_PATIENCE_MS 1000
 /* Frames are probed a page at a time, so an overflow faults close to the stack pointer. */

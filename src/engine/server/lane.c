@@ -132,3 +132,21 @@ bool lane_launch(Lane *lane, void *kernel, Grid grid, void *argument, size_t arg
 
     return device->launch(lane->stream, kernel, &launch);
 }
+
+bool lane_upload(Lane *lane, void *to, void *from, size_t bytes) {
+    bytes_add(&lane->uploads, &from, sizeof(from));
+    return device->copy(lane->stream, to, from, bytes);
+}
+
+bool lane_wait(Lane *lane) {
+    bool ok = device->wait(lane->stream);
+
+    for (size_t i = 0; i < lane->uploads.size / sizeof(void *); i++)
+        free(((void **)lane->uploads.data)[i]);
+    lane->uploads.size = 0;
+    return ok;
+}
+
+bool lane_settle(Lane *lane) {
+    return lane->uploads.size == 0 || lane_wait(lane);
+}

@@ -17,11 +17,12 @@ typedef struct Task {
 
 struct Lane {
     Lane *next_idle;
-    int index;       /* in its set */
-    int number;      /* in the engine */
-    KappaEvent step; /* see report.h */
+    int index;        /* in its set */
+    int number;       /* in the engine */
+    KappaEvent event; /* see runs/report.h */
     void *stream;
-    void *pinned; /* for headers and small outputs */
+    void *pinned;  /* for headers and small outputs */
+    Bytes uploads; /* the host memory that is freed at the next wait */
     void *library_handles[LANE_LIBRARY_HANDLES];
     pthread_mutex_t lock;
     pthread_cond_t has_work;
@@ -30,7 +31,7 @@ struct Lane {
 };
 
 /*
- * A table function has a set to itself, as its lanes may wait for the backend. So has any run on the CPU, where
+ * A table-like run has a set to itself, as its lanes may wait for the backend. So has any run on the CPU, where
  * whole chunks are the best unit of parallel work. Other runs share one.
  */
 typedef struct LaneSet LaneSet;
@@ -50,6 +51,12 @@ typedef struct Grid {
 
 /* Queues one of kappa's own or generated kernels, which all take one argument. */
 bool lane_launch(Lane *lane, void *kernel, Grid grid, void *argument, size_t argument_bytes);
+
+/* Queues a copy to the device, and takes over `from`. */
+bool lane_upload(Lane *lane, void *to, void *from, size_t bytes);
+bool lane_wait(Lane *lane);
+/* Waits only if an upload is still queued, before other lanes are given work that needs it. */
+bool lane_settle(Lane *lane);
 
 /* A lane for a thread that already exists. */
 Lane *lane_borrow(void);

@@ -7,18 +7,16 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include "engine/server/run.h"
+#include "engine/device/device.h"
+#include "engine/server/blame.h"
+#include "engine/server/console.h"
+#include "engine/server/limits.h"
 
 #define BUSY_WATCH_US 10000
 #define IDLE_WATCH_US 50000
 #define TRIM_AFTER_NS 1000000000
 /* How long a kernel's other threads get to end after one has raised an error. They may be waiting for it. */
 #define FAILED_WORK_NS 1000000000
-
-/* What the backend adds to each row that it keeps. */
-#define ROW_OVERHEAD 16
-/* Output in proportion to the input is no sign of a runaway. */
-#define FREE_OUTPUT_FACTOR 4
 
 static int open_runs;
 static bool has_run_host_code; /* in this statement */
@@ -98,17 +96,16 @@ void limits_start_watch(void) {
     start_thread(watch, NULL);
 }
 
-void limits_open_run(const Run *run) {
-    STORE(host_limit, run->open.host_memory_limit);
-    STORE(print_limit, run->open.print_limit);
+void limits_open_run(const KappaOpen *open) {
+    STORE(host_limit, open->host_memory_limit);
+    STORE(print_limit, open->print_limit);
     if (ADD(open_runs, 1) == 1)
         ADD(statement_number, 1);
 }
 
 /* Memory that one statement has leaked must not count against the next. */
-void limits_close_run(const Run *run) {
-    ADD(pinned_bytes, -run->pinned_bytes);
-    if (run->open.shape.body == KAPPA_HOST || device == &cpu_device)
+void limits_close_run(bool has_host_code) {
+    if (has_host_code || device == &cpu_device)
         STORE(has_run_host_code, true);
     if (ADD(open_runs, -1) > 0)
         return;
@@ -131,9 +128,7 @@ void limits_set_host_memory(int64_t bytes) {
     STORE(host_limit, bytes);
 }
 
-bool limits_take_device_memory(const Run *run, int64_t bytes) {
-    int64_t limit = run->open.memory_limit;
-
+bool limits_take_device_memory(int64_t bytes, int64_t limit) {
     if (bytes >= 0 && bytes <= limit) {
         int64_t total = ADD(device_bytes, bytes);
 
@@ -152,46 +147,15 @@ void limits_return_device_memory(int64_t bytes) {
     ADD(device_bytes, -bytes);
 }
 
-/* For pinned memory beside the arena, which may be as much again. The run has it until it closes. */
-bool limits_take_pinned_memory(Run *run, int64_t bytes) {
+/* For pinned memory beside the arena, which may be as much again. It must be returned even after a refusal. */
+bool limits_take_pinned_memory(int64_t bytes) {
     int64_t limit = lseek(KAPPA_ARENA_FD, 0, SEEK_END) - KAPPA_CONTROL_BYTES;
 
-    ADD(run->pinned_bytes, bytes);
     return ADD(pinned_bytes, bytes) <= limit ||
            fail(SQLSTATE_MEMORY, "host bodies' text and array arguments exceed kappa.pinned_memory (%" PRId64 " MB)",
                 limit >> 20);
 }
 
-static int64_t row_bytes(const KappaChunk *header) {
-    int64_t bytes = ROW_OVERHEAD;
-
-    for (int i = 0; i < header->column_count; i++)
-        bytes += KAPPA_COLUMNS(header)[i].width;
-    return bytes;
-}
-
-/* Columns that follow each other with one heap share it. */
-static int64_t stored_bytes(const KappaChunk *header) {
-    const KappaColumn *columns = KAPPA_COLUMNS(header);
-    int64_t bytes = header->rows * row_bytes(header);
-
-    for (int i = 0; i < header->column_count; i++)
-        bytes += i > 0 && columns[i].heap == columns[i - 1].heap ? 0 : columns[i].heap_bytes;
-    return bytes;
-}
-
-/* Further passes over the input earn nothing, or kappa::again could emit without end. */
-void limits_note_input(Run *run, const KappaChunk *header) {
-    if (!LOAD(run->is_repeating))
-        ADD(run->emitted_bytes, -FREE_OUTPUT_FACTOR * stored_bytes(header));
-}
-
-/* The most that a table function's next launch may emit. */
-int64_t limits_rows_left(const Run *run) {
-    return MAX((run->open.emit_limit - LOAD(run->emitted_bytes)) / row_bytes(run->output_header), 1);
-}
-
-bool limits_allow_output(Run *run, const KappaChunk *output) {
-    return ADD(run->emitted_bytes, stored_bytes(output)) <= run->open.emit_limit ||
-           fail(SQLSTATE_LIMIT, KAPPA_EMIT_LIMIT_MESSAGE);
+void limits_return_pinned_memory(int64_t bytes) {
+    ADD(pinned_bytes, -bytes);
 }

@@ -4,21 +4,16 @@
 
 #include "engine/util.h"
 
-struct Run;
-
 void limits_start_watch(void);
-void limits_open_run(const struct Run *run);
-void limits_close_run(const struct Run *run);
+void limits_open_run(const KappaOpen *open);
+void limits_close_run(bool has_host_code);
 int64_t limits_statement_number(void);
 int64_t limits_host_memory(void);
 void limits_set_host_memory(int64_t bytes);
 
-bool limits_take_device_memory(const struct Run *run, int64_t bytes);
+bool limits_take_device_memory(int64_t bytes, int64_t limit);
 void limits_return_device_memory(int64_t bytes);
-bool limits_take_pinned_memory(struct Run *run, int64_t bytes);
-
-void limits_note_input(struct Run *run, const KappaChunk *header);
-int64_t limits_rows_left(const struct Run *run);
-bool limits_allow_output(struct Run *run, const KappaChunk *output);
+bool limits_take_pinned_memory(int64_t bytes);
+void limits_return_pinned_memory(int64_t bytes);
 
 #endif

@@ -1,153 +1,200 @@
-/* Launching a row or team program, whose output has no known size: if it overflows, it runs again with more room. */
-#include "engine/steps/flows/flows.h"
+#include "engine/steps/launch.h"
+
+#include "engine/runs/emit.h"
+#include "engine/runs/report.h"
 
 /* Past this, a table function's launch is split rather than given more room. */
 #define SPLIT_BYTES MEGABYTES(64)
 
 typedef enum { FAILED, OVERFLOWED, FITTED } Outcome;
 
-static KappaChunk *lay_out_output(const Run *run, int64_t rows, int64_t heap_bytes) {
-    KappaChunk *header = header_copy(run->output_header);
+typedef struct Launch {
+    Code *code;
+    Lane *lane;
+    KappaFrame frame;
+    bool downloads;
+    int64_t rows; /* that the output has room for */
+    int64_t heap_bytes;
+    KappaChunk *room; /* the header of frame.output */
+} Launch;
+
+static KappaChunk *lay_out_output(const Code *code, int64_t rows, int64_t heap_bytes) {
+    KappaChunk *header = header_copy(code->output_header);
 
     chunk_lay_out_shared_heap(header, rows, heap_bytes);
     return header;
 }
 
-static bool start_kernel(Run *run, Lane *lane, KappaFrame *frame) {
-    bool is_team = run->open.shape.body == KAPPA_TEAM;
+static bool start_kernel(Launch *launch) {
+    const KappaShape *shape = &launch->code->open.shape;
+    KappaFrame *frame = &launch->frame;
+    bool is_team = shape->body == KAPPA_TEAM;
     int64_t blocks = is_team ? frame->count : (frame->count + KAPPA_ROW_BLOCK_THREADS - 1) / KAPPA_ROW_BLOCK_THREADS;
-    Grid grid = {blocks, 1, is_team ? run->open.shape.team_size : KAPPA_ROW_BLOCK_THREADS};
+    Grid grid = {blocks, 1, is_team ? shape->team_size : KAPPA_ROW_BLOCK_THREADS};
 
-    if (run->open.shape.is_window)
+    if (shape->is_window)
         grid.blocks = MAX(frame->partition_count, 1);
-    return lane_launch(lane, run->instance->kernel, grid, frame, sizeof(*frame));
+    return lane_launch(launch->lane, launch->code->instance->kernel, grid, frame, sizeof(*frame));
+}
+
+/* A small output comes back whole with its header, which saves a wait. */
+static bool comes_with_header(const Launch *launch) {
+    return launch->downloads && launch->room->bytes <= LANE_PINNED_BYTES;
 }
 
 /* Runs the kernel, and leaves the start of its output in the lane's pinned memory. */
-static Outcome try_launch(Run *run, Lane *lane, KappaFrame *frame, const KappaChunk *room) {
+static Outcome try_launch(Launch *launch) {
+    Code *code = launch->code;
+    Lane *lane = launch->lane;
+    KappaChunk *output = launch->frame.output;
     KappaChunk *result = lane->pinned;
-    size_t header_bytes = chunk_header_bytes(room->column_count);
-    size_t first_bytes = room->bytes <= LANE_PINNED_BYTES ? (size_t)room->bytes : header_bytes;
+    size_t header_bytes = chunk_header_bytes(launch->room->column_count);
+    size_t first_bytes = comes_with_header(launch) ? (size_t)launch->room->bytes : header_bytes;
     Outcome outcome = FAILED;
 
-    memcpy(result, room, header_bytes);
-    result->rows = run->open.shape.is_sparse ? 0 : frame->count;
-    result->row_limit = run->table ? limits_rows_left(run) : 0;
-    if (!device->zero(lane->stream, frame->output, (size_t)room->bytes) ||
-        !device->copy(lane->stream, frame->output, result, header_bytes))
+    memcpy(result, launch->room, header_bytes);
+    result->rows = code->open.shape.is_sparse ? 0 : launch->frame.count;
+    result->row_limit = code->emits ? emit_rows_left(code) : 0;
+    if (!device->zero(lane->stream, output, (size_t)launch->room->bytes) ||
+        !device->copy(lane->stream, output, result, header_bytes))
         return FAILED;
-    if (run->open.shape.prints)
-        console_lock();
-    run_start_work(run, lane);
-    if (start_kernel(run, lane, frame)) {
-        run_stop_timer(run, lane);
-        if (device->copy(lane->stream, result, frame->output, first_bytes) && run_await_work(run, lane))
-            outcome = result->rows > room->capacity || result->heap_used > KAPPA_COLUMNS(room)->heap_bytes ? OVERFLOWED
-                                                                                                           : FITTED;
+    code_start_printing(code);
+    code_start_work(code, lane);
+    if (start_kernel(launch)) {
+        report_stop_timer(code->run, lane);
+        if (device->copy(lane->stream, result, output, first_bytes) && code_await_work(code, lane))
+            outcome = result->rows > launch->rows || result->heap_used > launch->heap_bytes ? OVERFLOWED : FITTED;
     }
-    if (run->open.shape.prints) {
-        if (outcome == OVERFLOWED)
-            console_discard();
-        else if (!console_forward(run))
-            outcome = FAILED;
-        console_unlock();
-    }
-    return outcome;
+    return code_end_printing(code, outcome != OVERFLOWED) ? outcome : FAILED;
 }
 
-static void fetch_plane(Lane *lane, const KappaChunk *room, const KappaFrame *frame, int64_t from, char *to,
-                        int64_t bytes) {
-    if (room->bytes <= LANE_PINNED_BYTES)
-        memcpy(to, KAPPA_PLANE(lane->pinned, from), (size_t)bytes);
+static void drop_output(Launch *launch) {
+    memory_free(launch->code->run, launch->lane, launch->frame.output);
+    free(launch->room);
+}
+
+static void prepare_retry(Launch *launch) {
+    Code *code = launch->code;
+    const KappaChunk *result = launch->lane->pinned;
+    bool may_split = code->emits && launch->frame.count > 1;
+    int64_t most = may_split ? SPLIT_BYTES : INT64_MAX;
+
+    if (code->open.shape.accumulates) {
+        fail(SQLSTATE_LIMIT,
+             "a launch's output outgrew its room, and repeating it would update __device__ variables twice");
+    } else if (may_split && launch->room->bytes > SPLIT_BYTES / 2) {
+        launch->frame.count = (launch->frame.count + 1) / 2;
+    } else {
+        /* Threads stop at the first overflow, so the counts are only lower bounds. */
+        if (result->rows > launch->rows)
+            launch->rows = MAX(2 * launch->rows, MIN(result->rows, most / 16));
+        if (result->heap_used > launch->heap_bytes)
+            launch->heap_bytes = MAX(2 * launch->heap_bytes, MIN(result->heap_used + result->heap_used / 8, most));
+        STORE(code->rows_hint, code->emits ? MIN(launch->rows, SPLIT_BYTES / 16) : 0);
+        STORE(code->heap_hint, MIN(launch->heap_bytes, SPLIT_BYTES));
+    }
+}
+
+/* On success the caller has the output and its room. A table function's frame may have become shorter. */
+static bool launch_until_it_fits(Launch *launch) {
+    while (run_goes_on(launch->code->run)) {
+        Outcome outcome = FAILED;
+
+        launch->room = lay_out_output(launch->code, launch->rows, launch->heap_bytes);
+        if ((launch->frame.output = memory_allocate(launch->code->run, launch->lane, launch->room->bytes)))
+            outcome = try_launch(launch);
+        if (outcome == FITTED)
+            return true;
+        if (outcome == OVERFLOWED)
+            prepare_retry(launch);
+        drop_output(launch);
+    }
+    return false;
+}
+
+static void fetch_plane(const Launch *launch, int64_t from, char *to, int64_t bytes) {
+    if (comes_with_header(launch))
+        memcpy(to, KAPPA_PLANE(launch->lane->pinned, from), (size_t)bytes);
     else if (bytes > 0)
-        device->copy(lane->stream, to, KAPPA_PLANE(frame->output, from), (size_t)bytes);
+        device->copy(launch->lane->stream, to, KAPPA_PLANE(launch->frame.output, from), (size_t)bytes);
 }
 
 /* Brings back just the rows and heap that the kernel used. */
-static KappaChunk *fetch_output(Run *run, Lane *lane, const KappaFrame *frame, const KappaChunk *room) {
-    const KappaChunk *result = lane->pinned;
-    KappaChunk *header = lay_out_output(run, result->rows, result->heap_used);
+static KappaChunk *fetch_output(const Launch *launch) {
+    Run *run = launch->code->run;
+    const KappaChunk *result = launch->lane->pinned;
+    KappaChunk *header = lay_out_output(launch->code, result->rows, result->heap_used);
     KappaChunk *output = allocate((size_t)header->bytes);
-    const KappaColumn *from = KAPPA_COLUMNS(room);
+    const KappaColumn *from = KAPPA_COLUMNS(launch->room);
     const KappaColumn *to = KAPPA_COLUMNS(header);
 
-    report_begin(run, lane, KAPPA_EVENT_DOWNLOAD);
+    report_begin(run, launch->lane, KAPPA_EVENT_DOWNLOAD);
     chunk_write_header(output, header);
     for (int i = 0; i < header->column_count; i++) {
-        fetch_plane(lane, room, frame, from[i].values, KAPPA_PLANE(output, to[i].values), header->rows * to[i].width);
+        fetch_plane(launch, from[i].values, KAPPA_PLANE(output, to[i].values), header->rows * to[i].width);
         if (to[i].nulls)
-            fetch_plane(lane, room, frame, from[i].nulls, KAPPA_PLANE(output, to[i].nulls), header->rows);
+            fetch_plane(launch, from[i].nulls, KAPPA_PLANE(output, to[i].nulls), header->rows);
     }
-    fetch_plane(lane, room, frame, from->heap, KAPPA_PLANE(output, to->heap), to->heap_bytes);
-    if (room->bytes > LANE_PINNED_BYTES)
-        run_wait(run, lane);
-    report_end(run, lane, header->bytes);
+    if (header->column_count > 0)
+        fetch_plane(launch, from->heap, KAPPA_PLANE(output, to->heap), to->heap_bytes);
+    if (!comes_with_header(launch))
+        run_wait(run, launch->lane);
+    report_end(run, launch->lane, header->bytes);
     free(header);
     return output;
 }
 
 /* A launch that changes __device__ variables should not have to be repeated, so it starts with ample room. */
-static void make_ample(const Run *run, int64_t count, int64_t *rows, int64_t *heap) {
-    int64_t bytes = MIN(MEGABYTES(8) + 1024 * count, MIN(SPLIT_BYTES, run->open.memory_limit / 64));
-    int64_t row_bytes = 0;
+static void make_ample(Launch *launch) {
+    const Code *code = launch->code;
+    int64_t bytes = MIN(MEGABYTES(8) + 1024 * launch->frame.count, MIN(SPLIT_BYTES, code->run->open.memory_limit / 64));
 
-    for (int i = 0; i < run->output_header->column_count; i++)
-        row_bytes += KAPPA_COLUMNS(run->output_header)[i].width + 1;
-    if (run->table)
-        *rows = MAX(*rows, bytes / MAX(row_bytes, 1));
-    if (variable_columns(run->output_header))
-        *heap = MAX(*heap, bytes);
+    if (code->emits)
+        launch->rows = MAX(launch->rows, bytes / MAX(entry_bytes(code->output_header), 1));
+    if (variable_columns(code->output_header))
+        launch->heap_bytes = MAX(launch->heap_bytes, bytes);
 }
 
-/* Runs the frame's rows or partitions, and hands over the output, in several pieces if a table function's is large. */
-bool launch_program(Run *run, Lane *lane, KappaFrame frame, OutputHandler handle, void *context) {
+static Launch launch_for(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes, bool downloads) {
+    Launch launch = {.code = code, .lane = lane, .frame = frame, .downloads = downloads};
+
+    if (variable_columns(code->output_header))
+        heap_bytes += 16384 + 16 * frame.count;
+    launch.frame.uniforms = code->device_uniforms;
+    launch.rows = MAX(frame.count, LOAD(code->rows_hint));
+    launch.heap_bytes = MAX(heap_bytes, LOAD(code->heap_hint));
+    if (code->open.shape.has_globals)
+        make_ample(&launch);
+    return launch;
+}
+
+bool launch_and_download(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes, OutputHandler handle,
+                         void *context) {
     const KappaChunk *result = lane->pinned;
     int64_t end = frame.first + frame.count;
-    int64_t rows = MAX(frame.count, LOAD(run->rows_hint));
-    int64_t heap = MAX(variable_columns(run->output_header) ? 16384 + 16 * frame.count : 0, LOAD(run->heap_hint));
+    Launch launch = launch_for(code, lane, frame, heap_bytes, true);
 
-    if (run->open.shape.has_globals)
-        make_ample(run, frame.count, &rows, &heap);
-    frame.uniforms = run->device_uniforms;
-    while (frame.count > 0 && !failure.status.is_set && !LOAD(run->is_over)) {
-        KappaChunk *room = lay_out_output(run, rows, heap);
-        Outcome outcome = FAILED;
+    while (launch.frame.count > 0 && launch_until_it_fits(&launch)) {
+        int64_t count = launch.frame.count;
+        bool had_spare_room = result->rows <= launch.rows / 4 && result->heap_used <= launch.heap_bytes / 4;
+        KappaChunk *output = fetch_output(&launch);
 
-        if ((frame.output = run_allocate(run, lane, room->bytes)))
-            outcome = try_launch(run, lane, &frame, room);
-        if (outcome == FITTED && run->parent) {
-            /* A window's results stay on the device, so a step gets just their header. */
-            handle(run, room, &frame, context);
-            frame.count = 0;
-        } else if (outcome == FITTED) {
-            bool had_spare_room = result->rows <= rows / 4 && result->heap_used <= heap / 4;
-            KappaChunk *output = fetch_output(run, lane, &frame, room);
-
-            if (!failure.status.is_set)
-                handle(run, output, &frame, context);
-            free(output);
-            if (run->table && run->open.shape.body == KAPPA_TEAM)
-                report_categories_done(run, frame.count);
-            frame.first += frame.count;
-            frame.count = MIN(had_spare_room ? 2 * frame.count : frame.count, end - frame.first);
-        } else if (outcome == OVERFLOWED && run->open.shape.accumulates) {
-            fail(SQLSTATE_LIMIT,
-                 "a launch's output outgrew its room, and repeating it would update __device__ variables twice");
-        } else if (outcome == OVERFLOWED && run->table && frame.count > 1 && room->bytes > SPLIT_BYTES / 2) {
-            frame.count = (frame.count + 1) / 2;
-        } else if (outcome == OVERFLOWED) {
-            /* Threads stop at the first overflow, so the counts are only lower bounds. */
-            int64_t most = run->table && frame.count > 1 ? SPLIT_BYTES : INT64_MAX;
-
-            if (result->rows > rows)
-                rows = MAX(2 * rows, MIN(result->rows, most / 16));
-            if (result->heap_used > heap)
-                heap = MAX(2 * heap, MIN(result->heap_used + result->heap_used / 8, most));
-            STORE(run->rows_hint, run->table ? MIN(rows, SPLIT_BYTES / 16) : 0);
-            STORE(run->heap_hint, MIN(heap, SPLIT_BYTES));
-        }
-        run_free(run, lane, frame.output);
-        free(room);
+        if (!failure.status.is_set)
+            handle(context, output, &launch.frame);
+        free(output);
+        drop_output(&launch);
+        launch.frame.first += count;
+        launch.frame.count = MIN(had_spare_room ? 2 * count : count, end - launch.frame.first);
     }
     return !failure.status.is_set;
+}
+
+Block *launch_to_block(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes) {
+    const KappaChunk *result = lane->pinned;
+    Launch launch = launch_for(code, lane, frame, heap_bytes, false);
+
+    if (!launch_until_it_fits(&launch))
+        return NULL;
+    return block_wrap_output(code->run, launch.room, launch.frame.output, launch.frame.output, result->rows,
+                             result->heap_used);
 }

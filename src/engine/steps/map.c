@@ -1,54 +1,94 @@
-/* Plain functions: each chunk goes to the next lane, and its output back to the backend that sent it. */
-#include "engine/server/run.h"
+/* MAP: a program that works on each row by itself. It keeps nothing, so each push goes straight through. */
+#include "engine/runs/host.h"
+#include "engine/steps/launch.h"
+#include "engine/steps/step.h"
 
-typedef struct MapTask {
-    Task task;
-    Run *run;
-    Block *block;
-    Ticket ticket;
-} MapTask;
+/* The output of one launch in a table-like run, if it stays on the device and if it is downloaded. */
+#define HANDED_ON_BYTES MEGABYTES(64)
+#define DOWNLOADED_BYTES MEGABYTES(16)
+/* Each value of variable length is padded to this in the heap. */
+#define HEAP_ALIGNMENT 16
 
-static void send_output(Run *run, KappaChunk *output, const KappaFrame *frame, void *task) {
+typedef struct Recipient {
+    Step *step;
+    int64_t job;
+} Recipient;
+
+static void send_output(void *context, KappaChunk *output, const KappaFrame *frame) {
+    const Recipient *recipient = context;
+
     (void)frame;
-    run_send_output(run, ((MapTask *)task)->ticket.job, output, NULL);
+    if (output->rows > 0 || !recipient->step->run->open.is_table)
+        step_send(recipient->step, recipient->job, output, NULL);
 }
 
-static void call_host_body(MapTask *task, Lane *lane) {
+static void call_host_body(Step *step, Lane *lane, const Block *block, Recipient *recipient) {
     void *state = NULL;
-    KappaHostCall call = {.headers = {task->block->header},
-                          .inputs = {task->block->memory},
-                          .flow = &state,
-                          .first_chunk = true,
-                          .last_chunk = true};
+    KappaHostCall call = {
+        .headers = {block->header}, .inputs = {block->memory}, .flow = &state, .first_chunk = true, .last_chunk = true};
 
-    host_call(task->run, lane, &call, task->ticket.job, NULL);
-    host_end_flow(task->run, lane, &state);
+    host_call(&step->code, lane, &call, send_output, recipient);
+    host_end_flow(&step->code, lane, &state);
 }
 
-static void perform(Task *base, Lane *lane) {
-    MapTask *task = (MapTask *)base;
-    Run *run = task->run;
-    KappaFrame frame = {.inputs = {(KappaChunk *)task->block->memory}, .count = task->block->header->rows};
+/* Guesses that each row's text, if the output has any, is passed on. */
+static int64_t heap_per_row(const Step *step, const KappaChunk *input) {
+    int variable_count = variable_columns(step->code.output_header);
+    int64_t bytes = 0;
 
-    ADD(run->counters.chunks, 1);
-    if (run->open.shape.body == KAPPA_HOST)
-        call_host_body(task, lane);
-    else
-        launch_program(run, lane, frame, send_output, task);
-    run_note_failure(run, lane);
-    run_answer(run, task->ticket, 0);
-    block_release(run, lane, task->block);
-    run_release(run, lane);
-    free(task);
+    for (int i = 0; variable_count > 0 && i < input->column_count; i++)
+        bytes += KAPPA_COLUMNS(input)[i].heap_bytes;
+    return bytes / MAX(input->rows, 1) + (int64_t)variable_count * HEAP_ALIGNMENT;
 }
 
-/* Takes over the block and the ticket. */
-void map_chunk(Run *run, Lane *lane, Block *block, Ticket ticket, bool alone) {
-    MapTask *task = allocate(sizeof(MapTask));
+/* Each lane may be in each step at once. */
+static int64_t rows_per_launch(const Step *step, int64_t row_heap_bytes) {
+    const KappaOpen *open = &step->run->open;
+    int64_t bytes = MIN(step->next ? HANDED_ON_BYTES : DOWNLOADED_BYTES, open->memory_limit / 8 / open->streams);
 
-    *task = (MapTask){.task.perform = perform, .run = run_hold(run), .block = block, .ticket = ticket};
-    if (alone)
-        perform(&task->task, lane);
-    else
-        lanes_submit(run->lanes, run_pick_lane(run), &task->task);
+    return MAX(bytes / MAX(entry_bytes(step->code.output_header) + row_heap_bytes, 1), 1);
 }
+
+static void hand_on(Step *step, Lane *lane, KappaFrame frame, int64_t heap_bytes) {
+    Block *output = launch_to_block(&step->code, lane, frame, heap_bytes);
+
+    /* The origin is the last column. */
+    if (output && step->code.open.shape.is_sparse)
+        output->header->column_count--;
+    step_hand_on(step, lane, output);
+}
+
+static void map_in_parts(Step *step, Lane *lane, const Block *block, Recipient *recipient) {
+    int64_t rows = block->header->rows;
+    int64_t row_heap_bytes = heap_per_row(step, block->header);
+    int64_t most = rows_per_launch(step, row_heap_bytes);
+
+    for (int64_t first = 0; first < rows && run_goes_on(step->run); first += most) {
+        KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .first = first, .count = MIN(most, rows - first)};
+
+        if (step->next)
+            hand_on(step, lane, frame, frame.count * row_heap_bytes);
+        else
+            launch_and_download(&step->code, lane, frame, frame.count * row_heap_bytes, send_output, recipient);
+    }
+}
+
+static void map_push(Step *step, Lane *lane, Relation *relation) {
+    Recipient recipient = {step, relation->ticket.job};
+
+    if (step->number == 0)
+        ADD(step->run->counters.chunks, relation->count);
+    for (int i = 0; i < relation->count; i++) {
+        const Block *block = relation->blocks[i];
+        KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .count = block->header->rows};
+
+        if (step->code.open.shape.body == KAPPA_HOST)
+            call_host_body(step, lane, block, &recipient);
+        else if (step->run->open.is_table)
+            map_in_parts(step, lane, block, &recipient);
+        else
+            launch_and_download(&step->code, lane, frame, 0, send_output, &recipient);
+    }
+}
+
+const StepKind map_step = {.bytes = sizeof(Step), .push_is_slow = true, .push = map_push};

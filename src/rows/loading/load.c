@@ -235,7 +235,7 @@ static void send_to_devices(ChunkBuilder *builder, const CachedRange *range) {
 
         options.cache_device = DEVICE_BIT(ffs((int)left) - 1);
         run = run_create(&options);
-        run_take_output(run, feed_send_copy(feed_create_for_jobs(run, 0, builder), KAPPA_KEEP));
+        run_take_output(run, feed_send_copy(feed_create_for_jobs(run, 0, builder), 0));
         run_destroy(run);
     }
     builder_clear(builder);

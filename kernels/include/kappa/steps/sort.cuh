@@ -1,9 +1,9 @@
-// A whole program: the steps of a stable radix sort. A block is one warp, so no step needs a barrier.
+// A whole program: the launches of a stable radix sort. A block is one warp, so no launch needs a barrier.
 // On the CPU, where warp operations are costly, a block is one thread.
 #pragma once
 
 #include "kappa/errors.cuh"
-#include "protocol/sort_steps.h"
+#include "protocol/radix.h"
 
 namespace kappa::detail {
 
@@ -56,23 +56,23 @@ inline uint64_t sum_of_lanes(uint64_t value) {
 
 // Calls body(item, whether it exists) for the block's span, in order, with all lanes in step.
 template <class Body>
-inline void for_each_in_step(const KappaSortStep &step, Body body) {
-    int64_t start = blockIdx.x * step.span;
-    int64_t end = start + step.span < step.count ? start + step.span : step.count;
+inline void for_each_in_step(const KappaSortLaunch &launch, Body body) {
+    int64_t start = blockIdx.x * launch.span;
+    int64_t end = start + launch.span < launch.count ? start + launch.span : launch.count;
     for (int64_t first = start; first < end; first += lanes)
         body(first + this_lane(), first + this_lane() < end);
 }
 
 template <class Body>
-inline void for_each_item(const KappaSortStep &step, Body body) {
-    for_each_in_step(step, [&](int64_t i, bool exists) {
+inline void for_each_item(const KappaSortLaunch &launch, Body body) {
+    for_each_in_step(launch, [&](int64_t i, bool exists) {
         if (exists)
             body(i);
     });
 }
 
-inline int64_t row_at(const KappaSortStep &step, int64_t i) {
-    return step.order ? step.order[i] : i;
+inline int64_t row_at(const KappaSortLaunch &launch, int64_t i) {
+    return launch.order ? launch.order[i] : i;
 }
 
 inline bool is_null(const KappaPlanes &from, int64_t row) {
@@ -135,68 +135,69 @@ inline uint32_t hash_of(const KappaPlanes &from, int64_t row) {
 }
 
 // A value's number is its slot in a table of two slots a row. A slot holds one of the value's rows, plus one.
-inline void number_bytes(const KappaSortStep &step) {
-    uint32_t *slots = (uint32_t *)step.words;
-    uint64_t slot_count = 2 * (uint64_t)step.count;
-    for_each_item(step, [&](int64_t row) {
-        uint64_t slot = hash_of(step.from, row) * slot_count >> 32;
+inline void number_bytes(const KappaSortLaunch &launch) {
+    uint32_t *slots = (uint32_t *)launch.words;
+    uint64_t slot_count = 2 * (uint64_t)launch.count;
+    for_each_item(launch, [&](int64_t row) {
+        uint64_t slot = hash_of(launch.from, row) * slot_count >> 32;
         for (;; slot = slot + 1 < slot_count ? slot + 1 : 0) {
             uint32_t owner = *(volatile uint32_t *)&slots[slot];
             if (owner == 0)
                 owner = atomicCAS(&slots[slot], 0u, (uint32_t)row + 1);
-            if (owner == 0 || same_bytes(step.from, row, owner - 1))
+            if (owner == 0 || same_bytes(launch.from, row, owner - 1))
                 break;
         }
-        ((uint32_t *)step.to)[row] = (uint32_t)slot;
+        ((uint32_t *)launch.to)[row] = (uint32_t)slot;
     });
 }
 
-inline void widen(KappaWordRange &range, const KappaWordRange &other) {
-    range = {range.inverted_minimum > other.inverted_minimum ? range.inverted_minimum : other.inverted_minimum,
-             range.maximum > other.maximum ? range.maximum : other.maximum, range.ones | other.ones,
-             range.zeros | other.zeros};
+inline void widen(KappaWordBounds &bounds, const KappaWordBounds &other) {
+    bounds = {bounds.inverted_minimum > other.inverted_minimum ? bounds.inverted_minimum : other.inverted_minimum,
+              bounds.maximum > other.maximum ? bounds.maximum : other.maximum, bounds.ones | other.ones,
+              bounds.zeros | other.zeros};
 }
 
-inline void measure(const KappaSortStep &step) {
-    KappaWordRange range = {}, *total = (KappaWordRange *)step.to;
-    for_each_item(step, [&](int64_t row) {
-        uint64_t word = word_of(step.from, row);
-        if (!is_null(step.from, row))
-            widen(range, {~word, word, word, ~word});
+inline void measure(const KappaSortLaunch &launch) {
+    KappaWordBounds bounds = {}, *total = (KappaWordBounds *)launch.to;
+    for_each_item(launch, [&](int64_t row) {
+        uint64_t word = word_of(launch.from, row);
+        if (!is_null(launch.from, row))
+            widen(bounds, {~word, word, word, ~word});
     });
     for (int distance = 1; distance < lanes; distance *= 2) {
         int other = this_lane() ^ distance;
-        widen(range, {of_lane(range.inverted_minimum, other), of_lane(range.maximum, other), of_lane(range.ones, other),
-                      of_lane(range.zeros, other)});
+        widen(bounds, {of_lane(bounds.inverted_minimum, other), of_lane(bounds.maximum, other),
+                       of_lane(bounds.ones, other), of_lane(bounds.zeros, other)});
     }
     if (this_lane() == 0) {
-        atomicMax(&total->inverted_minimum, range.inverted_minimum);
-        atomicMax(&total->maximum, range.maximum);
-        atomicOr(&total->ones, range.ones);
-        atomicOr(&total->zeros, range.zeros);
+        atomicMax(&total->inverted_minimum, bounds.inverted_minimum);
+        atomicMax(&total->maximum, bounds.maximum);
+        atomicOr(&total->ones, bounds.ones);
+        atomicOr(&total->zeros, bounds.zeros);
     }
 }
 
 // The part at shift 0 comes first, and starts the word.
-inline void pack(const KappaSortStep &step) {
-    for_each_item(step, [&](int64_t i) {
-        int64_t row = row_at(step, i);
-        uint64_t bits = is_null(step.from, row) ? 0 : (word_of(step.from, row) - step.base) >> step.constant_bits;
-        step.words[i] = step.shift == 0 ? bits : step.words[i] | bits << step.shift;
+inline void pack(const KappaSortLaunch &launch) {
+    for_each_item(launch, [&](int64_t i) {
+        int64_t row = row_at(launch, i);
+        uint64_t bits =
+            is_null(launch.from, row) ? 0 : (word_of(launch.from, row) - launch.base) >> launch.constant_bits;
+        launch.words[i] = launch.shift == 0 ? bits : launch.words[i] | bits << launch.shift;
     });
 }
 
 // Gives each word the next place for its digit. From zero that counts the digits, and from their scan it sorts.
 template <bool Moves>
-inline void place_by_digit(const KappaSortStep &step) {
+inline void place_by_digit(const KappaSortLaunch &launch) {
     __shared__ uint32_t next[KAPPA_DIGITS + 1];
     for (int digit = this_lane(); digit < KAPPA_DIGITS; digit += lanes)
-        next[digit] = Moves ? (uint32_t)step.sums[digit * gridDim.x + blockIdx.x] : 0;
+        next[digit] = Moves ? (uint32_t)launch.sums[digit * gridDim.x + blockIdx.x] : 0;
     sync_lanes();
-    for_each_in_step(step, [&](int64_t i, bool exists) {
-        uint64_t word = exists ? step.words[i] : 0;
-        uint32_t row = Moves && exists ? (uint32_t)row_at(step, i) : 0;
-        unsigned digit = exists ? (unsigned)(word >> step.shift) % KAPPA_DIGITS : KAPPA_DIGITS;
+    for_each_in_step(launch, [&](int64_t i, bool exists) {
+        uint64_t word = exists ? launch.words[i] : 0;
+        uint32_t row = Moves && exists ? (uint32_t)row_at(launch, i) : 0;
+        unsigned digit = exists ? (unsigned)(word >> launch.shift) % KAPPA_DIGITS : KAPPA_DIGITS;
         unsigned peers = lanes_with_same(digit);
         uint32_t place = next[digit] + __popc(peers & ((1u << this_lane()) - 1));
         sync_lanes();
@@ -204,127 +205,130 @@ inline void place_by_digit(const KappaSortStep &step) {
             next[digit] = place + 1;
         sync_lanes();
         if (Moves && exists) {
-            ((uint64_t *)step.to)[place] = word;
-            step.next_order[place] = row;
+            ((uint64_t *)launch.to)[place] = word;
+            launch.next_order[place] = row;
         }
     });
     for (int digit = this_lane(); !Moves && digit < KAPPA_DIGITS; digit += lanes)
-        step.sums[digit * gridDim.x + blockIdx.x] = next[digit];
+        launch.sums[digit * gridDim.x + blockIdx.x] = next[digit];
 }
 
-inline void sum_spans(const KappaSortStep &step) {
+inline void sum_spans(const KappaSortLaunch &launch) {
     uint64_t sum = 0;
-    for_each_item(step, [&](int64_t i) { sum += step.words[i]; });
+    for_each_item(launch, [&](int64_t i) { sum += launch.words[i]; });
     sum = sum_of_lanes(sum);
     if (this_lane() == 0)
-        step.sums[blockIdx.x] = sum;
+        launch.sums[blockIdx.x] = sum;
 }
 
-inline void scan_spans(const KappaSortStep &step) {
+inline void scan_spans(const KappaSortLaunch &launch) {
     uint64_t before = 0;
     for (unsigned block = this_lane(); block < blockIdx.x; block += lanes)
-        before += step.sums[block];
+        before += launch.sums[block];
     before = sum_of_lanes(before);
-    for_each_in_step(step, [&](int64_t i, bool exists) {
-        uint64_t word = exists ? step.words[i] : 0;
+    for_each_in_step(launch, [&](int64_t i, bool exists) {
+        uint64_t word = exists ? launch.words[i] : 0;
         uint64_t through = before + sum_through_this_lane(word);
         if (exists)
-            step.words[i] = through - word;
+            launch.words[i] = through - word;
         before = of_lane(through, lanes - 1);
     });
 }
 
 template <class Word>
-inline bool take_as(const KappaSortStep &step) {
-    int words = step.from.width / (int)sizeof(Word);
-    if (step.from.width % sizeof(Word) != 0)
+inline bool take_as(const KappaSortLaunch &launch) {
+    int words = launch.from.width / (int)sizeof(Word);
+    if (launch.from.width % sizeof(Word) != 0)
         return false;
-    for_each_item(step, [&](int64_t i) {
-        const Word *entry = (const Word *)step.from.values + row_at(step, i) * words;
+    for_each_item(launch, [&](int64_t i) {
+        const Word *entry = (const Word *)launch.from.values + row_at(launch, i) * words;
         for (int k = 0; k < words; k++)
-            ((Word *)step.to)[i * words + k] = entry[k];
+            ((Word *)launch.to)[i * words + k] = entry[k];
     });
     return true;
 }
 
-// A heap is in the order of its rows, so a value ends where the next one starts.
+// In a heap that is in the order of its rows, a value ends where the next one starts.
 inline int64_t heap_bytes_of(const KappaPlanes &from, int64_t row) {
+    if (from.is_loose)
+        return span_of(from, row).size;
     return (row + 1 < from.rows ? span_of(from, row + 1).start : from.heap_bytes) - span_of(from, row).start;
 }
 
 // A lane copies a short value by itself, and all lanes share each long one.
-inline void take_heap(const KappaSortStep &step) {
-    for_each_in_step(step, [&](int64_t i, bool exists) {
-        int64_t from = exists ? span_of(step.from, row_at(step, i)).start : 0;
-        int64_t bytes = exists ? heap_bytes_of(step.from, row_at(step, i)) : 0;
-        int64_t to = exists ? (int64_t)step.words[i] : 0;
+inline void take_heap(const KappaSortLaunch &launch) {
+    for_each_in_step(launch, [&](int64_t i, bool exists) {
+        int64_t from = exists ? span_of(launch.from, row_at(launch, i)).start : 0;
+        int64_t bytes = exists ? heap_bytes_of(launch.from, row_at(launch, i)) : 0;
+        int64_t to = exists ? (int64_t)launch.words[i] : 0;
         if (exists)
-            ((KappaSpan *)((char *)step.to + i * step.from.width))->start = to;
+            ((KappaSpan *)((char *)launch.to + i * launch.from.width))->start = to;
         for (int64_t k = 0; bytes < long_value_bytes && k < bytes; k++)
-            step.to_heap[to + k] = step.from.heap[from + k];
+            launch.to_heap[to + k] = launch.from.heap[from + k];
         for (unsigned waiting = lanes_where(bytes >= long_value_bytes); waiting; waiting &= waiting - 1) {
             int owner = __ffs(waiting) - 1;
-            const char *source = step.from.heap + of_lane(from, owner);
-            char *target = step.to_heap + of_lane(to, owner);
+            const char *source = launch.from.heap + of_lane(from, owner);
+            char *target = launch.to_heap + of_lane(to, owner);
             for (int64_t k = this_lane(), end = (int64_t)of_lane(bytes, owner); k < end; k += lanes)
                 target[k] = source[k];
         }
     });
 }
 
-inline void mark_ends(const KappaSortStep &step) {
-    const KappaPlanes &from = step.from;
-    for_each_item(step, [&](int64_t row) {
-        if (row + 1 < step.count && !is_null(from, row) &&
+inline void mark_ends(const KappaSortLaunch &launch) {
+    const KappaPlanes &from = launch.from;
+    for_each_item(launch, [&](int64_t row) {
+        if (row + 1 < launch.count && !is_null(from, row) &&
             (from.form == KAPPA_KEY_BYTES ? !same_bytes(from, row, row + 1)
                                           : word_of(from, row) != word_of(from, row + 1)))
-            step.words[row] |= step.base;
+            launch.words[row] |= launch.base;
     });
 }
 
-inline void list_starts(const KappaSortStep &step) {
-    int64_t *starts = (int64_t *)step.to;
-    for_each_item(step, [&](int64_t row) {
-        uint32_t number = (uint32_t)(step.words[row] >> step.shift);
-        if (row + 1 == step.count)
-            starts[number + 1] = step.count;
-        if (row > 0 && (uint32_t)(step.words[row - 1] >> step.shift) == number)
+inline void list_starts(const KappaSortLaunch &launch) {
+    int64_t *starts = (int64_t *)launch.to;
+    for_each_item(launch, [&](int64_t row) {
+        uint32_t number = (uint32_t)(launch.words[row] >> launch.shift);
+        if (row + 1 == launch.count)
+            starts[number + 1] = launch.count;
+        if (row > 0 && (uint32_t)(launch.words[row - 1] >> launch.shift) == number)
             return;
         starts[number] = row;
-        if (step.next_order)
-            step.next_order[number] = (uint32_t)row;
+        if (launch.next_order)
+            launch.next_order[number] = (uint32_t)row;
     });
 }
 
 } // namespace kappa::detail
 
-extern "C" __global__ void kappa_main(const KappaSortStep step) {
+extern "C" __global__ void kappa_main(const KappaSortLaunch launch) {
     using namespace kappa::detail;
 
-    switch (step.action) {
+    switch (launch.action) {
     case KAPPA_NUMBER_BYTES:
-        return number_bytes(step);
+        return number_bytes(launch);
     case KAPPA_MEASURE:
-        return measure(step);
+        return measure(launch);
     case KAPPA_PACK:
-        return pack(step);
+        return pack(launch);
     case KAPPA_COUNT_DIGITS:
-        return place_by_digit<false>(step);
+        return place_by_digit<false>(launch);
     case KAPPA_MOVE_BY_DIGIT:
-        return place_by_digit<true>(step);
+        return place_by_digit<true>(launch);
     case KAPPA_SUM_SPANS:
-        return sum_spans(step);
+        return sum_spans(launch);
     case KAPPA_SCAN_SPANS:
-        return scan_spans(step);
+        return scan_spans(launch);
     case KAPPA_TAKE:
-        return (void)(take_as<uint64_t>(step) || take_as<uint32_t>(step) || take_as<uint8_t>(step));
+        return (void)(take_as<uint64_t>(launch) || take_as<uint32_t>(launch) || take_as<uint8_t>(launch));
     case KAPPA_TAKE_SIZES:
-        return for_each_item(step, [&](int64_t i) { step.words[i] = heap_bytes_of(step.from, row_at(step, i)); });
+        return for_each_item(launch,
+                             [&](int64_t i) { launch.words[i] = heap_bytes_of(launch.from, row_at(launch, i)); });
     case KAPPA_TAKE_HEAP:
-        return take_heap(step);
+        return take_heap(launch);
     case KAPPA_MARK_ENDS:
-        return mark_ends(step);
+        return mark_ends(launch);
     case KAPPA_LIST_STARTS:
-        return list_starts(step);
+        return list_starts(launch);
     }
 }

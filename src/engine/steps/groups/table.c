@@ -1,5 +1,7 @@
-/* The table of groups on the device, and the launches that work on it. kappa/steps/groups.cuh is the other side. */
-#include "engine/steps/groups/reduce.h"
+#include "engine/steps/groups/table.h"
+
+#include "engine/runs/report.h"
+#include "engine/steps/launch.h"
 
 #define BLOCK_THREADS 256
 #define CPU_BLOCK_ROWS 8192
@@ -14,18 +16,15 @@
 #define MOST_REPLICA_BITS 14
 #define MOST_REPLICA_BYTES MEGABYTES(32)
 #define OUTPUT_BYTES MEGABYTES(2)
+#define DIRECT_OUTPUT_BYTES 16384
 
 static const KappaColumn *cell_column(const KappaChunk *header) {
     return &KAPPA_COLUMNS(header)[header->column_count - 1];
 }
 
-/* Without its keys' heap. A group has up to four slots. */
-int64_t bytes_per_group(const Run *run) {
-    int64_t bytes = 4 * sizeof(uint32_t);
-
-    for (int i = 0; i < run->output_header->column_count; i++)
-        bytes += KAPPA_COLUMNS(run->output_header)[i].width + 1;
-    return bytes;
+/* A group has up to four slots. */
+int64_t bytes_per_group(const Code *code) {
+    return 4 * (int64_t)sizeof(uint32_t) + entry_bytes(code->output_header);
 }
 
 /* The spare cells of the levels that hold the first `groups` groups. */
@@ -38,9 +37,10 @@ static int64_t replica_count(int bits, int64_t groups) {
 }
 
 /* The CPU has too few threads to need any, and so has a launch whose rows a small table has room for. */
-static int choose_replica_bits(const Run *run, int64_t groups) {
-    int64_t most_cells = MIN(MOST_REPLICA_BYTES, run->open.memory_limit / 16) / cell_column(run->output_header)->width;
-    bool is_small = run->output_header->column_count > 1 && groups < SMALL_TABLE_GROUPS;
+static int choose_replica_bits(const Code *code, int64_t groups) {
+    int64_t most_cells =
+        MIN(MOST_REPLICA_BYTES, code->run->open.memory_limit / 16) / cell_column(code->output_header)->width;
+    bool is_small = code->output_header->column_count > 1 && groups < SMALL_TABLE_GROUPS;
     int bits = device->architecture() && !is_small ? MOST_REPLICA_BITS : 0;
 
     while (bits > KAPPA_FIRST_LEVEL && replica_count(bits, groups) > most_cells)
@@ -48,110 +48,176 @@ static int choose_replica_bits(const Run *run, int64_t groups) {
     return bits > KAPPA_FIRST_LEVEL ? bits : 0;
 }
 
-/* One allocation: the slots, the spare cells and the chunk of groups. All up to the groups' cells starts as zeros. */
-bool groups_create(Run *run, Lane *lane, Groups *groups, Amount room) {
-    size_t header_bytes = chunk_header_bytes(run->output_header->column_count);
-    KappaChunk *header = memcpy(lane->pinned, run->output_header, header_bytes);
-    int bits = choose_replica_bits(run, room.groups);
+static KappaChunk *lay_out_groups(const Code *code, Amount room) {
+    KappaChunk *header = header_copy(code->output_header);
+
+    chunk_lay_out_shared_heap(header, room.groups, room.heap_bytes);
+    return header;
+}
+
+/*
+ * One allocation: the slots, the spare cells, the list of blocks to read, and the chunk of groups. All up to the
+ * groups' cells starts as zeros. This is only queued. Returns the list.
+ */
+static const KappaChunk *const *create(Code *code, Lane *lane, Table *table, Amount room, Block *const *blocks,
+                                       int count) {
+    KappaChunk *header = lay_out_groups(code, room);
+    size_t header_bytes = chunk_header_bytes(header->column_count);
+    int64_t list_bytes = kappa_align(count * (int64_t)sizeof(char *));
+    int bits = choose_replica_bits(code, room.groups);
     int64_t slots = KAPPA_ALIGNMENT;
     int64_t front_bytes;
     char *memory;
 
     while (slots < 2 * room.groups)
         slots *= 2;
-    chunk_lay_out_shared_heap(header, room.groups, room.heap_bytes);
     header->rows = 0;
-    front_bytes =
-        kappa_align(slots * (int64_t)sizeof(uint32_t) + replica_count(bits, room.groups) * cell_column(header)->width);
-    *groups = (Groups){0};
-    if (!(memory = run_allocate(run, lane, front_bytes + header->bytes)))
-        return false;
-    groups->room = room;
-    groups->device = (KappaReduction){.replica_bits = bits,
-                                      .slot_mask = slots - 1,
-                                      .slots = (uint32_t *)memory,
-                                      .replicas = memory + slots * sizeof(uint32_t),
-                                      .groups = (KappaChunk *)(memory + front_bytes)};
-    return device->zero(lane->stream, memory, (size_t)(front_bytes + cell_column(header)->values)) &&
-           device->copy(lane->stream, groups->device.groups, header, header_bytes) && run_wait(run, lane);
+    front_bytes = list_bytes + kappa_align(slots * (int64_t)sizeof(uint32_t) +
+                                           replica_count(bits, room.groups) * cell_column(header)->width);
+    *table = (Table){0};
+    if ((memory = memory_allocate(code->run, lane, front_bytes + header->bytes))) {
+        char **staged = allocate_zeroed((size_t)list_bytes + header_bytes);
+
+        for (int i = 0; i < count; i++)
+            staged[i] = blocks[i]->memory;
+        memcpy((char *)staged + list_bytes, header, header_bytes);
+        table->room = room;
+        table->device = (KappaReduction){.replica_bits = bits,
+                                         .slot_mask = slots - 1,
+                                         .slots = (uint32_t *)memory,
+                                         .replicas = memory + slots * sizeof(uint32_t),
+                                         .groups = (KappaChunk *)(memory + front_bytes)};
+        device->zero(lane->stream, memory, (size_t)(front_bytes + cell_column(header)->values));
+        lane_upload(lane, memory + front_bytes - list_bytes, staged, (size_t)list_bytes + header_bytes);
+    }
+    free(header);
+    return failure.status.is_set ? NULL : (const KappaChunk *const *)(memory + front_bytes - list_bytes);
 }
 
-void groups_free(Run *run, Lane *lane, Groups *groups) {
-    run_free(run, lane, groups->device.slots);
-    *groups = (Groups){0};
+void table_free(Code *code, Lane *lane, Table *table) {
+    memory_free(code->run, lane, table->device.slots);
+    *table = (Table){0};
 }
 
-static KappaFrame frame_for(const Groups *groups, KappaFrame frame, KappaReduceStep step) {
+static KappaFrame frame_for(const Table *table, KappaFrame frame, KappaReduceStep phase) {
     const KappaChunk *const *chunks = frame.reduction.chunks;
 
-    frame.reduction = groups->device;
-    frame.reduction.step = step;
+    frame.reduction = table->device;
+    frame.reduction.step = phase;
     frame.reduction.chunks = chunks;
     return frame;
 }
 
-static bool start_kernel(Run *run, Lane *lane, KappaFrame frame, int chunk_count, int thread_rows) {
+static bool start_kernel(const Code *code, Lane *lane, KappaFrame frame, int chunk_count, int thread_rows) {
     int threads = device->architecture() ? BLOCK_THREADS : 1;
     int64_t block_rows = device->architecture() ? (int64_t)threads * thread_rows : CPU_BLOCK_ROWS;
-    int most_blocks = MOST_WAVES * device->max_blocks(run->instance->kernel, threads, 0);
+    int most_blocks = MOST_WAVES * device->max_blocks(code->instance->kernel, threads, 0);
     int64_t blocks = MIN((frame.count + block_rows - 1) / block_rows, most_blocks / chunk_count);
 
-    frame.uniforms = run->device_uniforms;
-    return lane_launch(lane, run->instance->kernel, (Grid){MAX(blocks, 1), chunk_count, threads}, &frame,
+    frame.uniforms = code->device_uniforms;
+    return lane_launch(lane, code->instance->kernel, (Grid){MAX(blocks, 1), chunk_count, threads}, &frame,
                        sizeof(frame));
 }
 
-/* Runs the frame's step. `used` gets the table's counts, which exceed its room if it has overflowed. */
-bool groups_add(Run *run, Lane *lane, const Groups *groups, KappaFrame frame, int chunk_count, Amount *used) {
-    bool is_crowded = LOAD(groups->used.groups) > 1 << MOST_REPLICA_BITS;
+static bool add(Code *code, Lane *lane, const Table *table, KappaFrame frame, int chunk_count, Amount *used) {
+    bool is_crowded = LOAD(table->used.groups) > 1 << MOST_REPLICA_BITS;
     const KappaChunk *header = lane->pinned;
     bool ok;
 
-    if (run->open.shape.prints)
-        console_lock();
-    run_start_work(run, lane);
-    ok = start_kernel(run, lane, frame_for(groups, frame, frame.reduction.step), chunk_count,
+    code_start_printing(code);
+    code_start_work(code, lane);
+    ok = start_kernel(code, lane, frame_for(table, frame, frame.reduction.step), chunk_count,
                       is_crowded ? CROWDED_THREAD_ROWS : 1);
-    run_stop_timer(run, lane);
-    ok = ok && device->copy(lane->stream, lane->pinned, groups->device.groups, sizeof(KappaChunk)) &&
-         run_await_work(run, lane);
-    if (run->open.shape.prints) {
-        ok = console_forward(run) && ok;
-        console_unlock();
-    }
+    report_stop_timer(code->run, lane);
+    ok = ok && device->copy(lane->stream, lane->pinned, table->device.groups, sizeof(KappaChunk)) &&
+         code_await_work(code, lane);
+    ok = code_end_printing(code, true) && ok;
     *used = ok ? (Amount){header->rows, header->heap_used} : (Amount){0};
     return ok;
 }
 
-/* Merges the spare cells into their groups' own. Nothing may be added afterwards. */
-bool groups_fold(Run *run, Lane *lane, const Groups *groups) {
-    KappaFrame frame = {.count = replica_count(groups->device.replica_bits, groups->used.groups)};
-
-    return frame.count == 0 || start_kernel(run, lane, frame_for(groups, frame, KAPPA_REDUCE_FOLD), 1, 1);
+bool table_add(Code *code, Lane *lane, const Table *table, KappaFrame frame, Amount *used) {
+    return add(code, lane, table, frame, 1, used);
 }
 
-bool groups_grow(Run *run, Lane *lane, Groups *groups, Amount room) {
-    Groups old = *groups;
-    KappaFrame frame = {.inputs = {old.device.groups}, .count = old.used.groups, .reduction.step = KAPPA_REDUCE_STATES};
-    bool ok =
-        groups_create(run, lane, groups, room) &&
-        (frame.count == 0 || (groups_fold(run, lane, &old) && groups_add(run, lane, groups, frame, 1, &groups->used)));
+bool table_fill(Code *code, Lane *lane, Table *table, Amount room, Block *const *blocks, int count) {
+    KappaFrame frame = {
+        .reduction = {.step = KAPPA_REDUCE_ROWS, .chunks = create(code, lane, table, room, blocks, count)}};
 
-    groups_free(run, lane, &old);
+    for (int i = 0; i < count; i++)
+        frame.count = MAX(frame.count, blocks[i]->header->rows);
+    return frame.reduction.chunks && add(code, lane, table, frame, count, &table->used);
+}
+
+bool table_fold(Code *code, Lane *lane, const Table *table) {
+    KappaFrame frame = {.count = replica_count(table->device.replica_bits, table->used.groups)};
+
+    return frame.count == 0 || start_kernel(code, lane, frame_for(table, frame, KAPPA_REDUCE_FOLD), 1, 1);
+}
+
+/* Ends with a wait, since other lanes add to the table next. */
+bool table_grow(Code *code, Lane *lane, Table *table, Amount room) {
+    Table old = *table;
+    KappaFrame frame = {.inputs = {old.device.groups}, .count = old.used.groups, .reduction.step = KAPPA_REDUCE_STATES};
+    bool ok = create(code, lane, table, room, NULL, 0) &&
+              (frame.count == 0 ? run_wait(code->run, lane)
+                                : table_fold(code, lane, &old) && table_add(code, lane, table, frame, &table->used));
+
+    table_free(code, lane, &old);
     return ok;
 }
 
-/* Hands over the groups in chunks of a modest size, and frees the table. */
-void groups_output(Run *run, Lane *lane, Groups *groups, OutputHandler handle) {
-    int64_t count = groups->used.groups;
-    int64_t group_bytes = bytes_per_group(run) + groups->used.heap_bytes / MAX(count, 1);
-    int64_t most_rows = MAX(MIN(OUTPUT_BYTES, run->open.memory_limit / 32) / group_bytes, 1);
-    bool ok = count > 0 && groups_fold(run, lane, groups);
+/*
+ * The kernel writes a few groups straight into the lane's pinned memory, which saves an allocation and three operations
+ * on the stream. Keys of variable length cannot go this way, as their heap needs atomics.
+ */
+static bool download_directly(Code *code, Lane *lane, const Table *table, OutputHandler handle, void *context) {
+    KappaChunk *header = lay_out_groups(code, (Amount){table->used.groups, 0});
+    KappaFrame frame =
+        frame_for(table, (KappaFrame){.output = lane->pinned, .count = header->rows}, KAPPA_REDUCE_OUTPUT);
+    Grid grid = {(frame.count + KAPPA_ROW_BLOCK_THREADS - 1) / KAPPA_ROW_BLOCK_THREADS, 1, KAPPA_ROW_BLOCK_THREADS};
+    bool is_direct = header->bytes <= DIRECT_OUTPUT_BYTES && variable_columns(header) == 0;
+
+    if (is_direct) {
+        memcpy(memset(lane->pinned, 0, (size_t)header->bytes), header, chunk_header_bytes(header->column_count));
+        code_start_work(code, lane);
+        lane_launch(lane, code->instance->kernel, grid, &frame, sizeof(frame));
+        report_stop_timer(code->run, lane);
+        if (code_await_work(code, lane) && !failure.status.is_set)
+            handle(context, frame.output, &frame);
+    }
+    free(header);
+    return is_direct;
+}
+
+void table_download(Code *code, Lane *lane, Table *table, OutputHandler handle, void *context) {
+    int64_t count = table->used.groups;
+    int64_t group_bytes = bytes_per_group(code) + table->used.heap_bytes / MAX(count, 1);
+    int64_t most_rows = MAX(MIN(OUTPUT_BYTES, code->run->open.memory_limit / 32) / group_bytes, 1);
+    bool ok = count > 0 && table_fold(code, lane, table) && !download_directly(code, lane, table, handle, context);
 
     for (int64_t first = 0; ok && first < count; first += most_rows) {
         KappaFrame frame = {.first = first, .count = MIN(most_rows, count - first)};
 
-        ok = launch_program(run, lane, frame_for(groups, frame, KAPPA_REDUCE_OUTPUT), handle, NULL);
+        ok = launch_and_download(code, lane, frame_for(table, frame, KAPPA_REDUCE_OUTPUT), 0, handle, context);
     }
-    groups_free(run, lane, groups);
+    table_free(code, lane, table);
+}
+
+Block *table_to_block(Code *code, Lane *lane, Table *table) {
+    KappaChunk *header;
+    Block *block;
+
+    if (table->used.groups == 0)
+        return NULL;
+    code_start_work(code, lane);
+    table_fold(code, lane, table);
+    report_stop_timer(code->run, lane);
+    code_await_work(code, lane);
+    header = lay_out_groups(code, table->room);
+    header->bytes += (char *)table->device.groups - (char *)table->device.slots;
+    block = block_wrap_output(code->run, header, table->device.groups, table->device.slots, table->used.groups,
+                              table->used.heap_bytes);
+    *table = (Table){0};
+    return block;
 }

@@ -1,29 +1,29 @@
-/* Launching the steps of kappa/steps/sort.cuh, and the radix sort that they make up. */
+/* Launching the launches of kappa/steps/sort.cuh, and the radix sort that they make up. */
 #ifndef KAPPA_ENGINE_RADIX_H
 #define KAPPA_ENGINE_RADIX_H
 
-#include "engine/server/run.h"
-#include "protocol/sort_steps.h"
+#include "engine/runs/memory.h"
+#include "protocol/radix.h"
 
 /* A key has up to three parts: its NULL flag, and the halves of a uuid. */
 #define MAX_KEY_PARTS (3 * KAPPA_MAX_SORT_KEYS)
 
-/* Device memory for sorting `rows` rows. Steps are only queued, and after a failure they do nothing. */
+/* Device memory for sorting `rows` rows. Launches are only queued, and after a failure they do nothing. */
 typedef struct Radix {
     Run *run;
     Lane *lane;
     int64_t rows;
     char *memory;
-    uint64_t *words[2];
+    uint64_t *words[2]; /* with room for one more than the rows */
     uint32_t *orders[2];
     uint64_t *digit_sums;
     uint64_t *span_sums;
-    KappaWordRange *ranges;
+    KappaWordBounds *bounds;
 } Radix;
 
-bool radix_prepare(int64_t cache_bytes);
+bool radix_prepare(Run *run, Lane *lane);
 bool radix_start(Radix *radix, Run *run, Lane *lane, int64_t rows);
-void radix_step(const Radix *radix, KappaSortStep step, int64_t count);
+void radix_launch(const Radix *radix, KappaSortLaunch launch, int64_t count);
 /* Replaces each word with the sum of those before it. */
 void radix_scan(const Radix *radix, uint64_t *words, int64_t count);
 /* Returns the rows in the order of the parts, of which the first counts most; NULL if they all tie. */

@@ -1,5 +1,6 @@
-/* Cutting a window's columns into chunks, so that neither process holds much of the output at once. */
-#include "engine/steps/window/window.h"
+#include "engine/steps/window/output.h"
+
+#include "engine/runs/report.h"
 
 #define OUTPUT_BYTES MEGABYTES(1)
 
@@ -132,36 +133,31 @@ static void write_chunk(Sender *sender, int64_t first) {
     run_wait(sender->run, sender->lane);
 }
 
-void window_send(Run *run, Lane *lane, WindowColumn *columns, int64_t rows) {
-    int count = (int)run->output_header->column_count;
+void window_send(Step *step, Lane *lane, WindowColumn *columns, int64_t rows) {
+    Run *run = step->run;
+    int count = (int)step->code.output_header->column_count;
     Sender sender = {.run = run,
                      .lane = lane,
                      .columns = columns,
-                     .header = header_copy(run->output_header),
+                     .header = header_copy(step->code.output_header),
                      .entries = allocate_zeroed((size_t)count * sizeof(char *)),
                      .chunk = allocate(OUTPUT_BYTES),
                      .chunk_room = OUTPUT_BYTES};
-    KappaChunk *no_keys = key_chunk_create(0, 0);
-    int64_t row_bytes = 0;
-    int64_t room;
-    int64_t most;
+    int64_t room = MAX(1, MIN(run->open.chunk_rows, OUTPUT_BYTES / MAX(entry_bytes(sender.header), 1)));
+    int64_t most = room;
 
-    for (int i = 0; i < count; i++)
-        row_bytes += columns[i].layout.width + 1;
-    most = room = MAX(1, MIN(run->open.chunk_rows, OUTPUT_BYTES / MAX(row_bytes, 1)));
     for (int i = 0; i < count; i++) {
         KAPPA_COLUMNS(sender.header)[i].has_nulls = columns[i].layout.nulls != 0;
         sender.entries[i] = allocate(columns[i].layout.is_variable ? (size_t)(room * columns[i].layout.width) : 0);
     }
-    for (int64_t first = 0; first < rows && !failure.status.is_set && !LOAD(run->is_over);
-         first += sender.header->rows) {
+    for (int64_t first = 0; first < rows && run_goes_on(run); first += sender.header->rows) {
         report_begin(run, lane, KAPPA_EVENT_DOWNLOAD);
         lay_out_rows(&sender, first, MIN(most, rows - first));
         if (!failure.status.is_set)
             write_chunk(&sender, first);
         report_end(run, lane, sender.header->bytes);
         if (!failure.status.is_set)
-            run_send_output(run, 0, sender.chunk, no_keys);
+            step_send(step, 0, sender.chunk, NULL);
         /* Large values leave most of the entries that were fetched unused. */
         if (sender.header->rows < most / 4)
             most /= 2;
@@ -174,5 +170,4 @@ void window_send(Run *run, Lane *lane, WindowColumn *columns, int64_t rows) {
     free(sender.entries);
     free(sender.header);
     free(sender.chunk);
-    free(no_keys);
 }

@@ -1,67 +1,133 @@
-/* Running a window's steps. Teams and scans take all partitions at once; host bodies take them one by one. */
-#include "engine/steps/window/window.h"
+/*
+ * WINDOW: each call works on the sorted rows, and its results go on beside the columns that only pass. Teams and scans
+ * take all partitions at once; host bodies take them one by one.
+ */
+#include "engine/runs/host.h"
+#include "engine/runs/report.h"
+#include "engine/steps/launch.h"
+#include "engine/steps/sort/radix.h"
+#include "engine/steps/sort/spread.h"
+#include "engine/steps/window/output.h"
+#include "engine/steps/window/scan.h"
 
-struct Window {
-    int passed_count; /* the sorted input's first columns, which go back as they are */
-    int step_count;
-    Run **steps;
-    WindowColumn *columns; /* those that pass, then one for each step */
+typedef struct Window {
+    Step step;
+    int64_t *passed; /* the numbers of the sorted columns that start the output */
+    Code *calls;
+    int call_count; /* fewer than were asked for, if one could not be opened */
+    bool has_host_bodies;
+    Sorted *sorted;
+    /* Each output column, for all rows: a host body's is in `columns`, and any other in a block. */
+    BlockColumn *outputs;
+    WindowColumn *columns;
     pthread_mutex_t heap_lock;
-    int64_t partitions_left; /* for the host bodies */
-};
+} Window;
 
-static WindowColumn *result_of(const Run *step) {
-    Window *window = step->parent->window;
-    int index = 0;
+/* Where a host body's results for one partition go. */
+typedef struct HostResults {
+    Window *window;
+    WindowColumn *column;
+    int64_t start;
+} HostResults;
 
-    while (window->steps[index] != step)
-        index++;
-    return &window->columns[window->passed_count + index];
+static int output_count(const Window *window) {
+    return window->step.open.passed_count + window->step.open.call_count;
 }
 
-/* EXPLAIN shows one set of counters for the window. */
-static void collect_counters(Run *run) {
-    for (int i = 0; i < run->window->step_count; i++) {
-        KappaCounters *counters = &run->window->steps[i]->counters;
-
-        ADD(run->counters.compilations, counters->compilations);
-        ADD(run->counters.compile_ns, counters->compile_ns);
-        ADD(run->counters.kernel_ns, counters->kernel_ns);
-        run->counters.registers = MAX(run->counters.registers, counters->registers);
-        __atomic_fetch_or(&run->counters.streams, counters->streams, __ATOMIC_RELAXED);
-        *counters = (KappaCounters){0};
-    }
+static bool is_host(const Code *call) {
+    return call->open.shape.body == KAPPA_HOST;
 }
 
-bool window_open(Run *run, Lane *lane, const char *payload) {
-    Window *window = run->window = allocate_zeroed(sizeof(Window));
+static void window_open(Step *step, Lane *lane, const char **payload) {
+    Window *window = (Window *)step;
+    size_t passed_bytes = (size_t)step->open.passed_count * sizeof(int64_t);
 
     pthread_mutex_init(&window->heap_lock, NULL);
-    window->passed_count = run->open.shape.output_count - run->open.step_count;
-    window->steps = allocate_zeroed((size_t)run->open.step_count * sizeof(Run *));
-    window->columns = allocate_zeroed((size_t)run->open.shape.output_count * sizeof(WindowColumn));
-    while (window->step_count < run->open.step_count && !failure.status.is_set)
-        window->steps[window->step_count++] = run_open_step(run, lane, &payload);
-    collect_counters(run);
-    return !failure.status.is_set;
+    window->passed = duplicate(*payload, passed_bytes);
+    *payload += passed_bytes;
+    window->calls = allocate((size_t)step->open.call_count * sizeof(Code));
+    window->outputs = allocate_zeroed((size_t)output_count(window) * sizeof(BlockColumn));
+    window->columns = allocate_zeroed((size_t)output_count(window) * sizeof(WindowColumn));
+    while (window->call_count < step->open.call_count && !failure.status.is_set) {
+        Code *call = &window->calls[window->call_count++];
+
+        code_open(call, step->run, lane, step->number, payload);
+        window->has_host_bodies |= is_host(call);
+    }
+    if (step->open.collapses && step->open.passed_count > 0 && !failure.status.is_set)
+        radix_prepare(step->run, lane);
 }
 
-static void drop_results(Run *run, Lane *lane) {
-    for (int i = 0; i < run->open.shape.output_count; i++) {
-        WindowColumn *column = &run->window->columns[i];
+static void drop_rows(Window *window, Lane *lane) {
+    for (int i = 0; window->columns && i < output_count(window); i++) {
+        WindowColumn *column = &window->columns[i];
 
         if (column->is_on_host)
             free(column->memory);
-        else if (i >= run->window->passed_count)
-            run_free(run, lane, column->memory);
         bytes_free(&column->heap);
+        block_release(window->step.run, lane, window->outputs[i].block);
         *column = (WindowColumn){0};
+        window->outputs[i] = (BlockColumn){0};
     }
+    sorted_free(window->step.run, lane, window->sorted);
+    window->sorted = NULL;
 }
 
-/* A header for the step's columns of a block. */
-static KappaChunk *select_columns(const Run *step, const Block *block) {
-    const KappaCall *wanted = &step->open.step;
+static Block *run_on_device(Window *window, Lane *lane, Code *call) {
+    const Sorted *sorted = window->sorted;
+    const KappaCall *wanted = &call->open.call;
+    KappaFrame frame = {.partition_starts = sorted->partition_starts,
+                        .partition_count = sorted->partition_count,
+                        .count = sorted->block->header->rows};
+    BlockColumn columns[KAPPA_MAX_CALL_COLUMNS];
+    Block *results;
+    Block *input;
+
+    for (int i = 0; i < wanted->column_count; i++)
+        columns[i] = (BlockColumn){sorted->block, wanted->columns[i]};
+    if (!(input = block_view(call->run, lane, columns, wanted->column_count, frame.count)))
+        return NULL;
+    frame.inputs[0] = (KappaChunk *)input->memory;
+    results = wanted->state_bytes > 0 ? window_scan(call, lane, sorted, input, window->step.open.collapses)
+                                      : launch_to_block(call, lane, frame, 0);
+    block_release(call->run, lane, input);
+    return results;
+}
+
+static WindowColumn make_host_column(const Code *call, int64_t rows) {
+    KappaChunk *header = header_copy(call->output_header);
+    WindowColumn column = {.element_bytes = call->open.call.element_bytes, .is_on_host = true};
+
+    chunk_lay_out(header, rows);
+    column.layout = *KAPPA_COLUMNS(header);
+    column.memory = allocate_zeroed((size_t)header->bytes);
+    free(header);
+    return column;
+}
+
+static void take_host_results(void *context, KappaChunk *output, const KappaFrame *frame) {
+    const HostResults *results = context;
+    const KappaColumn *from = KAPPA_COLUMNS(output);
+    WindowColumn *to = results->column;
+    char *entries = to->memory + to->layout.values + results->start * from->width;
+    int64_t heap_start;
+
+    (void)frame;
+    memcpy(entries, KAPPA_PLANE(output, from->values), (size_t)(output->rows * from->width));
+    if (from->nulls)
+        memcpy(to->memory + to->layout.nulls + results->start, KAPPA_PLANE(output, from->nulls), (size_t)output->rows);
+    if (!from->is_variable)
+        return;
+    pthread_mutex_lock(&results->window->heap_lock);
+    heap_start = (int64_t)to->heap.size;
+    bytes_add(&to->heap, KAPPA_PLANE(output, from->heap), (size_t)from->heap_bytes);
+    pthread_mutex_unlock(&results->window->heap_lock);
+    for (int64_t row = 0; row < output->rows; row++)
+        ((KappaSpan *)(entries + row * from->width))->start += heap_start;
+}
+
+/* A header for the call's columns of a block. */
+static KappaChunk *select_columns(const KappaCall *wanted, const Block *block) {
     KappaChunk *header = allocate(chunk_header_bytes(wanted->column_count));
 
     *header = *block->header;
@@ -71,190 +137,128 @@ static KappaChunk *select_columns(const Run *step, const Block *block) {
     return header;
 }
 
-/* The same on the device. Its offsets reach into the block, so no column is copied. */
-static KappaChunk *view_columns(Run *step, Lane *lane, const Block *block) {
-    KappaChunk *header = select_columns(step, block);
-    size_t bytes = chunk_header_bytes(header->column_count);
-    char *view = run_allocate(step->parent, lane, (int64_t)bytes);
-    int64_t distance = (intptr_t)block->memory - (intptr_t)view;
-
-    for (int i = 0; i < header->column_count; i++) {
-        KappaColumn *column = &KAPPA_COLUMNS(header)[i];
-
-        column->values += distance;
-        column->nulls += column->nulls ? distance : 0;
-        column->heap += distance;
-    }
-    if (view && device->copy(lane->stream, view, header, bytes))
-        run_wait(step, lane);
-    free(header);
-    return (KappaChunk *)view;
-}
-
-/* Describes the step's result, and returns the header of a chunk for it. */
-static KappaChunk *lay_out_result(Run *step, int64_t rows) {
-    KappaChunk *header = header_copy(step->output_header);
-
-    chunk_lay_out(header, rows);
-    result_of(step)->layout = *KAPPA_COLUMNS(header);
-    return header;
-}
-
-static void run_scan(Run *step, Lane *lane, const Sorted *sorted, const KappaChunk *input) {
-    KappaChunk *header = lay_out_result(step, step->parent->open.shape.collapses ? sorted->partition_count
-                                                                                 : sorted->block->header->rows);
-    char *output = result_of(step)->memory = run_allocate(step->parent, lane, header->bytes);
-
-    if (output && device->copy(lane->stream, output, header, chunk_header_bytes(1)))
-        window_scan(step, lane, sorted, input, (KappaChunk *)output);
-    free(header);
-}
-
-static void keep_team_result(Run *step, KappaChunk *header, const KappaFrame *frame, void *context) {
-    WindowColumn *result = result_of(step);
-    Lane *lane = context;
-
-    result->layout = *KAPPA_COLUMNS(header);
-    if ((result->memory = run_allocate(step->parent, lane, header->bytes)))
-        device->copy(lane->stream, result->memory, frame->output, (size_t)header->bytes);
-}
-
-static void run_on_device(Run *step, Lane *lane, const Sorted *sorted) {
-    KappaChunk *input = view_columns(step, lane, sorted->block);
-    KappaFrame frame = {.inputs = {input},
-                        .partition_starts = sorted->partition_starts,
-                        .partition_count = sorted->partition_count,
-                        .count = sorted->block->header->rows};
-
-    if (input && step->open.step.state_bytes > 0)
-        run_scan(step, lane, sorted, input);
-    else if (input)
-        launch_program(step, lane, frame, keep_team_result, lane);
-    run_wait(step, lane);
-    run_free(step->parent, lane, input);
-}
-
-static void make_host_result(Run *step, int64_t rows) {
-    KappaChunk *header = lay_out_result(step, rows);
-
-    result_of(step)->memory = allocate_zeroed((size_t)header->bytes);
-    result_of(step)->is_on_host = true;
-    free(header);
-}
-
-void window_take_result(Run *step, int64_t start, const KappaChunk *result) {
-    Window *window = step->parent->window;
-    const KappaColumn *from = KAPPA_COLUMNS(result);
-    WindowColumn *to = result_of(step);
-    char *entries = to->memory + to->layout.values + start * from->width;
-    int64_t heap_start;
-
-    memcpy(entries, KAPPA_PLANE(result, from->values), (size_t)(result->rows * from->width));
-    if (from->nulls)
-        memcpy(to->memory + to->layout.nulls + start, KAPPA_PLANE(result, from->nulls), (size_t)result->rows);
-    if (!from->is_variable)
-        return;
-    pthread_mutex_lock(&window->heap_lock);
-    heap_start = (int64_t)to->heap.size;
-    bytes_add(&to->heap, KAPPA_PLANE(result, from->heap), (size_t)from->heap_bytes);
-    pthread_mutex_unlock(&window->heap_lock);
-    for (int64_t row = 0; row < result->rows; row++)
-        ((KappaSpan *)(entries + row * from->width))->start += heap_start;
-}
-
 /* Each body gets a copy of its own, which it may write to. */
-static void call_host_body(Run *step, Lane *lane, const Sorted *sorted, int64_t partition) {
-    int64_t start = sorted->starts[partition];
-    Block *block = sorted_slice(step->parent, lane, sorted, start, sorted->starts[partition + 1] - start);
-    KappaChunk *header = block ? select_columns(step, block) : NULL;
+static void call_host_body(Window *window, Lane *lane, int index, int64_t partition) {
+    Code *code = &window->calls[index];
+    const Sorted *sorted = window->sorted;
+    HostResults results = {window, &window->columns[window->step.open.passed_count + index], sorted->starts[partition]};
+    Block *block = sorted_slice(code->run, lane, sorted, results.start, sorted->starts[partition + 1] - results.start);
+    KappaChunk *header = block ? select_columns(&code->open.call, block) : NULL;
     void *state = NULL;
     KappaHostCall call = {.headers = {header}, .flow = &state, .first_chunk = true, .last_chunk = true};
 
     if (!block)
         return;
     call.inputs[0] = block->memory;
-    host_call(step, lane, &call, start, NULL);
-    host_end_flow(step, lane, &state);
-    block_release(step->parent, lane, block);
+    host_call(code, lane, &call, take_host_results, &results);
+    host_end_flow(code, lane, &state);
+    block_release(code->run, lane, block);
     free(header);
 }
 
-static void send_results(Run *run, Lane *lane, const Sorted *sorted) {
-    Window *window = run->window;
-    Block *block =
-        run->open.shape.collapses ? sorted_first_rows(run, lane, sorted, window->passed_count) : sorted->block;
-
-    if (!block)
-        return;
-    collect_counters(run);
-    for (int i = 0; i < window->passed_count; i++)
-        window->columns[i] = (WindowColumn){.layout = KAPPA_COLUMNS(block->header)[i],
-                                            .element_bytes = 1,
-                                            .memory = block->memory,
-                                            .is_in_order = true};
-    for (int i = 0; i < window->step_count; i++)
-        result_of(window->steps[i])->element_bytes = window->steps[i]->open.step.element_bytes;
-    window_send(run, lane, window->columns, block->header->rows);
-    if (block != sorted->block)
-        block_release(run, lane, block);
-    drop_results(run, lane);
-}
-
-static void run_host_bodies(Run *run, Lane *lane, const Sorted *sorted, int64_t first, int64_t count) {
-    Window *window = run->window;
+static void run_host_bodies(Step *step, Lane *lane, int64_t first, int64_t count) {
+    Window *window = (Window *)step;
 
     for (int64_t partition = first; partition < first + count; partition++)
-        for (int i = 0; i < window->step_count && !failure.status.is_set; i++)
-            if (window->steps[i]->open.shape.body == KAPPA_HOST)
-                call_host_body(window->steps[i], lane, sorted, partition);
-    report_categories_done(run, count);
-    if (!failure.status.is_set && ADD(window->partitions_left, -count) == 0)
-        send_results(run, lane, sorted);
+        for (int i = 0; i < window->call_count && !failure.status.is_set; i++)
+            if (is_host(&window->calls[i]))
+                call_host_body(window, lane, i, partition);
+    report_partitions_done(step->run, count);
 }
 
-void window_run(Run *run, Lane *lane, const Sorted *sorted) {
-    Window *window = run->window;
-    bool has_host_bodies = false;
+static void add_passed_columns(Window *window, Lane *lane) {
+    const KappaOpenStep *open = &window->step.open;
+    Run *run = window->step.run;
+    Block *block;
 
-    if (sorted->block->header->rows == 0)
+    if (open->passed_count == 0)
         return;
-    ADD(run->counters.chunks, 1);
-    for (int i = 0; i < window->step_count && !failure.status.is_set; i++) {
-        Run *step = window->steps[i];
+    block = open->collapses ? sorted_first_rows(run, lane, window->sorted, window->passed, open->passed_count)
+                            : block_hold(window->sorted->block);
+    for (int i = 0; block && i < open->passed_count; i++)
+        window->outputs[i] = (BlockColumn){block_hold(block), open->collapses ? i : (int)window->passed[i]};
+    block_release(run, lane, block);
+}
 
-        has_host_bodies |= step->open.shape.body == KAPPA_HOST;
-        if (step->open.shape.body == KAPPA_HOST)
-            make_host_result(step, sorted->block->header->rows);
+static void download(Window *window, Lane *lane, int64_t rows) {
+    int passed_count = window->step.open.passed_count;
+
+    for (int i = 0; i < output_count(window); i++) {
+        BlockColumn output = window->outputs[i];
+
+        if (output.block)
+            window->columns[i] = (WindowColumn){
+                .layout = KAPPA_COLUMNS(output.block->header)[output.index],
+                .element_bytes = i < passed_count ? 1 : window->calls[i - passed_count].open.call.element_bytes,
+                .memory = output.block->memory,
+                .is_in_order = i < passed_count};
+    }
+    window_send(&window->step, lane, window->columns, rows);
+}
+
+/* The next step gets a view, and the rest of what the sort has left is freed before it starts. */
+static void output_rows(Step *step, Lane *lane, void *unused) {
+    Window *window = (Window *)step;
+    int64_t rows = step->open.collapses ? window->sorted->partition_count : window->sorted->block->header->rows;
+    Block *view = NULL;
+
+    (void)unused;
+    if (run_goes_on(step->run))
+        add_passed_columns(window, lane);
+    if (run_goes_on(step->run) && !step->next)
+        download(window, lane, rows);
+    else if (run_goes_on(step->run) && window->has_host_bodies)
+        fail(SQLSTATE_NOT_READY, "the results of a host body cannot stay on the device");
+    else if (run_goes_on(step->run) &&
+             (view = block_view(step->run, lane, window->outputs, output_count(window), rows)))
+        run_wait(step->run, lane);
+    drop_rows(window, lane);
+    step_hand_on(step, lane, view);
+}
+
+static void window_push(Step *step, Lane *lane, Relation *relation) {
+    Window *window = (Window *)step;
+    Sorted *sorted = relation->sorted;
+
+    if (!sorted || sorted->block->header->rows == 0) {
+        sorted_free(step->run, lane, sorted);
+        return;
+    }
+    window->sorted = sorted;
+    ADD(step->run->counters.chunks, 1);
+    for (int i = 0, output = step->open.passed_count; i < window->call_count && run_goes_on(step->run); i++, output++) {
+        if (is_host(&window->calls[i]))
+            window->columns[output] = make_host_column(&window->calls[i], sorted->block->header->rows);
         else
-            run_on_device(step, lane, sorted);
+            window->outputs[output].block = run_on_device(window, lane, &window->calls[i]);
     }
-    window->partitions_left = sorted->partition_count;
-    if (failure.status.is_set)
+    if (!run_goes_on(step->run))
         return;
-    if (has_host_bodies) {
-        partitions_spread(run, sorted, 1, run_host_bodies);
+    if (window->has_host_bodies) {
+        spread_partitions(step, sorted, 1, run_host_bodies);
     } else {
-        report_categories_done(run, sorted->partition_count);
-        send_results(run, lane, sorted);
+        report_partitions_done(step->run, sorted->partition_count);
+        output_rows(step, lane, NULL);
     }
 }
 
-/* Host bodies learn at their next call into the engine that the statement has ended. */
-void window_stop(Run *run) {
-    for (int i = 0; i < run->window->step_count; i++)
-        STORE(run->window->steps[i]->is_over, true);
+/* Rows are still here only if host bodies have been at work on them. */
+static void window_finish(Step *step, Lane *lane) {
+    (void)lane;
+    if (((Window *)step)->sorted)
+        schedule_task(step, 0, output_rows, NULL);
 }
 
-void window_free(Run *run, Lane *lane) {
-    Window *window = run->window;
+static void window_free(Step *step, Lane *lane) {
+    Window *window = (Window *)step;
 
-    drop_results(run, lane);
-    for (int i = 0; i < window->step_count; i++) {
-        /* A module that has seen a failure is set up again before its next use. */
-        window->steps[i]->failure.status.is_set = run->failure.status.is_set;
-        run_release(window->steps[i], lane);
-    }
+    drop_rows(window, lane);
+    for (int i = 0; i < window->call_count; i++)
+        code_close(&window->calls[i]);
+    free(window->passed);
+    free(window->calls);
+    free(window->outputs);
     free(window->columns);
-    free(window->steps);
-    free(window);
 }
+
+const StepKind window_step = {sizeof(Window), false, window_open, window_push, window_finish, window_free};

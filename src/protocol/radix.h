@@ -1,6 +1,6 @@
 /* The launches that make up a sort: the engine describes each one, and kappa/steps/sort.cuh carries it out. */
-#ifndef KAPPA_SORT_STEPS_H
-#define KAPPA_SORT_STEPS_H
+#ifndef KAPPA_RADIX_H
+#define KAPPA_RADIX_H
 
 #include "protocol/sort.h"
 
@@ -17,19 +17,20 @@ typedef struct KappaPlanes {
     int32_t width;
     int8_t form; /* KappaKeyForm */
     bool is_inverted;
+    bool is_loose; /* its heap is in no order, and its spans count bytes */
 } KappaPlanes;
 
 /* What is known of a part's words. Each member is a maximum or a union, so all start at zero. */
-typedef struct KappaWordRange {
+typedef struct KappaWordBounds {
     uint64_t inverted_minimum;
     uint64_t maximum;
     uint64_t ones;
     uint64_t zeros;
-} KappaWordRange;
+} KappaWordBounds;
 
 typedef enum KappaSortAction {
     KAPPA_NUMBER_BYTES,  /* to[row] = the same number for equal values; `words` is a zeroed hash table */
-    KAPPA_MEASURE,       /* widens the KappaWordRange at `to` */
+    KAPPA_MEASURE,       /* widens the KappaWordBounds at `to` */
     KAPPA_PACK,          /* words[i] |= the varying bits of row order[i], moved up by `shift` */
     KAPPA_COUNT_DIGITS,  /* sums[digit][block] = how many words have it at `shift` */
     KAPPA_MOVE_BY_DIGIT, /* moves words to `to`, and order to `next_order`, as the scanned sums say */
@@ -43,7 +44,7 @@ typedef enum KappaSortAction {
 } KappaSortAction;
 
 /* Each block takes one span of the `count` items. */
-typedef struct KappaSortStep {
+typedef struct KappaSortLaunch {
     int32_t action; /* KappaSortAction */
     int32_t shift;
     int32_t constant_bits; /* KAPPA_PACK drops this many low bits, after subtracting `base` */
@@ -57,6 +58,6 @@ typedef struct KappaSortStep {
     uint64_t *sums;
     void *to;
     char *to_heap;
-} KappaSortStep;
+} KappaSortLaunch;
 
 #endif

@@ -1,49 +1,45 @@
-/* Calling a host body, and what it may call back. */
+#include "engine/runs/host.h"
+
 #include <stdio.h>
 
-#include "engine/server/run.h"
+#include "engine/runs/memory.h"
+#include "engine/runs/report.h"
+#include "engine/server/crash.h"
 
 #define MAX_BLOCK_THREADS 1024
 #define MAX_BLOCK_DEPTH 64
 #define MAX_GRID_HEIGHT 65535
 
 /* The body that this thread is running. Threads that a body starts have none. */
-static _Thread_local struct {
+static _Thread_local struct Caller {
     Run *run;
+    Code *code;
     Lane *lane;
-    int64_t job;
-    const KappaChunk *keys;
+    OutputHandler handle; /* NULL while a flow ends */
+    void *context;
 } current;
 
-void host_call(Run *run, Lane *lane, KappaHostCall *call, int64_t job, const KappaChunk *keys) {
-    if (LOAD(run->is_over))
+void host_call(Code *code, Lane *lane, KappaHostCall *call, OutputHandler handle, void *context) {
+    if (LOAD(code->run->is_over))
         return;
-    current.run = run;
-    current.lane = lane;
-    current.job = job;
-    current.keys = keys;
-    /* Sorted rows are read once, and their passes run on the device. */
-    if (call->pass > 0 && !run->open.sort.is_wanted)
-        STORE(run->is_repeating, true);
-    call->uniforms = run->uniforms;
-    call->device_uniforms = run->device_uniforms;
-    run_start_work(run, lane);
-    lane->step.kind = KAPPA_EVENT_HOST_BODY;
-    run->instance->call(call);
-    run_stop_timer(run, lane);
-    run_await_work(run, lane);
+    current = (struct Caller){code->run, code, lane, handle, context};
+    call->uniforms = code->uniforms;
+    call->device_uniforms = code->device_uniforms;
+    code_start_work(code, lane);
+    lane->event.kind = KAPPA_EVENT_HOST_BODY;
+    code->instance->call(call);
+    report_stop_timer(code->run, lane);
+    code_await_work(code, lane);
     current.run = NULL;
-    if (run->open.shape.prints)
-        console_forward(run);
+    if (code->open.shape.prints)
+        code_forward_printed(code);
 }
 
-/* Frees what a body kept for its flow. */
-void host_end_flow(Run *run, Lane *lane, void **state) {
+void host_end_flow(Code *code, Lane *lane, void **state) {
     if (!*state)
         return;
-    current.run = run;
-    current.lane = lane;
-    run->instance->end_flow(*state);
+    current = (struct Caller){.run = code->run, .code = code, .lane = lane};
+    code->instance->end_flow(*state);
     current.run = NULL;
     *state = NULL;
 }
@@ -71,7 +67,7 @@ void kappa_host_fail(const char *sqlstate, const char *function, int line, const
 }
 
 void *kappa_host_allocate(size_t bytes) {
-    void *memory = may_go_on() ? run_allocate(current.run, current.lane, (int64_t)bytes) : NULL;
+    void *memory = may_go_on() ? memory_allocate(current.run, current.lane, (int64_t)bytes) : NULL;
 
     return memory && device->zero(current.lane->stream, memory, (size_t)kappa_align((int64_t)MAX(bytes, 1))) ? memory
                                                                                                              : NULL;
@@ -80,7 +76,7 @@ void *kappa_host_allocate(size_t bytes) {
 /* A static buffer is destroyed outside any call; the run frees it. */
 void kappa_host_free(void *memory) {
     if (current.run)
-        run_free(current.run, current.lane, memory);
+        memory_free(current.run, current.lane, memory);
 }
 
 bool kappa_host_copy(void *to, const void *from, size_t bytes) {
@@ -139,7 +135,7 @@ int kappa_host_max_blocks(void *kernel, int block_threads, size_t shared_bytes) 
 }
 
 void *kappa_host_symbol(const char *name) {
-    return may_go_on() ? instance_symbol(current.run->instance, name) : NULL;
+    return may_go_on() ? instance_symbol(current.code->instance, name) : NULL;
 }
 
 bool kappa_host_emit(int64_t rows, const KappaHostColumn *columns) {
@@ -148,9 +144,9 @@ bool kappa_host_emit(int64_t rows, const KappaHostColumn *columns) {
     KappaChunk *output;
 
     /* Rows that a failing kernel had a hand in must not get out. */
-    if (!may_go_on() || !run_wait(current.run, current.lane))
+    if (!may_go_on() || !current.handle || !run_wait(current.run, current.lane))
         return false;
-    shape = current.run->output_header;
+    shape = current.code->output_header;
     header = header_copy(shape);
     for (int i = 0; i < header->column_count; i++) {
         KAPPA_COLUMNS(header)[i].has_nulls = columns[i].nulls != NULL;
@@ -168,7 +164,7 @@ bool kappa_host_emit(int64_t rows, const KappaHostColumn *columns) {
         if (column->heap_bytes > 0)
             memcpy(KAPPA_PLANE(output, column->heap), columns[i].heap, (size_t)column->heap_bytes);
     }
-    run_send_output(current.run, current.job, output, current.keys);
+    current.handle(current.context, output, NULL);
     free(output);
     free(header);
     return may_go_on();

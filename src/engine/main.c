@@ -15,7 +15,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "engine/server/run.h"
+#include "engine/compile/compile.h"
+#include "engine/runs/report.h"
+#include "engine/serve.h"
+#include "engine/server/console.h"
+#include "engine/server/crash.h"
+#include "engine/server/limits.h"
 
 const Device *device;
 KappaControl *control;

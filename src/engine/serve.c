@@ -1,9 +1,12 @@
-/* The thread behind each connection. It uploads chunks on a stream of its own, while lanes run earlier ones. */
+#include "engine/serve.h"
+
 #include <sys/socket.h>
 
-#include "engine/relations/ranges.h"
-#include "engine/steps/groups/reduce.h"
-#include "engine/steps/flows/flows.h"
+#include "engine/registry.h"
+#include "engine/relations/slices.h"
+#include "engine/runs/report.h"
+#include "engine/steps/schedule.h"
+#include "protocol/cache.h"
 #include "protocol/descriptors.h"
 
 typedef struct Server {
@@ -35,7 +38,7 @@ static void upload(Server *server, Run *run, const KappaMessage *message) {
         server->arriving = block_create(run, server->lane, (const KappaChunk *)buffer);
     if (server->arriving &&
         device->copy(server->lane->stream, server->arriving->memory + message->offset, buffer, (size_t)message->bytes))
-        device->wait(server->lane->stream);
+        lane_wait(server->lane);
     report_end(run, server->lane, message->bytes);
     ADD(run->counters.bytes_in, message->bytes);
     run_note_failure(run, server->lane);
@@ -46,38 +49,36 @@ static Ticket ticket_for(Server *server, const KappaMessage *message) {
 }
 
 static void receive_chunk(Server *server, Run *run, const KappaMessage *message, const KappaChunk *segments) {
-    Block *block;
+    Relation relation = {.input = message->input, .count = 1, .segments = segments};
 
     if (!LOAD(run->is_over))
         upload(server, run, message);
     STORE(control->is_busy[message->buffer], 0);
     if (message->offset + message->bytes < message->chunk_bytes && !LOAD(run->is_over))
         return;
-    block = server->arriving;
+    relation.ticket = ticket_for(server, message);
+    relation.blocks = duplicate(&server->arriving, sizeof(Block *));
     server->arriving = NULL;
-    if (LOAD(run->is_over)) {
-        block_release(run, server->lane, block);
-        run_answer(run, ticket_for(server, message), 0);
-    } else if (message->flags & KAPPA_KEEP) {
-        range_keep(run, server->lane, block, ticket_for(server, message));
-    } else if (run->reduction) {
-        reduce_chunk(run, server->lane, message, block, ticket_for(server, message));
-    } else if (run->table) {
-        table_chunk(run, server->lane, message->input, block, segments, ticket_for(server, message));
-    } else {
-        map_chunk(run, server->lane, block, ticket_for(server, message), message->flags & KAPPA_ALONE);
-    }
+    schedule_input(run, server->lane, relation, message->flags & KAPPA_ALONE);
 }
 
 static void receive_slices(Server *server, Run *run, const KappaMessage *message) {
     KappaChunk *request = duplicate(buffer_of(message), (size_t)message->bytes);
+    Relation relation = {.input = message->input, .ticket = ticket_for(server, message)};
 
     STORE(control->is_busy[message->buffer], 0);
-    slices_run(run, server->lane, message, request, ticket_for(server, message));
+    if (message->flags & KAPPA_ALONE)
+        device_spins_until = now_ns() + KAPPA_CACHED_SPIN_NS;
+    ADD(run->counters.bytes_in, message->bytes);
+    if (!LOAD(run->is_over))
+        slices_load(run, server->lane, request, message->flags & KAPPA_IN_PLACE, &relation);
+    schedule_input(run, server->lane, relation, message->flags & KAPPA_ALONE);
+    free((void *)relation.segments);
+    free(request);
 }
 
 static void receive_work(Server *server, const KappaMessage *message, const char *payload) {
-    Run *run = run_find(message->run);
+    Run *run = registry_find(message->run);
 
     if (!run) {
         if (message->type == KAPPA_CHUNK)
@@ -90,12 +91,10 @@ static void receive_work(Server *server, const KappaMessage *message, const char
         receive_slices(server, run, message);
     else if (message->type == KAPPA_CHUNK)
         receive_chunk(server, run, message, (const KappaChunk *)payload);
-    else if (LOAD(run->is_over))
+    else if (LOAD(run->is_over) || (message->flags & KAPPA_ONLY_ASKING))
         run_answer(run, ticket_for(server, message), 0);
-    else if (run->reduction)
-        reduce_finish(run, server->lane, ticket_for(server, message));
     else
-        table_finish(run, ticket_for(server, message), message->flags);
+        schedule_finish(run, server->lane, ticket_for(server, message));
     run_release(run, server->lane);
 }
 
@@ -112,16 +111,16 @@ void *serve_connection(void *fd) {
         connection_send_failure(server.connection, 0, 0, &failure);
     while (server.lane && connection_receive(server.connection, &message, &payload)) {
         if (message.type == KAPPA_OPEN)
-            run_open(server.connection, server.lane, &message, payload);
+            registry_open(server.connection, server.lane, &message, payload);
         else if (message.type == KAPPA_CLOSE)
-            run_close(message.run, server.lane);
+            registry_close(message.run, server.lane);
         else
             receive_work(&server, &message, payload);
         free(payload);
         clear_failure();
     }
     if (server.lane) {
-        run_close_all(server.connection, server.lane);
+        registry_close_all(server.connection, server.lane);
         lane_return(server.lane);
     }
     connection_release(server.connection);

@@ -1,9 +1,7 @@
-#include "engine/server/report.h"
+#include "engine/runs/report.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
-
-#include "engine/server/run.h"
 
 /* NVTX is all in this header, and does nothing unless a profiler has injected itself. */
 #if __has_include(<nvtx3/nvToolsExt.h>)
@@ -13,15 +11,16 @@
 #define nvtxRangePop() ((void)0)
 #endif
 
-/* About so many messages tell of a run's categories, however many it has. */
-#define PROGRESS_STEPS 1000
+/* About so many messages tell of a run's partitions, however many it has. */
+#define PROGRESS_MESSAGES 1000
+#define COUNTED_SIZES 1024
 
 void report_begin(const Run *run, Lane *lane, KappaEventKind kind) {
-    /* A step that failed has had no end. */
-    if (lane->step.start_ns != 0)
+    /* An event that failed has had no end. */
+    if (lane->event.start_ns != 0)
         nvtxRangePop();
     nvtxRangePushA(run->open.name);
-    lane->step = (KappaEvent){.kind = kind, .stream = lane->number, .start_ns = now_ns()};
+    lane->event = (KappaEvent){.kind = kind, .stream = lane->number, .start_ns = now_ns()};
 }
 
 static int64_t *counter_for(Run *run, KappaEventKind kind) {
@@ -38,12 +37,12 @@ static int64_t *counter_for(Run *run, KappaEventKind kind) {
 }
 
 /* The device's timer leaves out the wait's own delay, but costs too much to be always on. */
-void report_end(Run *run, Lane *lane, int64_t bytes) {
-    KappaEvent event = lane->step;
+int64_t report_end(Run *run, Lane *lane, int64_t bytes) {
+    KappaEvent event = lane->event;
 
     if (event.start_ns == 0)
-        return;
-    lane->step.start_ns = 0;
+        return 0;
+    lane->event.start_ns = 0;
     nvtxRangePop();
     event.end_ns = now_ns();
     event.bytes = bytes;
@@ -53,18 +52,60 @@ void report_end(Run *run, Lane *lane, int64_t bytes) {
     if (run->open.is_traced)
         connection_send(run->owner, (KappaMessage){.type = KAPPA_EVENT, .run = run->id}, &event, sizeof(event), NULL,
                         0);
+    return event.end_ns - event.start_ns;
 }
 
 void report_end_of_build(Run *run, Lane *lane, bool has_compiled) {
-    lane->step.kind = has_compiled ? KAPPA_EVENT_COMPILE : KAPPA_EVENT_LOAD;
+    lane->event.kind = has_compiled ? KAPPA_EVENT_COMPILE : KAPPA_EVENT_LOAD;
     report_end(run, lane, 0);
 }
 
-void report_categories_done(Run *run, int64_t count) {
-    int64_t step = LOAD(run->counters.categories) / PROGRESS_STEPS + 1;
-    int64_t done = ADD(run->counters.categories_done, count);
+void report_start_work(Run *run, Lane *lane) {
+    report_begin(run, lane, KAPPA_EVENT_KERNEL);
+    __atomic_fetch_or(&run->counters.streams, (uint64_t)1 << lane->index, __ATOMIC_RELAXED);
+    if (run->open.is_timed)
+        device->start_timer(lane->stream);
+}
 
-    if (done / step > (done - count) / step)
+void report_stop_timer(const Run *run, Lane *lane) {
+    if (run->open.is_timed)
+        device->stop_timer(lane->stream);
+}
+
+bool report_await_work(Run *run, Lane *lane, int step) {
+    bool ok = run_wait(run, lane);
+
+    ADD(run->step_counters[step].ns, report_end(run, lane, 0));
+    return ok;
+}
+
+/* Most partitions are small, so those of one size are counted together. */
+void report_partition_sizes(Run *run, const int64_t *starts, int64_t count) {
+    int64_t counts[COUNTED_SIZES] = {0};
+    Bytes sizes = {0};
+
+    for (int64_t i = 0; i < count; i++) {
+        int64_t rows = starts[i + 1] - starts[i];
+
+        if (rows < COUNTED_SIZES)
+            counts[rows]++;
+        else
+            bytes_add(&sizes, &(KappaSize){rows, 1}, sizeof(KappaSize));
+    }
+    for (int64_t rows = 0; rows < COUNTED_SIZES; rows++)
+        if (counts[rows] > 0)
+            bytes_add(&sizes, &(KappaSize){rows, counts[rows]}, sizeof(KappaSize));
+    if (count > 0)
+        connection_send(run->owner, (KappaMessage){.type = KAPPA_SIZES, .run = run->id}, sizes.data, sizes.size, NULL,
+                        0);
+    bytes_free(&sizes);
+}
+
+void report_partitions_done(Run *run, int64_t count) {
+    int64_t stride = LOAD(run->counters.partitions) / PROGRESS_MESSAGES + 1;
+    int64_t done = ADD(run->counters.partitions_done, count);
+
+    if (done / stride > (done - count) / stride)
         connection_send(run->owner, (KappaMessage){.type = KAPPA_PROGRESS, .run = run->id}, &run->counters,
                         sizeof(run->counters), NULL, 0);
 }

@@ -1,7 +1,8 @@
-/* A run's device memory: counted against the statement's limit, and freed with it whatever a body forgot. */
+#include "engine/runs/memory.h"
+
 #include <search.h>
 
-#include "engine/server/run.h"
+#include "engine/server/limits.h"
 
 typedef struct Allocation {
     char *memory;
@@ -23,30 +24,30 @@ static int by_address(const void *a, const void *b) {
 }
 
 /* The memory is not zeroed, and belongs to the lane's stream until that has been waited for. */
-void *run_allocate(Run *run, Lane *lane, int64_t bytes) {
+void *memory_allocate(Run *run, Lane *lane, int64_t bytes) {
     Allocation allocation = {.bytes = bytes < 0 || bytes > INT64_MAX / 2 ? bytes : kappa_align(MAX(bytes, 1))};
 
-    if (!limits_take_device_memory(run, allocation.bytes))
+    if (!limits_take_device_memory(allocation.bytes, run->open.memory_limit))
         return NULL;
     if (!(allocation.memory = device->allocate(lane->stream, (size_t)allocation.bytes + guard_bytes()))) {
         limits_return_device_memory(allocation.bytes);
         return NULL;
     }
     memcpy(allocation.memory + allocation.bytes, guard, guard_bytes());
-    pthread_mutex_lock(&run->memory_lock);
+    pthread_mutex_lock(&run->lock);
     tsearch(duplicate(&allocation, sizeof(allocation)), &run->allocations, by_address);
     run->memory_bytes += allocation.bytes;
     run->counters.peak_memory = MAX(run->counters.peak_memory, run->memory_bytes);
-    pthread_mutex_unlock(&run->memory_lock);
+    pthread_mutex_unlock(&run->lock);
     return allocation.memory;
 }
 
 /* Takes effect after the work on the lane's stream; other streams must be done with the memory. */
-void run_free(Run *run, Lane *lane, void *memory) {
+void memory_free(Run *run, Lane *lane, void *memory) {
     Allocation key = {.memory = memory};
     Allocation **found;
 
-    pthread_mutex_lock(&run->memory_lock);
+    pthread_mutex_lock(&run->lock);
     if ((found = tfind(&key, &run->allocations, by_address))) {
         Allocation *allocation = *found;
 
@@ -56,7 +57,7 @@ void run_free(Run *run, Lane *lane, void *memory) {
         tdelete(&key, &run->allocations, by_address);
         free(allocation);
     }
-    pthread_mutex_unlock(&run->memory_lock);
+    pthread_mutex_unlock(&run->lock);
     if (!found)
         return;
     if (memcmp(key.memory + key.bytes, guard, guard_bytes()) != 0)
@@ -65,28 +66,9 @@ void run_free(Run *run, Lane *lane, void *memory) {
 }
 
 /* The driver shrinks its pool at a wait, so a large run ends with one. */
-void run_free_all(Run *run, Lane *lane) {
+void memory_free_all(Run *run, Lane *lane) {
     while (run->allocations)
-        run_free(run, lane, (*(Allocation **)run->allocations)->memory);
+        memory_free(run, lane, (*(Allocation **)run->allocations)->memory);
     if (run->counters.peak_memory > MEGABYTES(64))
-        device->wait(lane->stream);
-}
-
-Block *block_create(Run *run, Lane *lane, const KappaChunk *header) {
-    Block block = {.memory = run_allocate(run, lane, header->bytes), .references = 1};
-
-    if (!block.memory)
-        return NULL;
-    ADD(run->block_bytes, header->bytes);
-    block.header = header_copy(header);
-    return duplicate(&block, sizeof(block));
-}
-
-void block_release(Run *run, Lane *lane, Block *block) {
-    if (!block || ADD(block->references, -1) > 0)
-        return;
-    ADD(run->block_bytes, -block->header->bytes);
-    run_free(run, lane, block->memory);
-    free(block->header);
-    free(block);
+        lane_wait(lane);
 }

@@ -1,0 +1,82 @@
+#include "engine/registry.h"
+
+#include "engine/steps/schedule.h"
+
+static const StepKind *const kinds[KAPPA_STEP_KINDS] = {
+    [KAPPA_STEP_MAP] = &map_step,       [KAPPA_STEP_GROUPS] = &groups_step, [KAPPA_STEP_SORT] = &sort_step,
+    [KAPPA_STEP_WINDOW] = &window_step, [KAPPA_STEP_FLOWS] = &flows_step,   [KAPPA_STEP_LOAD] = &load_step};
+
+static pthread_mutex_t runs_lock = PTHREAD_MUTEX_INITIALIZER;
+static Run *runs;
+
+static void open_step(Run *run, Lane *lane, const char **payload) {
+    const KappaOpenStep *open = (const KappaOpenStep *)*payload;
+    Step *step = allocate_zeroed(kinds[open->kind]->bytes);
+
+    *step = (Step){.kind = kinds[open->kind], .run = run, .number = run->step_count++, .open = *open};
+    *payload += sizeof(KappaOpenStep);
+    run->steps[step->number] = step;
+    if (step->number > 0)
+        run->steps[step->number - 1]->next = step;
+    if (code_open(&step->code, run, lane, step->number, payload) && step->kind->open)
+        step->kind->open(step, lane, payload);
+    step_claim_failure(step);
+}
+
+void registry_open(Connection *owner, Lane *lane, const KappaMessage *message, const char *payload) {
+    Run *run = run_create(owner, message->run, (const KappaOpen *)payload);
+
+    payload += sizeof(KappaOpen);
+    while (run->step_count < run->open.step_count && !failure.status.is_set)
+        open_step(run, lane, &payload);
+    /* If the first chunk comes this way too, it follows the uniforms on this lane's stream. */
+    if (!failure.status.is_set && lanes_start(run->lanes, run->open.streams) && !(message->flags & KAPPA_ALONE))
+        lane_settle(lane);
+    run_note_failure(run, lane);
+
+    pthread_mutex_lock(&runs_lock);
+    run->next = runs;
+    runs = run;
+    pthread_mutex_unlock(&runs_lock);
+    run_answer(run, (Ticket){connection_hold(owner), message->job}, 0);
+}
+
+Run *registry_find(uint64_t id) {
+    Run *run;
+
+    pthread_mutex_lock(&runs_lock);
+    for (run = runs; run && run->id != id;)
+        run = run->next;
+    if (run)
+        run_hold(run);
+    pthread_mutex_unlock(&runs_lock);
+    return run;
+}
+
+static bool close_first(uint64_t id, const Connection *owner, Lane *lane) {
+    Run **link = &runs;
+    Run *run;
+
+    pthread_mutex_lock(&runs_lock);
+    while (*link && (*link)->id != id && (*link)->owner != owner)
+        link = &(*link)->next;
+    if ((run = *link))
+        *link = run->next;
+    pthread_mutex_unlock(&runs_lock);
+    if (!run)
+        return false;
+    run_stop(run);
+    /* A run that has had no rows may still have its uniforms on their way. */
+    lane_settle(lane);
+    run_release(run, lane);
+    return true;
+}
+
+void registry_close(uint64_t id, Lane *lane) {
+    close_first(id, NULL, lane);
+}
+
+void registry_close_all(const Connection *owner, Lane *lane) {
+    while (close_first(0, owner, lane))
+        continue;
+}

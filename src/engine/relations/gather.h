@@ -1,0 +1,13 @@
+/* Joining pieces of blocks into one aligned chunk on the device. One launch does it, however many there are. */
+#ifndef KAPPA_ENGINE_GATHER_H
+#define KAPPA_ENGINE_GATHER_H
+
+#include "engine/relations/pieces.h"
+
+bool gather_prepare(Run *run, Lane *lane);
+/* The size of the block that gather would make. */
+int64_t gather_bytes(const KappaChunk *shape, const Pieces *pieces);
+/* `shape` gives the columns, as there may be no piece. The block is complete on return. */
+Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *pieces);
+
+#endif

@@ -1,0 +1,15 @@
+/* Cached rows become blocks: a header that points into a range, or one ordinary copy of many such. */
+#ifndef KAPPA_ENGINE_SLICES_H
+#define KAPPA_ENGINE_SLICES_H
+
+#include "engine/relations/relation.h"
+
+/*
+ * Fills in the blocks and segments of the rows that a KAPPA_CACHED chunk lists; the caller frees both. Other lanes may
+ * read the blocks once this one has settled.
+ */
+bool slices_load(Run *run, Lane *lane, const KappaChunk *request, bool is_in_place, Relation *relation);
+/* Lets go of the ranges that the run has read. */
+void slices_release(Run *run);
+
+#endif

@@ -1,0 +1,251 @@
+/*
+ * GROUPS: rows are reduced into one table, which all lanes share. A launch changes the table and so cannot be repeated:
+ * it starts only once there is room for each of its rows to be a new group. A table that may not grow any more is
+ * written to a file, and starts afresh. Input 1 has groups that were output before, to be merged.
+ */
+#include "engine/steps/groups/spill.h"
+#include "engine/steps/groups/table.h"
+#include "engine/steps/schedule.h"
+
+/* Each key of variable length is padded to this in the heap. */
+#define HEAP_ALIGNMENT 16
+
+/* Many rows at once are first tried with a table of this size, if it can be thrown away. */
+#define HOPED_GROUPS 65536
+#define HOPED_HEAP_BYTES MEGABYTES(4)
+#define MANY_ROWS (16 * (int64_t)HOPED_GROUPS)
+
+#define SHORT_OUTPUT_BYTES MEGABYTES(1)
+
+typedef struct Groups {
+    Step step;
+    pthread_mutex_t lock;
+    pthread_cond_t launch_ended;
+    Table table;
+    Amount promised; /* to the launches that are running */
+    int launches;
+    bool has_lost_hope;
+    Spill spill;
+} Groups;
+
+static void groups_open(Step *step, Lane *lane, const char **payload) {
+    Groups *groups = (Groups *)step;
+
+    (void)lane;
+    (void)payload;
+    pthread_mutex_init(&groups->lock, NULL);
+    pthread_cond_init(&groups->launch_ended, NULL);
+    groups->spill.limit = step->run->open.temp_file_limit;
+}
+
+static bool has_keys(const Code *code) {
+    return code->output_header->column_count > 1;
+}
+
+/* The rest of the limit is for chunks, and for the old table while it moves. */
+static Amount most_room(const Code *code) {
+    int64_t bytes = code->run->open.memory_limit / 8;
+
+    return (Amount){MIN(MAX(bytes / bytes_per_group(code), 2), INT32_MAX / 2), bytes};
+}
+
+static Amount most_added(const Code *code, const KappaChunk *chunk, int64_t rows) {
+    int variable_keys = variable_columns(code->output_header);
+    Amount amount = {has_keys(code) ? rows : 0, rows * variable_keys * HEAP_ALIGNMENT};
+
+    for (int i = 0; variable_keys > 0 && i < chunk->column_count; i++)
+        amount.heap_bytes += KAPPA_COLUMNS(chunk)[i].heap_bytes;
+    return amount;
+}
+
+static Amount plus(Amount a, int64_t times, Amount b) {
+    return (Amount){a.groups + times * b.groups, a.heap_bytes + times * b.heap_bytes};
+}
+
+static bool fits(Amount amount, Amount room) {
+    return amount.groups <= room.groups && amount.heap_bytes <= room.heap_bytes;
+}
+
+static int64_t grown(int64_t room, int64_t needed, int64_t wanted, int64_t most) {
+    return wanted <= room ? room : MAX(needed, MIN(MAX(wanted + wanted / 4, 4 * room), most));
+}
+
+/* Only a backend can merge the parts of a group, so a step that hands its groups on cannot spill. */
+static void spill_if_full(Groups *groups, Lane *lane, Amount added, Amount most) {
+    Step *step = &groups->step;
+    Amount used = groups->table.used;
+
+    if (used.groups == 0 || fits(plus(used, 1, added), most))
+        return;
+    if (!step->next) {
+        table_download(&step->code, lane, &groups->table, spill_write, &groups->spill);
+        ADD(step->run->counters.spills, 1);
+    } else if (!fits(used, most)) {
+        fail(SQLSTATE_MEMORY, "the groups do not fit kappa.device_memory_limit");
+    }
+}
+
+/* Needs the lock, and no launch running. Aims at room for a launch like this one on every stream. */
+static bool make_room(Groups *groups, Lane *lane, Amount added) {
+    Code *code = &groups->step.code;
+    Table *table = &groups->table;
+    Amount most = most_room(code);
+    Amount needed;
+    Amount wanted;
+    Amount room;
+
+    spill_if_full(groups, lane, added, most);
+    needed = plus(table->used, 1, added);
+    wanted = plus(table->used, code->run->open.streams, added);
+    room = (Amount){MAX(grown(table->room.groups, needed.groups, wanted.groups, most.groups), 1),
+                    grown(table->room.heap_bytes, needed.heap_bytes, wanted.heap_bytes, most.heap_bytes)};
+    return !failure.status.is_set && (fits(room, table->room) || table_grow(code, lane, table, room));
+}
+
+static bool has_room(const Groups *groups, Amount added) {
+    const Table *table = &groups->table;
+
+    return table->room.groups > 0 && fits(plus(plus(table->used, 1, groups->promised), 1, added), table->room);
+}
+
+/* Other lanes must not go on with a table that a failure has left half made. */
+static void note_failure(Groups *groups, Lane *lane) {
+    step_claim_failure(&groups->step);
+    run_note_failure(groups->step.run, lane);
+}
+
+static bool add_rows(Groups *groups, Lane *lane, KappaFrame frame, Amount added) {
+    Table *table = &groups->table;
+    Amount used;
+    bool ok;
+
+    pthread_mutex_lock(&groups->lock);
+    while (!has_room(groups, added) && groups->launches > 0)
+        pthread_cond_wait(&groups->launch_ended, &groups->lock);
+    ok = run_goes_on(groups->step.run) && (groups->launches > 0 || make_room(groups, lane, added));
+    note_failure(groups, lane);
+    groups->promised = plus(groups->promised, 1, added);
+    groups->launches++;
+    pthread_mutex_unlock(&groups->lock);
+
+    ok = ok && table_add(&groups->step.code, lane, table, frame, &used);
+    if (ok && !fits(used, table->room))
+        ok = fail(SQLSTATE_FAULT, "the table of groups is damaged");
+    note_failure(groups, lane);
+
+    pthread_mutex_lock(&groups->lock);
+    if (ok) {
+        STORE(table->used.groups, MAX(table->used.groups, used.groups));
+        table->used.heap_bytes = MAX(table->used.heap_bytes, used.heap_bytes);
+    }
+    groups->promised = plus(groups->promised, -1, added);
+    groups->launches--;
+    pthread_cond_broadcast(&groups->launch_ended);
+    pthread_mutex_unlock(&groups->lock);
+    return ok;
+}
+
+static bool add_block(Groups *groups, Lane *lane, KappaReduceStep phase, const Block *block) {
+    const Code *code = &groups->step.code;
+    int64_t rows = block->header->rows;
+    int64_t most_rows = has_keys(code) ? most_room(code).groups / 4 + 1 : rows;
+    KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .reduction.step = phase};
+    bool ok = true;
+
+    for (; ok && frame.first < rows; frame.first += frame.count) {
+        frame.count = MIN(most_rows, rows - frame.first);
+        ok = add_rows(groups, lane, frame, most_added(code, block->header, frame.count));
+    }
+    return ok;
+}
+
+/* The new table becomes the step's if that has none yet, and is otherwise merged into it. */
+static void adopt(Groups *groups, Lane *lane, Table *table) {
+    KappaFrame frame = {
+        .inputs = {table->device.groups}, .count = table->used.groups, .reduction.step = KAPPA_REDUCE_STATES};
+    bool is_first;
+
+    pthread_mutex_lock(&groups->lock);
+    if ((is_first = groups->table.room.groups == 0)) {
+        groups->table = *table;
+        *table = (Table){0};
+    }
+    pthread_mutex_unlock(&groups->lock);
+    if (!is_first && frame.count > 0 && table_fold(&groups->step.code, lane, table))
+        add_rows(groups, lane, frame, table->used);
+}
+
+/* One launch for all the blocks, into a small table of their own. Returns whether that held their groups. */
+static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
+    Code *code = &groups->step.code;
+    Amount most = most_room(code);
+    Amount room = {has_keys(code) ? MIN(HOPED_GROUPS, most.groups / 4 + 1) : 1,
+                   variable_columns(code->output_header) ? MIN(HOPED_HEAP_BYTES, most.heap_bytes / 4) : 0};
+    bool is_worthwhile = relation->count > 1 || (has_keys(code) && relation->blocks[0]->header->rows >= MANY_ROWS &&
+                                                 !LOAD(groups->has_lost_hope));
+    Table table;
+    bool is_done;
+
+    if (!is_worthwhile || relation->input != 0 || code->open.shape.prints || code->open.shape.has_globals)
+        return false;
+    is_done = table_fill(code, lane, &table, room, relation->blocks, relation->count) && fits(table.used, room);
+    note_failure(groups, lane);
+    if (is_done)
+        adopt(groups, lane, &table);
+    else
+        STORE(groups->has_lost_hope, true);
+    table_free(code, lane, &table);
+    return is_done;
+}
+
+static void groups_push(Step *step, Lane *lane, Relation *relation) {
+    Groups *groups = (Groups *)step;
+    KappaReduceStep phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES;
+
+    if (step->number == 0)
+        ADD(step->run->counters.chunks, relation->count);
+    if (!add_at_once(groups, lane, relation))
+        for (int i = 0; i < relation->count && add_block(groups, lane, phase, relation->blocks[i]);)
+            i++;
+}
+
+static void send_output(void *step, KappaChunk *output, const KappaFrame *frame) {
+    (void)frame;
+    step_send(step, 0, output, NULL);
+}
+
+/* Leaves the step as it began. After a spill, a group may have been sent more than once. */
+static void output_groups(Step *step, Lane *lane, void *unused) {
+    Groups *groups = (Groups *)step;
+
+    (void)unused;
+    if (!run_goes_on(step->run))
+        return;
+    if (step->next) {
+        step_hand_on(step, lane, table_to_block(&step->code, lane, &groups->table));
+        return;
+    }
+    table_download(&step->code, lane, &groups->table, send_output, step);
+    if (groups->spill.bytes > 0)
+        STORE(step->run->wants_again, true);
+    spill_read(&groups->spill, step->run, send_output, step);
+    spill_drop(&groups->spill);
+}
+
+static void groups_finish(Step *step, Lane *lane) {
+    const Groups *groups = (Groups *)step;
+    Amount used = groups->table.used;
+
+    if (groups->spill.bytes == 0 && used.groups * bytes_per_group(&step->code) + used.heap_bytes <= SHORT_OUTPUT_BYTES)
+        output_groups(step, lane, NULL);
+    else
+        schedule_task(step, run_pick_lane(step->run), output_groups, NULL);
+}
+
+/* The table goes with the run's memory. */
+static void groups_free(Step *step, Lane *lane) {
+    (void)lane;
+    spill_drop(&((Groups *)step)->spill);
+}
+
+const StepKind groups_step = {sizeof(Groups), true, groups_open, groups_push, groups_finish, groups_free};

@@ -1,0 +1,36 @@
+/* The table of groups on the device, and the launches that work on it. kappa/steps/groups.cuh is the other side. */
+#ifndef KAPPA_ENGINE_TABLE_H
+#define KAPPA_ENGINE_TABLE_H
+
+#include "engine/relations/block.h"
+#include "engine/runs/code.h"
+
+/* What a table holds, or has room for. */
+typedef struct Amount {
+    int64_t groups;
+    int64_t heap_bytes;
+} Amount;
+
+typedef struct Table {
+    KappaReduction device;
+    Amount room;
+    Amount used; /* as of the launches that have ended */
+} Table;
+
+/* Without its keys' heap. */
+int64_t bytes_per_group(const Code *code);
+/* Fills a new table from all these blocks in one launch. If `used` exceeds the room, the table is worth nothing. */
+bool table_fill(Code *code, Lane *lane, Table *table, Amount room, Block *const *blocks, int count);
+/* Runs the frame's phase. `used` gets the table's counts. */
+bool table_add(Code *code, Lane *lane, const Table *table, KappaFrame frame, Amount *used);
+/* Merges the spare cells into their groups' own. Nothing may be added afterwards. */
+bool table_fold(Code *code, Lane *lane, const Table *table);
+/* Also makes the first table. */
+bool table_grow(Code *code, Lane *lane, Table *table, Amount room);
+void table_free(Code *code, Lane *lane, Table *table);
+
+/* These two leave no table. One hands over the groups in chunks of a modest size, and one turns them into a block. */
+void table_download(Code *code, Lane *lane, Table *table, OutputHandler handle, void *context);
+Block *table_to_block(Code *code, Lane *lane, Table *table);
+
+#endif

@@ -1,0 +1,16 @@
+/* Launching a row or team program, whose output has no known size: if it overflows, it runs again with more room. */
+#ifndef KAPPA_ENGINE_LAUNCH_H
+#define KAPPA_ENGINE_LAUNCH_H
+
+#include "engine/relations/block.h"
+#include "engine/runs/code.h"
+
+/* Both run the frame's rows or partitions. `heap_bytes` is a guess at the heap that the output needs, or 0. */
+
+/* Hands over the output, in several pieces if a table function's is large. */
+bool launch_and_download(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes, OutputHandler handle,
+                         void *context);
+/* Not for table functions. The block is complete; NULL if the run is over. */
+Block *launch_to_block(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes);
+
+#endif

@@ -1,0 +1,21 @@
+/* Which thread works for a step, and when: a backend's chunks, the steps' own tasks, the finish and the end. */
+#ifndef KAPPA_ENGINE_SCHEDULE_H
+#define KAPPA_ENGINE_SCHEDULE_H
+
+#include "engine/steps/step.h"
+
+/* Called even if the run is over by then, so that it can free its context. */
+typedef void (*StepWork)(Step *step, Lane *lane, void *context);
+
+/* Queues work on one of the run's lanes. Later steps do not finish before it has ended. */
+void schedule_task(Step *step, int lane, StepWork work, void *context);
+/* Takes over the blocks, their array and the ticket. With `is_alone`, the backend waits for just these rows. */
+void schedule_input(Run *run, Lane *lane, Relation relation, bool is_alone);
+/* Finishes the steps in their order, and then answers. */
+void schedule_finish(Run *run, Lane *lane, Ticket ticket);
+
+Run *run_hold(Run *run);
+/* Whoever lets go last frees the steps, on its own lane. */
+void run_release(Run *run, Lane *lane);
+
+#endif

@@ -1,0 +1,216 @@
+#include "engine/steps/sort/sorted.h"
+
+#include "engine/relations/gather.h"
+#include "engine/steps/sort/take.h"
+
+#define UUID_HALF 8
+#define MARKS 1 /* the list of words that take_rows leaves alone */
+#define PARTITION_SHIFT (8 * offsetof(KappaPlace, partition))
+#define PEERS_SHIFT (8 * offsetof(KappaPlace, peers))
+
+/* Returns how many parts the key has. */
+static int list_parts(const Block *block, const KappaSortKey *key, KappaPlanes *parts) {
+    KappaPlanes value = planes_of(block, key->column);
+    int count = 0;
+
+    value.form = key->form;
+    value.is_inverted = key->is_descending;
+    if (value.nulls) {
+        parts[count] = null_flags(&value);
+        parts[count++].is_inverted = key->nulls_first;
+    }
+    parts[count++] = value;
+    if (key->form == KAPPA_KEY_UUID) {
+        parts[count] = value;
+        parts[count++].values += UUID_HALF;
+    }
+    return count;
+}
+
+static bool download(const Radix *radix, void *to, const void *from, int64_t bytes) {
+    if (bytes > 0 && !failure.status.is_set)
+        device->copy(radix->lane->stream, to, from, (size_t)bytes);
+    return run_wait(radix->run, radix->lane) && !failure.status.is_set;
+}
+
+/* With `must_pack`, the rows are copied even if they are in order, to put their heaps in order too. */
+static void put_in_order(Radix *radix, Sorted *sorted, bool must_pack) {
+    const KappaSort *sort = sorted->sort;
+    KappaPlanes parts[MAX_KEY_PARTS];
+    Taking taking = {.from = sorted->block, .rows = radix->rows, .is_loose = must_pack};
+    Block *unsorted = sorted->block;
+    int count = 0;
+
+    for (int i = 0; i < sort->key_count && !sort->is_presorted; i++)
+        count += list_parts(unsorted, &sort->keys[i], parts + count);
+    taking.order = count > 0 ? radix_sort(radix, parts, count) : NULL;
+    if (!taking.order && !must_pack)
+        return;
+    sorted->block = take_rows(radix, taking);
+    block_release(radix->run, radix->lane, unsorted);
+}
+
+/* Marks the last row of each partition and group of peers in one word. Its scan then numbers both. */
+static bool number_rows(const Radix *radix, Sorted *sorted) {
+    const KappaSort *sort = sorted->sort;
+    uint64_t *marks = radix->words[MARKS];
+    KappaPlace last = {0};
+
+    device->zero(radix->lane->stream, marks, (size_t)radix->rows * sizeof(uint64_t));
+    for (int i = 0; i < (sort->wants_keys ? sort->partition_key_count : sort->key_count); i++) {
+        uint64_t mark = (uint64_t)1 << PEERS_SHIFT | (uint64_t)(i < sort->partition_key_count) << PARTITION_SHIFT;
+        KappaPlanes parts[MAX_KEY_PARTS];
+
+        for (int part = list_parts(sorted->block, &sort->keys[i], parts) - 1; part >= 0; part--)
+            radix_launch(radix, (KappaSortLaunch){KAPPA_MARK_ENDS, .base = mark, .from = parts[part], .words = marks},
+                         radix->rows);
+    }
+    radix_scan(radix, marks, radix->rows);
+    if (!download(radix, &last, marks + radix->rows - 1, sizeof(last)))
+        return false;
+    sorted->partition_count = last.partition + 1;
+    sorted->peer_count = last.peers + 1;
+    return true;
+}
+
+/* Brings each partition's keys to the host. */
+static void fetch_keys(const Radix *radix, Sorted *sorted, const uint32_t *first_rows) {
+    int count = sorted->sort->partition_key_count;
+    int64_t columns[KAPPA_MAX_SORT_KEYS];
+    Block *block;
+
+    for (int i = 0; i < count; i++)
+        columns[i] = sorted->sort->keys[i].column;
+    if (!(block = take_rows(radix, (Taking){sorted->block, first_rows, sorted->partition_count, columns, count, true})))
+        return;
+    sorted->keys = allocate((size_t)block->header->bytes);
+    download(radix, sorted->keys, block->memory, block->header->bytes);
+    block_release(radix->run, radix->lane, block);
+}
+
+Block *sorted_first_rows(Run *run, Lane *lane, const Sorted *sorted, const int64_t *columns, int column_count) {
+    int64_t count = sorted->partition_count;
+    uint32_t *first_rows = allocate((size_t)count * sizeof(uint32_t));
+    Block *block = NULL;
+    Radix radix;
+
+    for (int64_t i = 0; i < count; i++)
+        first_rows[i] = (uint32_t)sorted->starts[i];
+    if (radix_start(&radix, run, lane, count) &&
+        device->copy(lane->stream, radix.orders[0], first_rows, (size_t)count * sizeof(uint32_t)))
+        block = take_rows(&radix, (Taking){sorted->block, radix.orders[0], count, columns, column_count, true});
+    run_wait(run, lane);
+    memory_free(run, lane, radix.memory);
+    free(first_rows);
+    return block;
+}
+
+static bool list_starts(const Radix *radix, Sorted *sorted) {
+    int64_t bytes = (sorted->partition_count + 1) * (int64_t)sizeof(int64_t);
+    KappaSortLaunch launch = {KAPPA_LIST_STARTS, .shift = PARTITION_SHIFT, .next_order = radix->orders[0],
+                              .words = radix->words[MARKS]};
+
+    launch.to = sorted->partition_starts = memory_allocate(radix->run, radix->lane, bytes);
+    radix_launch(radix, launch, radix->rows);
+    sorted->starts = allocate((size_t)bytes);
+    return download(radix, sorted->starts, sorted->partition_starts, bytes);
+}
+
+/* Moves the places out of the scratch memory, which is much larger. */
+static void list_peers(Radix *radix, Sorted *sorted) {
+    int64_t bytes = radix->rows * (int64_t)sizeof(KappaPlace);
+    KappaSortLaunch launch = {KAPPA_LIST_STARTS, .shift = PEERS_SHIFT};
+
+    if ((sorted->places = memory_allocate(radix->run, radix->lane, bytes)))
+        device->copy(radix->lane->stream, sorted->places, radix->words[MARKS], (size_t)bytes);
+    memory_free(radix->run, radix->lane, radix->memory);
+    radix->memory = NULL;
+    launch.words = (uint64_t *)sorted->places;
+    launch.to = sorted->peer_starts =
+        memory_allocate(radix->run, radix->lane, (sorted->peer_count + 1) * (int64_t)sizeof(int64_t));
+    radix_launch(radix, launch, radix->rows);
+}
+
+static void find_partitions(Radix *radix, Sorted *sorted) {
+    if (!number_rows(radix, sorted) || !list_starts(radix, sorted))
+        return;
+    if (!sorted->sort->wants_keys)
+        list_peers(radix, sorted);
+    else if (sorted->sort->partition_key_count > 0)
+        fetch_keys(radix, sorted, radix->orders[0]);
+}
+
+/* Without keys or without rows there is nothing to compare. */
+static void take_as_one(Run *run, Lane *lane, Sorted *sorted) {
+    int64_t starts[] = {0, sorted->block->header->rows};
+
+    sorted->partition_count = sorted->peer_count = sorted->sort->partition_key_count == 0;
+    sorted->starts = duplicate(starts, sizeof(starts));
+    if ((sorted->peer_starts = sorted->partition_starts = memory_allocate(run, lane, sizeof(starts))))
+        device->copy(lane->stream, sorted->partition_starts, sorted->starts, sizeof(starts));
+}
+
+Sorted *sorted_create(Run *run, Lane *lane, const KappaSort *sort, Block *block, bool is_loose) {
+    Sorted *sorted = duplicate(&(Sorted){.sort = sort, .block = block}, sizeof(Sorted));
+    bool has_keys = block->header->rows > 0 && sort->key_count > 0;
+    bool must_pack = block->header->rows > 0 && is_loose && variable_columns(block->header) > 0;
+    Radix radix = {0};
+
+    if ((has_keys || must_pack) && radix_start(&radix, run, lane, block->header->rows))
+        put_in_order(&radix, sorted, must_pack);
+    if (!failure.status.is_set && has_keys)
+        find_partitions(&radix, sorted);
+    else if (!failure.status.is_set)
+        take_as_one(run, lane, sorted);
+    memory_free(run, lane, radix.memory);
+    if (run_wait(run, lane) && !failure.status.is_set)
+        return sorted;
+    sorted_free(run, lane, sorted);
+    return NULL;
+}
+
+static int64_t heap_start(Run *run, Lane *lane, const Block *block, const KappaColumn *column, int64_t row) {
+    if (row == 0 || row == block->header->rows)
+        return row == 0 ? 0 : column->heap_bytes;
+    return device->copy(lane->stream, lane->pinned, block->memory + column->values + row * column->width,
+                        sizeof(KappaSpan)) &&
+                   run_wait(run, lane)
+               ? ((KappaSpan *)lane->pinned)->start
+               : 0;
+}
+
+Block *sorted_slice(Run *run, Lane *lane, const Sorted *sorted, int64_t start, int64_t rows) {
+    Block *block = sorted->block;
+    KappaChunk *shape = duplicate(block->header, chunk_header_bytes(sorted->sort->column_count));
+    KappaHeapPart *heaps = allocate_zeroed((size_t)variable_columns(block->header) * sizeof(KappaHeapPart));
+    Pieces pieces = {0};
+    Block *slice;
+
+    shape->column_count = sorted->sort->column_count;
+    for (int i = 0, heap_index = 0; i < shape->column_count; i++) {
+        const KappaColumn *column = &KAPPA_COLUMNS(shape)[i];
+
+        if (column->is_variable)
+            heaps[heap_index++] = (KappaHeapPart){.start = heap_start(run, lane, block, column, start),
+                                                  .end = heap_start(run, lane, block, column, start + rows)};
+    }
+    pieces_add(&pieces, piece_create(block, start, rows, heaps));
+    slice = failure.status.is_set ? NULL : gather(run, lane, shape, &pieces);
+    pieces_free(run, lane, &pieces);
+    free(heaps);
+    free(shape);
+    return slice;
+}
+
+void sorted_free(Run *run, Lane *lane, Sorted *sorted) {
+    if (!sorted)
+        return;
+    block_release(run, lane, sorted->block);
+    if (sorted->peer_starts != sorted->partition_starts)
+        memory_free(run, lane, sorted->peer_starts);
+    memory_free(run, lane, sorted->partition_starts);
+    memory_free(run, lane, sorted->places);
+    free(sorted->starts);
+    free(sorted->keys);
+    free(sorted);
+}

@@ -1,0 +1,87 @@
+#include "engine/steps/sort/take.h"
+
+KappaPlanes planes_of(const Block *block, int index) {
+    const KappaColumn *column = &KAPPA_COLUMNS(block->header)[index];
+
+    return (KappaPlanes){.values = block->memory + column->values,
+                         .nulls = column->nulls ? (uint8_t *)block->memory + column->nulls : NULL,
+                         .heap = block->memory + column->heap,
+                         .heap_bytes = column->heap_bytes,
+                         .rows = block->header->rows,
+                         .width = column->width};
+}
+
+KappaPlanes null_flags(const KappaPlanes *column) {
+    return (KappaPlanes){.values = (const char *)column->nulls, .width = 1, .form = KAPPA_KEY_UNSIGNED};
+}
+
+static void take_column(const Radix *radix, KappaPlanes from, const uint32_t *order, const Block *block, int index) {
+    const KappaColumn *to = &KAPPA_COLUMNS(block->header)[index];
+    KappaSortLaunch launch = {KAPPA_TAKE,
+                              .from = from,
+                              .order = order,
+                              .words = radix->words[0],
+                              .to = block->memory + to->values,
+                              .to_heap = block->memory + to->heap};
+    int64_t rows = block->header->rows;
+
+    radix_launch(radix, launch, rows);
+    if (to->is_variable) {
+        launch.action = KAPPA_TAKE_SIZES;
+        radix_launch(radix, launch, rows);
+        radix_scan(radix, launch.words, rows);
+        launch.action = KAPPA_TAKE_HEAP;
+        radix_launch(radix, launch, rows);
+    }
+    if (to->nulls)
+        radix_launch(
+            radix,
+            (KappaSortLaunch){KAPPA_TAKE, .from = null_flags(&from), .order = order, .to = block->memory + to->nulls},
+            rows);
+}
+
+static KappaPlanes source_of(const Taking *taking, int index) {
+    KappaPlanes planes = planes_of(taking->from, taking->columns ? (int)taking->columns[index] : index);
+
+    planes.is_loose = taking->is_loose;
+    return planes;
+}
+
+/* The scan leaves the sum of all sizes in the word after the last row's. */
+static void measure_heaps(const Radix *radix, const Taking *taking, KappaChunk *header) {
+    int64_t *totals = radix->lane->pinned;
+
+    for (int i = 0; i < header->column_count; i++) {
+        KappaSortLaunch sizes = {KAPPA_TAKE_SIZES, .from = source_of(taking, i), .order = taking->order,
+                                 .words = radix->words[0]};
+
+        if (!KAPPA_COLUMNS(header)[i].is_variable)
+            continue;
+        radix_launch(radix, sizes, taking->rows);
+        radix_scan(radix, sizes.words, taking->rows + 1);
+        device->copy(radix->lane->stream, &totals[i], sizes.words + taking->rows, sizeof(int64_t));
+    }
+    run_wait(radix->run, radix->lane);
+    for (int i = 0; i < header->column_count; i++)
+        KAPPA_COLUMNS(header)[i].heap_bytes = KAPPA_COLUMNS(header)[i].is_variable ? totals[i] : 0;
+}
+
+Block *take_rows(const Radix *radix, Taking taking) {
+    int64_t count = taking.columns ? taking.column_count : taking.from->header->column_count;
+    KappaChunk *header = allocate_zeroed(chunk_header_bytes(count));
+    Block *block = NULL;
+
+    header->column_count = count;
+    for (int i = 0; i < count; i++)
+        KAPPA_COLUMNS(header)[i] = KAPPA_COLUMNS(taking.from->header)[taking.columns ? taking.columns[i] : i];
+    if (taking.is_loose && variable_columns(header) > 0)
+        measure_heaps(radix, &taking, header);
+    if (!failure.status.is_set) {
+        chunk_lay_out(header, taking.rows);
+        block = block_create_zeroed(radix->run, radix->lane, header);
+    }
+    for (int i = 0; block && i < count; i++)
+        take_column(radix, source_of(&taking, i), taking.order, block, i);
+    free(header);
+    return block;
+}
