@@ -41,9 +41,8 @@ typedef struct KappaOutput {
 } KappaOutput;
 
 typedef struct KappaRunOptions {
-    const KappaProgram *program; /* only for report_run_failure */
-    List *steps;                 /* KappaStep: at most KAPPA_MAX_STEPS */
-    bool errors_are_hints;       /* no failure on an engine is raised: the run gives up instead */
+    List *steps;           /* KappaStep: at most KAPPA_MAX_STEPS */
+    bool errors_are_hints; /* no failure on an engine is raised: the run gives up instead */
     bool is_partitioned;
     bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
     bool is_timed;

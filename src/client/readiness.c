@@ -5,6 +5,7 @@
 
 #include "client/readiness.h"
 #include "client/run_state.h"
+#include "client/scope.h"
 #include "pool/compilations.h"
 
 #define UNUSABLE "the device cannot be used"

@@ -298,9 +298,8 @@ void reply_raise(KappaRun *run, const Reply *error) {
     if (run->is_joined && error->step > 0)
         status.row_columns = 0;
     step = failed_step(run, error);
-    report_run_failure(step ? step->program->name : run->name,
-                       &(KappaRunOptions){.program = step ? step->program : NULL, .steps = step ? step->calls : NIL},
-                       &status, error->payload + sizeof(KappaStatus), error->bytes - (int64)sizeof(KappaStatus));
+    report_run_failure(step ? step->program->name : run->name, step, &status, error->payload + sizeof(KappaStatus),
+                       error->bytes - (int64)sizeof(KappaStatus));
 }
 
 /* The first line of the message, in ASCII: a body may have raised any bytes. */

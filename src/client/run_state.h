@@ -6,7 +6,6 @@
 
 #include "client/link/link.h"
 #include "client/options.h"
-#include "client/scope.h"
 
 /* A message from the engine, in one allocation with its payload. */
 typedef struct Reply {

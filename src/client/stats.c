@@ -79,7 +79,7 @@ void stats_note(KappaRun *run, int engine, const KappaCounters *totals) {
     run->usage.kernel_ns += now->kernel_ns - before.kernel_ns;
     run->usage.registers = Max(run->usage.registers, Min(totals->registers, INT32_MAX));
     if (run->options.is_partitioned || run->sort.partition_key_count > 0)
-        activity_add_categories(now->partitions_done - before.partitions_done, now->partitions - before.partitions);
+        activity_add_partitions(now->partitions_done - before.partitions_done, now->partitions - before.partitions);
 }
 
 /* The same for the steps' totals, which come with the answer to a FINISH. */

@@ -82,7 +82,7 @@ void activity_add_rows(int64 done, int64 expected) {
     pg_atomic_add_fetch_u64(&leaders_activity()->rows_expected, expected);
 }
 
-void activity_add_categories(int64 done, int64 found) {
+void activity_add_partitions(int64 done, int64 found) {
     pg_atomic_add_fetch_u64(&leaders_activity()->partitions, found);
     pg_atomic_add_fetch_u64(&leaders_activity()->partitions_done, done);
 }

@@ -52,7 +52,7 @@ void activity_begin(const char *function);
 void activity_enter(Phase phase, const char *function);
 void activity_end(void);
 void activity_add_rows(int64 done, int64 expected);
-void activity_add_categories(int64 done, int64 found);
+void activity_add_partitions(int64 done, int64 found);
 uint32 activity_wait_event(void);
 
 /* Several processes may report one fault. True for the first of them, until the leader has aborted. */

@@ -114,8 +114,8 @@ static bool is_from_fused_sql(int sqlstate) {
 }
 
 /* The name of the function with this label, which has lost all but letters and digits. */
-static const char *name_for(const char *label, const char *run_name, const KappaRunOptions *options) {
-    const KappaProgram *program = options ? options->program : NULL;
+static const char *name_for(const char *label, const char *run_name, const KappaStep *step) {
+    const KappaProgram *program = step ? step->program : NULL;
 
     for (int i = 0; program && i < list_length(program->functions); i++) {
         const char *name = get_func_name(list_nth_oid(program->functions, i));
@@ -127,31 +127,31 @@ static const char *name_for(const char *label, const char *run_name, const Kappa
 }
 
 /* A label is that of a function or a module. In a kernel with several functions, it ends in @ and the function's. */
-static void find_function(Failure *failure, const KappaRunOptions *options) {
+static void find_function(Failure *failure, const KappaStep *step) {
     const char *owner = strchr(failure->module, '@');
     const char *quoted = psprintf("\"%s\"\n", failure->module);
-    const char *steps = NULL;
+    const char *names = NULL;
 
     if (owner) {
-        failure->function = name_for(owner + 1, failure->function, options);
+        failure->function = name_for(owner + 1, failure->function, step);
         failure->module = pnstrdup(failure->module, owner - failure->module);
         return;
     }
-    for (int i = 0; options && i < list_length(options->steps); i++) {
-        const KappaProgram *step = ((KappaRunOptions *)list_nth(options->steps, i))->program;
+    for (int i = 0; step && i < list_length(step->calls); i++) {
+        const KappaProgram *call = ((const KappaWindowCall *)list_nth(step->calls, i))->program;
 
-        if (strstr(step->device_source, quoted) && !(steps && strcmp(steps, step->name) == 0))
-            steps = steps ? psprintf("%s or %s", steps, step->name) : step->name;
+        if (strstr(call->device_source, quoted) && !(names && strcmp(names, call->name) == 0))
+            names = names ? psprintf("%s or %s", names, call->name) : call->name;
     }
-    if (steps)
-        failure->function = steps;
+    if (names)
+        failure->function = names;
 }
 
-static Failure read_failure(const char *name, const KappaRunOptions *options, const KappaStatus *status,
-                            const char *log, int64 log_bytes) {
+static Failure read_failure(const char *name, const KappaStep *step, const KappaStatus *status, const char *log,
+                            int64 log_bytes) {
     const char *label = status->function[0] ? valid_text(status->function, sizeof(status->function)) : NULL;
     Failure failure = {.sqlstate = read_sqlstate(status->sqlstate),
-                       .function = label && !(name && status->line > 0) ? name_for(label, name, options) : name,
+                       .function = label && !(name && status->line > 0) ? name_for(label, name, step) : name,
                        .module = name && status->line > 0 ? label : NULL,
                        .line = status->line,
                        .message = valid_text(status->message, sizeof(status->message))};
@@ -164,7 +164,7 @@ static Failure read_failure(const char *name, const KappaRunOptions *options, co
         failure.hint = hint_for_diagnostic(failure.message);
     }
     if (failure.module)
-        find_function(&failure, options);
+        find_function(&failure, step);
     return failure;
 }
 
@@ -194,8 +194,8 @@ void report_failure(const char *name, const KappaStatus *status, const char *det
     raise_failure(read_failure(name, NULL, status, detail, detail_bytes), NULL);
 }
 
-void report_run_failure(const char *name, const KappaRunOptions *options, const KappaStatus *status, const char *detail,
+void report_run_failure(const char *name, const KappaStep *step, const KappaStatus *status, const char *detail,
                         int64 detail_bytes) {
-    raise_failure(read_failure(name, options, status, detail, detail_bytes),
-                  describe_failed_row(status, options->program ? options->program->inputs : joined_run_inputs));
+    raise_failure(read_failure(name, step, status, detail, detail_bytes),
+                  describe_failed_row(status, step ? step->program->inputs : joined_run_inputs));
 }
