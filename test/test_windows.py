@@ -158,7 +158,7 @@ def test_only_columns_that_are_read_come_back(db):
         query = f"SELECT {select} FROM (SELECT *, team_change(price, 2) OVER ({BY_CATEGORY}) AS c FROM ticks) t"
         return analyzed(db, query, "KappaPlan")["Bytes From Device"]
 
-    assert bytes_back("max(c)") < bytes_back("max(c + cat)") < bytes_back("max(c + cat + id)")
+    assert bytes_back("max(c)") < bytes_back("c") < bytes_back("c + cat") < bytes_back("c + cat + id")
     assert_on_device(db, *change("SELECT cat, max(c), count(c) FROM (SELECT *, {} AS c FROM ticks) t GROUP BY cat"))
 
 

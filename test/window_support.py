@@ -102,7 +102,7 @@ def count_nodes(nodes: list[Node], node_type: str) -> int:
 def assert_on_device(
     db: Connection, query: str, reference: str | None = None, window_aggs: int = 0, ordered: bool = False
 ) -> list[Node]:
-    """Assert the rows, and that only this many WindowAggs are left to PostgreSQL. Returns the KappaWindows."""
+    """Assert the rows, and that only this many WindowAggs are left to PostgreSQL. Returns the KappaPlans."""
     nodes = plan_nodes(db, query)
     assert window_nodes(nodes), f"no KappaPlan in {nodes[0]}"
     assert count_nodes(nodes, "WindowAgg") == window_aggs, nodes[0]

@@ -69,6 +69,17 @@ static void add_window(Steps *steps, const Operator *op, List *inputs, PlanState
             lfirst(cell) = NULL;
 }
 
+/* A WINDOW function can set a result to NULL without declaring that. */
+static List *nullable_values(List *values) {
+    List *nullable = NIL;
+    ListCell *cell;
+
+    foreach (cell, values)
+        nullable =
+            lappend(nullable, nullable_value(((KappaValue *)lfirst(cell))->name, ((KappaValue *)lfirst(cell))->type));
+    return nullable;
+}
+
 Steps steps_for(Operator *top, List *inputs, PlanState *node) {
     Steps steps = {0};
     ListCell *cell;
@@ -89,7 +100,7 @@ Steps steps_for(Operator *top, List *inputs, PlanState *node) {
             break;
         }
         steps.ends = lappend_int(steps.ends, list_length(steps.steps));
-        inputs = last_program(&steps)->outputs;
+        inputs = nullable_values(last_program(&steps)->outputs);
     }
     return steps;
 }
