@@ -17,6 +17,8 @@ from bench import (
     cache_cases,
     language_cases,
     memory_case,
+    offload_cases,
+    overhead_case,
     pipeline_cases,
     sorting_cases,
     window_cases,
@@ -67,6 +69,13 @@ GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
         "inserted": cache_cases.inserted,
         "writes": cache_cases.writes,
     },
+    "offload": {
+        "plain": offload_cases.grouped,
+        "plain_groups": offload_cases.many_groups,
+        "plain_chain": offload_cases.chain,
+        "first_run": offload_cases.first_run,
+        "overhead": overhead_case.overhead,
+    },
     "analytics": {
         "knn": analytics_cases.knn,
         "kmeans": analytics_cases.kmeans,
@@ -99,7 +108,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_case(session: Session, name: str, case: Callable[[Session], None]) -> bool:
-    print(f"\n{name}: {case.__doc__}")
+    print(f"\n{name}: {case.__doc__}", flush=True)
     session.report.case = name
     log_start = len(session.cluster.log_text())
     try:

@@ -65,8 +65,10 @@ def load_vectors(session: Session, table: str, vectors: NDArray[Any], kind: str)
 
 def time_rounded(session: Session, label: str, sql: str) -> tuple[Timing, Rows]:
     """For answers whose last digits differ between runs, which the caller checks."""
-    answer = session.query(sql)
-    timing = session.report.time(label, timed(lambda: session.query(sql)[:0]))
+    session.kappa_node(sql)
+    with session.offloading():
+        answer = session.query(sql)
+        timing = session.report.time(label, timed(lambda: session.query(sql)[:0]))
     if session.profile:
         print(session.explain(sql))
     return timing, answer
@@ -208,7 +210,7 @@ def asian(session: Session) -> None:
         return f"SELECT sum(({call}).price) FROM generate_series(1, {options}) i"
 
     def time_options(label: str, options: int) -> Timing:
-        session.query(query(1))  # compiles
+        session.kappa_node(query(2))  # compiles
         timing = session.report.time(f"{label}, {options:,} options", timed(lambda: session.query(query(options))))
         return Timing(timing.seconds / options, timing.rows)
 

@@ -69,7 +69,7 @@ def prices(session: Session) -> None:
     report.faster("DuckDB", ours, duckdb, at_least=100)
     if cupy := time_cupy(session, table, formula):
         check(cupy.rows, duckdb.rows)
-        report.within("CuPy", ours, cupy, at_most=4)
+        report.within("CuPy", ours, cupy, at_most=1.5)
     else:
         report.skip("time relative to CuPy", "needs CuPy and a GPU")
 

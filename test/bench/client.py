@@ -2,7 +2,9 @@
 
 import functools
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -18,6 +20,7 @@ from harness.installation import clean_environment
 Columns = dict[str, NDArray[Any]]
 
 MEASURES = {"measurea": "f4", "measureb": "i4", "measurec": "f8"}
+SQL_TYPES = {"f4": "real", "f8": "float8", "i4": "int4"}
 COPY_HEADER, COPY_TRAILER = 19, 2  # bytes
 
 
@@ -48,10 +51,17 @@ def fetch_category(session: Session, table: str, category: int, order: str = "")
     return fetch_measures(session, f"{table} WHERE cat_pk_sid = {category}{order}")
 
 
+def fetch_parts(session: Session, table: str, measures: dict[str, str]) -> dict[int, Columns]:
+    def fetch(category: int) -> Columns:
+        return fetch_measures(session, f"{table} WHERE cat_pk_sid = {category}", measures)
+
+    with ThreadPoolExecutor(len(CATEGORIES)) as pool:
+        return dict(zip(CATEGORIES, pool.map(fetch, CATEGORIES), strict=True))
+
+
 @functools.lru_cache(maxsize=1)
 def fetch_categories(session: Session, table: str) -> dict[int, Columns]:
-    with ThreadPoolExecutor(len(CATEGORIES)) as pool:
-        return dict(zip(CATEGORIES, pool.map(lambda c: fetch_category(session, table, c), CATEGORIES), strict=True))
+    return fetch_parts(session, table, MEASURES)
 
 
 def price_kernel(cupy: Any, formula: Formula) -> Any:
@@ -80,12 +90,22 @@ def time_client_route(session: Session, cupy: Any, table: str, order: str = "") 
     return timed(work)
 
 
-def time_duckdb(session: Session, table: str, summand: str) -> Timing:
-    """Over an in-memory table of its own, with as many threads as PostgreSQL has processes."""
-    parts = fetch_categories(session, table)
+@contextmanager
+def in_duckdb(session: Session, table: str, parts: dict[int, Columns]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """An in-memory table of its own, with as many threads as PostgreSQL has processes."""
+    columns = [f"{name} {SQL_TYPES[column.dtype.str[1:]]}" for name, column in parts[CATEGORIES[0]].items()]
     with duckdb.connect(config={"threads": session.workers + 1}) as duck:
-        duck.execute(f"CREATE TABLE {table} (cat_pk_sid int4, measurea real, measureb int4, measurec float8)")
+        duck.execute(f"CREATE TABLE {table} (cat_pk_sid int4, {', '.join(columns)})")
         for category, part in parts.items():
             duck.register("part", part)
             duck.execute(f"INSERT INTO {table} SELECT {category}, * FROM part")
-        return timed(lambda: duck.execute(sum_query(summand, table)).fetchall())
+        yield duck
+
+
+def time_in(duck: duckdb.DuckDBPyConnection, sql: str) -> Timing:
+    return timed(lambda: duck.execute(sql).fetchall())
+
+
+def time_duckdb(session: Session, table: str, summand: str) -> Timing:
+    with in_duckdb(session, table, fetch_categories(session, table)) as duck:
+        return time_in(duck, sum_query(summand, table))

@@ -5,6 +5,7 @@ import platform
 import re
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from harness.cluster import RESTART_MESSAGE
 
 Node = dict[str, Any]
 MEGABYTE = 1 << 20
+PASSING_FALLBACKS = {"the program is being compiled", "an engine is starting"}
+COMPILING_SECONDS = 30
 
 
 def start_cluster(installation: Installation, rows: int, timeout: int) -> Cluster:
@@ -33,6 +36,7 @@ def start_cluster(installation: Installation, rows: int, timeout: int) -> Cluste
         "checkpoint_timeout": "1d",
         "bgwriter_lru_maxpages": 0,
         "statement_timeout": f"{timeout}s",
+        "kappa.offload": "off",  # for baselines and expected answers
     }
     cluster = Cluster.create(installation, settings)
     cluster.create_extension().close()
@@ -107,20 +111,44 @@ class Session:
         self.db.execute(f"ALTER TABLE {table} SET (parallel_workers = {workers})")
         self.db.execute(f"SET max_parallel_workers_per_gather = {workers}")
 
-    def explain(self, sql: str) -> str:
-        return "\n".join(f"    {line}" for (line,) in self.query(f"EXPLAIN (ANALYZE, COSTS OFF) {sql}"))
+    @contextmanager
+    def offloading(self, mode: str = "auto") -> Iterator[None]:
+        """kappa's side of a comparison runs under the default. Everything else runs under `off`."""
+        before = self.value("SHOW kappa.offload")
+        self.db.execute(f"SET kappa.offload = {mode}")
+        try:
+            yield
+        finally:
+            if not self.db.broken:
+                self.db.execute(f"SET kappa.offload = {before}")
+
+    def explain(self, sql: str, options: str = "ANALYZE, COSTS OFF") -> str:
+        with self.offloading():
+            return "\n".join(f"    {line}" for (line,) in self.query(f"EXPLAIN ({options}) {sql}"))
+
+    def executed_nodes(self, sql: str) -> list[Node]:
+        with self.offloading():
+            plan = self.value(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {sql}")[0]["Plan"]
+        return [node for node in nodes(plan) if node["Actual Loops"] > 0]
 
     def kappa_node(self, sql: str, provider: str = "Kappa") -> Node:
-        """Runs the query, which also warms it up, and fails unless that node took part."""
-        for node in nodes(self.value(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {sql}")[0]["Plan"]):
-            if node.get("Custom Plan Provider", "").startswith(provider) and node["Actual Loops"] > 0:
+        """Runs the query until it is warm, and fails unless that node took part and none fell back."""
+        deadline = time.monotonic() + COMPILING_SECONDS
+        ran = self.executed_nodes(sql)
+        while reasons := {node["Fallback"] for node in ran if "Fallback" in node}:
+            if not reasons <= PASSING_FALLBACKS or time.monotonic() > deadline:
+                raise Failure(f"the plan fell back: {', '.join(reasons)}\n{self.explain(sql, 'COSTS OFF')}")
+            time.sleep(0.1)
+            ran = self.executed_nodes(sql)
+        for node in ran:
+            if node.get("Custom Plan Provider", "").startswith(provider):
                 return node
-        plan = "\n".join(line for (line,) in self.query(f"EXPLAIN (COSTS OFF) {sql}"))
-        raise Failure(f"no {provider} node ran:\n{plan}")
+        raise Failure(f"no {provider} node ran:\n{self.explain(sql, 'COSTS ON')}")
 
     def time_kappa(self, label: str, sql: str, expected: Rows, provider: str = "Kappa") -> Timing:
         node = self.kappa_node(sql, provider)
-        timing = timed(lambda: self.query(sql))
+        with self.offloading():
+            timing = timed(lambda: self.query(sql))
         check(timing.rows, expected)
         details = [f"{key.lower()} {node[key]}" for key in ("Device", "Reader", "Processes", "Chunks") if key in node]
         self.report.time(label, timing, ", ".join([node["Custom Plan Provider"], *details]))
@@ -131,6 +159,8 @@ class Session:
     def time_sql(self, label: str, sql: str) -> Timing:
         """Cases share a slow baseline. A fast one runs again, since times taken close together compare best."""
         plan = self.value(f"EXPLAIN (FORMAT JSON) {sql}")[0]["Plan"]
+        if any("Custom Plan Provider" in node for node in nodes(plan)):
+            raise Failure(f"the baseline is not PostgreSQL's own plan: {sql}")
         workers = max(node.get("Workers Planned", 0) for node in nodes(plan))
         timing = self.slow_baselines.get((sql, workers)) or timed(lambda: self.query(sql))
         if timing.runs == 1:

@@ -1,11 +1,7 @@
 """Windows: an aggregate as a scan, and a team over few and many categories."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import duckdb
-
 from bench import client, tables
-from bench.measure import Rows, Timing, timed
+from bench.measure import Rows, Timing
 from bench.session import Session
 
 DEFINITIONS = """
@@ -54,30 +50,13 @@ def running(session: Session) -> None:
     session.report.faster("sum() OVER", ours, sql, at_least=15)
 
 
-def time_duckdb(session: Session, table: str) -> Timing:
-    """Over an in-memory table of its own, with as many threads as PostgreSQL has processes."""
-
-    def fetch(category: int) -> client.Columns:
-        return client.fetch_measures(
-            session, f"{table} WHERE cat_pk_sid = {category}", {"dima": "i4", "measurec": "f8"}
-        )
-
-    with ThreadPoolExecutor(len(tables.CATEGORIES)) as pool:
-        parts = list(pool.map(fetch, tables.CATEGORIES))
-    with duckdb.connect(config={"threads": session.workers + 1}) as duck:
-        duck.execute(f"CREATE TABLE {table} (cat_pk_sid int4, dima int4, measurec float8)")
-        for category, part in zip(tables.CATEGORIES, parts, strict=True):
-            duck.register("part", part)
-            duck.execute(f"INSERT INTO {table} SELECT {category}, * FROM part")
-        return timed(lambda: duck.execute(running_query("sum", table)).fetchall())
-
-
 def running_duckdb(session: Session) -> None:
     """the same against DuckDB in memory"""
     table = session.star()
     session.db.execute(DEFINITIONS)
     session.use_workers(table, session.workers)
-    baseline = session.report.time("DuckDB", time_duckdb(session, table))
+    with client.in_duckdb(session, table, client.fetch_parts(session, table, {"dima": "i4", "measurec": "f8"})) as duck:
+        baseline = session.report.time("DuckDB", client.time_in(duck, running_query("sum", table)))
     ours = session.time_kappa("kappa", running_query("total", table), baseline.rows, "KappaPlan")
     session.report.faster("DuckDB", ours, baseline, at_least=1.5)
 
