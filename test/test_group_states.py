@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from support import assert_close, assert_reduced, define_same, fails, rows, twin
+from support import assert_close, assert_reduced, configure, define_same, fails, rows, twin
 
 ROWS = 60_000
 
@@ -82,3 +82,14 @@ def test_avg_alone_overflows_where_postgresql_does(db):
     for either in [twin(query), query]:
         with fails("22003", "overflow"):
             db.execute(either)
+
+
+def test_an_aggregate_of_built_in_functions_stays_with_postgresql(db):
+    """Its COMBINEFUNC is not associative, which a serial plan never shows."""
+    load(db, 3, "i % 1000", "int4")
+    db.execute("CREATE AGGREGATE difference(int4) (STYPE = int4, SFUNC = int4mi, COMBINEFUNC = int4mi)")
+    query = "SELECT g, difference(v) FROM t GROUP BY 1 ORDER BY 1"
+    configure(db, offload="off")
+    expected = rows(db, query)
+    configure(db, offload="always")
+    assert rows(db, query) == expected

@@ -7,6 +7,7 @@
 #include "codegen/aggregate.h"
 #include "codegen/generate.h"
 #include "codegen/reduction.h"
+#include "settings.h"
 
 /* More than these do not fit in registers anyway. */
 #define MOST_INLINE_STATES 24
@@ -61,7 +62,7 @@ static void define_key(StringInfo out, List *keys, int compared) {
                      "    uint64_t hash() const { uint64_t word = 1;%s return word; }\n"
                      "    static kappa_key load(const KappaChunk *groups, int64_t row) { return {%s}; }\n"
                      "    void store(KappaChunk *groups, int64_t row) const {%s }\n};\n",
-                     same->data, hash->data, load->data, store->data);
+                     same->data, kappa_equal_hashes ? "" : hash->data, load->data, store->data);
 }
 
 /* A cell has room for one pivot; see kappa/sql/tallies.cuh. */

@@ -125,6 +125,9 @@ static const char *describe_users(KappaAggregate *aggregate, HeapTuple tuple) {
         refusal = "it has no COMBINEFUNC";
     if (refusal || (refusal = add_function(aggregate, aggregate->combine)))
         return refusal;
+    /* Its author has not agreed to the device's rules, and PostgreSQL may never call its COMBINEFUNC. */
+    if (aggregate->functions == NIL)
+        return "none of its functions is written in cuda";
     aggregate->type = type_lookup(aggregate->value_type, -1);
     if (!aggregate->type || (type_is_variable(aggregate->type) && aggregate->type->kind != TYPE_ARRAY))
         return "its state is not a scalar, a composite or an array";
