@@ -185,6 +185,7 @@ static void open_and_await(KappaRun *run) {
     dlist_node *last_before = run->jobs.head.prev;
 
     run_open_branches(run, true);
+    links_expect_reply();
     run_drain(run);
     while (run->jobs.head.prev != last_before)
         await_job(run, dlist_container(Job, node, last_before->next));

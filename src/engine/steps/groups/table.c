@@ -14,6 +14,7 @@
 
 #define SMALL_TABLE_GROUPS 8192
 #define MOST_REPLICA_BITS 14
+#define CPU_REPLICA_BITS 10
 #define MOST_REPLICA_BYTES MEGABYTES(32)
 #define OUTPUT_BYTES MEGABYTES(2)
 #define DIRECT_OUTPUT_BYTES 16384
@@ -36,12 +37,12 @@ static int64_t replica_count(int bits, int64_t groups) {
     return bits == 0 ? 0 : (int64_t)(level - KAPPA_FIRST_LEVEL + 1) << bits;
 }
 
-/* The CPU has too few threads to need any, and so has a launch whose rows a small table has room for. */
+/* A launch whose rows a small table has room for has too few threads to need any. */
 static int choose_replica_bits(const Code *code, int64_t groups) {
     int64_t most_cells =
         MIN(MOST_REPLICA_BYTES, code->run->open.memory_limit / 16) / cell_column(code->output_header)->width;
     bool is_small = code->output_header->column_count > 1 && groups < SMALL_TABLE_GROUPS;
-    int bits = device->architecture() && !is_small ? MOST_REPLICA_BITS : 0;
+    int bits = is_small ? 0 : device->architecture() ? MOST_REPLICA_BITS : CPU_REPLICA_BITS;
 
     while (bits > KAPPA_FIRST_LEVEL && replica_count(bits, groups) > most_cells)
         bits--;
