@@ -36,8 +36,10 @@ KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *c
         outputs = lappend(outputs, list_nth(inputs, lfirst_int(cell)));
     foreach (cell, calls) {
         const KappaProgram *called = ((const KappaWindowCall *)lfirst(cell))->program;
+        const KappaValue *result = linitial(called->outputs);
 
-        outputs = list_concat(outputs, called->outputs);
+        /* Any body may call set_null, and the next step must look for that. */
+        outputs = lappend(outputs, nullable_value(result->name, result->type));
         program->functions = list_concat_unique_oid(program->functions, called->functions);
         program->shape.one_flow |= called->shape.one_flow;
         if (called->shape.body == KAPPA_HOST)
