@@ -91,7 +91,7 @@ static List *build_input(Split *split, Operator *op) {
         return list_concat_copy(base->keys, values);
     }
     foreach (cell, split->stage.below)
-        if (may_pass_window(lfirst(cell), values))
+        if (may_pass_window(lfirst(cell), values) || list_member(base->computed, lfirst(cell)))
             passing = list_append_unique(passing, lfirst(cell));
     op->input = window_operator(split->chain, base, passing);
     return list_concat(passing, values);

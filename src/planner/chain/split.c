@@ -24,7 +24,7 @@ Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) 
     statement->subplans = input->root->glob->subplans;
     split.stage.computed = split.base->kind == RELATION_ROWS        ? readable_path(split.base)->pathtarget->exprs
                            : split.base->kind == RELATION_AGGREGATE ? split.base->keys
-                                                                    : NIL;
+                                                                    : split.base->computed;
     return split;
 }
 
