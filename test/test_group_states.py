@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from support import assert_close, assert_reduced, configure, define_same, fails, rows, twin
+from support import assert_close, assert_reduced, configure, define_same, fails, plan_nodes, rows, twin
 
 ROWS = 60_000
 
@@ -93,3 +93,17 @@ def test_an_aggregate_of_built_in_functions_stays_with_postgresql(db):
     expected = rows(db, query)
     configure(db, offload="always")
     assert rows(db, query) == expected
+
+
+def test_groups_are_finished_on_the_device_for_a_later_step(db):
+    load(db, 40, "CASE WHEN i * 7919 % 40 > 1 OR i = 39 THEN i * i % 1009 / 8.0 END", "real")
+    names = ["avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp", "sum", "min", "count"]
+    inner = ", ".join(f"{name}(v) AS {name}" for name in names)
+    outer = ", ".join(f"count({name}), max({name}), min({name})" for name in names)
+    query = f"SELECT {outer} FROM (SELECT g, {inner} FROM t GROUP BY g) AS groups"
+    configure(db, offload="off")
+    expected = rows(db, query)
+    configure(db, offload="always")
+    providers = [node.get("Custom Plan Provider", node["Node Type"]) for node in plan_nodes(db, query)]
+    assert providers.count("KappaPlan") == 1 and "Aggregate" not in providers
+    assert list(rows(db, query)[0]) == pytest.approx(list(expected[0]), rel=1e-10)

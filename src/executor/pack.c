@@ -182,7 +182,7 @@ static TupleTableSlot *pack_next(CustomScanState *node) {
         return NULL;
     }
     pack_rows(state, state->packing);
-    while (state->request.kind != PACK_UNSORTED && state->shared &&
+    while (state->shared && run_outputs_early(state->packing->run) &&
            pg_atomic_read_u32(&state->shared->busy_workers) > 0) {
         CHECK_FOR_INTERRUPTS();
         run_poll(state->packing->run);
