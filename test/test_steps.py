@@ -138,22 +138,12 @@ def test_an_error_in_a_later_step_is_left_to_postgres(db, workers):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_an_engine_that_is_lost_among_the_chunks(cluster, db, connect, workers):
-    db.execute("""
-        CREATE FUNCTION passes(id int4) RETURNS bool LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
-        BEGIN
-          IF id = 5000 THEN PERFORM pg_advisory_xact_lock_shared(1); END IF;
-          RETURN true;
-        END $$""")
     use_workers(db, workers, "ticks")
-    configure(db, offload="always", chunk_rows=100)
-    holder = connect()
-    holder.execute("SELECT pg_advisory_lock(1)")
+    configure(db, offload="always", chunk_rows=16)  # so that feeding takes many seconds
+    observer = connect()
     with ThreadPoolExecutor() as pool:
-        plan = pool.submit(top_plan, db, "SELECT id, sum(n) FROM ticks WHERE passes(id) GROUP BY id")
-        try:
-            wait_until(lambda: value(holder, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory'"))
-            for engine in engines(cluster):
-                engine.kill()
-        finally:
-            holder.execute("SELECT pg_advisory_unlock(1)")
+        plan = pool.submit(top_plan, db, "SELECT id, sum(n + i) FROM ticks, generate_series(1, 50) i GROUP BY id")
+        wait_until(lambda: value(observer, "SELECT count(*) FROM kappa.stat_activity WHERE rows_done > 0"), 60)
+        for engine in engines(cluster):
+            engine.kill()
         assert (plan.result()["Fallback"], plan.result()["Actual Rows"]) == ("the engine was ended", ROWS)

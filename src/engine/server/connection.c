@@ -7,7 +7,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Waking a sleeping thread costs as much as a whole call, so keep looking for a moment. */
+#include "engine/device/device.h"
+
+/*
+ * Waking a sleeping thread costs as much as a whole call, so keep looking for a moment. After cached rows, that
+ * lasts as long as the waits for the GPU would have, since another such statement may follow.
+ */
 #define SPIN_NS 200000
 #define QUEUE_BYTES MEGABYTES(16)
 
@@ -90,7 +95,7 @@ static void wait_for_input(Connection *connection) {
 }
 
 static bool receive_all(Connection *connection, void *data, size_t bytes, bool spin) {
-    int64_t spin_until = spin ? now_ns() + SPIN_NS : 0;
+    int64_t spin_until = spin ? MAX(now_ns() + SPIN_NS, device_spins_until) : 0;
 
     for (size_t done = 0; done < bytes;) {
         ssize_t received = recv(connection->fd, (char *)data + done, bytes - done, MSG_DONTWAIT);

@@ -95,6 +95,9 @@ static bool make_room(Groups *groups, Lane *lane, Amount added) {
     Amount room;
 
     spill_if_full(groups, lane, added, most);
+    /* Without a spill, a nearly full table would otherwise move again for every few new groups. */
+    if (groups->step.next)
+        most = plus(most, 1, added);
     needed = plus(table->used, 1, added);
     wanted = plus(table->used, code->run->open.streams, added);
     room = (Amount){MAX(grown(table->room.groups, needed.groups, wanted.groups, most.groups), 1),
