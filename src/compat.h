@@ -65,4 +65,11 @@
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count, execute_once
 #endif
 
+/* From 18 on, a GROUP BY has an entry in the range table, which EXPLAIN does not count. */
+#if PG_VERSION_NUM >= 180000
+#define explained_table_count(explain) ((explain)->rtable_size)
+#else
+#define explained_table_count(explain) list_length((explain)->rtable)
+#endif
+
 #endif

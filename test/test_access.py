@@ -215,6 +215,7 @@ def test_ordinary_users_settings_are_bounded_and_name_no_code(user):
     assert {name for name in settings if settings[name] != "bool"} == {
         "kappa.chunk_rows",
         "kappa.device",
+        "kappa.offload",
         "kappa.queue_timeout",
         "kappa.streams",
     }

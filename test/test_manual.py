@@ -56,9 +56,10 @@ def test_links():
 
 
 def test_reference_has_every_setting(new_cluster):
-    db = new_cluster({"kappa.cross_compile": ""}).connect()
+    db = new_cluster({"kappa.cross_compile": "", "kappa.offload": "auto"}).connect()
     who = {"user": "any user", "superuser": "superuser", "sighup": "reload", "postmaster": "restart"}
     settings = rows(db, "SELECT name, current_setting(name), context FROM pg_settings WHERE name LIKE 'kappa.%'")
+    assert value(db, "SELECT boot_val FROM pg_settings WHERE name = 'kappa.offload'") == "auto"
     actual = [
         [f"`{name}`", f"`{default}`" if default else "empty", who[context]] for name, default, context in settings
     ]

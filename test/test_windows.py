@@ -155,10 +155,10 @@ def test_other_columns_of_any_type_come_through(db):
 @pytest.mark.usefixtures("ticks")
 def test_only_columns_that_are_read_come_back(db):
     def bytes_back(select):
-        query = f"SELECT {select} FROM (SELECT *, team_change(price, 2) OVER ({BY_CATEGORY}) AS c FROM ticks) t"
+        query = f"SELECT {select} team_change(price, 2) OVER ({BY_CATEGORY}) FROM ticks"
         return analyzed(db, query, "KappaPlan")["Bytes From Device"]
 
-    assert bytes_back("max(c)") < bytes_back("c") < bytes_back("c + cat") < bytes_back("c + cat + id")
+    assert bytes_back("") < bytes_back("cat,") < bytes_back("cat, id,")
     assert_on_device(db, *change("SELECT cat, max(c), count(c) FROM (SELECT *, {} AS c FROM ticks) t GROUP BY cat"))
 
 

@@ -1,6 +1,6 @@
 """Window functions and aggregates for the window suites, each with a twin that PostgreSQL computes itself."""
 
-from support import PURE, Connection, Node, assert_same, define, define_twins, plan_nodes
+from support import PURE, Connection, Node, assert_same, define, define_twins, operators, plan_nodes
 
 WINDOW = "WINDOW IMMUTABLE PARALLEL SAFE"
 
@@ -92,7 +92,8 @@ def create_ticks(db: Connection, count: int = 600) -> None:
 
 
 def window_nodes(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.get("Custom Plan Provider") == "KappaPlan"]
+    plans = [node for node in nodes if node.get("Custom Plan Provider") == "KappaPlan"]
+    return [operator for plan in plans for operator in operators(plan) if operator["Operator"] == "Window"]
 
 
 def count_nodes(nodes: list[Node], node_type: str) -> int:
@@ -102,7 +103,7 @@ def count_nodes(nodes: list[Node], node_type: str) -> int:
 def assert_on_device(
     db: Connection, query: str, reference: str | None = None, window_aggs: int = 0, ordered: bool = False
 ) -> list[Node]:
-    """Assert the rows, and that only this many WindowAggs are left to PostgreSQL. Returns the KappaPlans."""
+    """Assert the rows, and that only this many WindowAggs are left to PostgreSQL. Returns the Window operators."""
     nodes = plan_nodes(db, query)
     assert window_nodes(nodes), f"no KappaPlan in {nodes[0]}"
     assert count_nodes(nodes, "WindowAgg") == window_aggs, nodes[0]

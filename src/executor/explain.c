@@ -97,7 +97,7 @@ void explain_read_ahead(const char *refusal, ExplainState *explain) {
 
 char *explained_text(Node *expression, PlanState *node, List *ancestors, ExplainState *explain) {
     return deparse_expression(expression, set_deparse_context_plan(explain->deparse_cxt, node->plan, ancestors),
-                              explain->verbose || list_length(explain->rtable) > 1, false);
+                              explain->verbose || explained_table_count(explain) > 1, false);
 }
 
 void explain_expressions(const char *label, List *expressions, PlanState *node, List *ancestors,

@@ -62,14 +62,15 @@ List *window_keys(const Operator *window);
 enum {
     PLAN_OPERATOR,
     PLAN_FLAGS,
-    PLAN_EMPTY_ROW /* without GROUP BY, an empty input gives a row: an Expr for each scan column */
+    PLAN_EMPTY_ROW /* with PLAN_HAS_EMPTY_ROW: an Expr for each of the top operator's columns */
 };
 
 enum {
     /* No cuda function is involved, so the fallback is PostgreSQL's own plan, and gives the node's finished rows. */
     PLAN_IS_PLAIN = 1 << 0,
     PLAN_USES_DEVICE_MATH = 1 << 1,
-    PLAN_IS_WORTH_COMPILING = 1 << 2 /* even if the statement has to wait for that */
+    PLAN_IS_WORTH_COMPILING = 1 << 2, /* even if the statement has to wait for that */
+    PLAN_HAS_EMPTY_ROW = 1 << 3       /* without GROUP BY, an empty input gives a row */
 };
 
 static inline Operator *plan_operator(const CustomScan *plan) {

@@ -15,9 +15,6 @@
 #include "settings.h"
 #include "planner/tables.h"
 
-/* What scanning a cached page costs, as a share of the usual. */
-#define CACHED_COST 0.02
-
 bool reads_cached_table(const PlannerInfo *root) {
     for (int i = 1; cache_has_tables() && i < root->simple_rel_array_size; i++) {
         const RelOptInfo *rel = root->simple_rel_array[i];

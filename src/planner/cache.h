@@ -4,6 +4,9 @@
 
 #include "nodes/pathnodes.h"
 
+/* What scanning a cached page costs, as a share of the usual. */
+#define CACHED_COST 0.02
+
 /* Whether this query level, or a subquery that it reads, scans a table that is to be cached. */
 bool reads_cached_table(const PlannerInfo *root);
 

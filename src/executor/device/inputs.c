@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
@@ -55,8 +56,27 @@ WindowInput window_input(const Operator *window, List *given) {
     return input;
 }
 
-PackRequest source_request(const Operator *first, const Bitmapset *passing, const Plan *source, List *range_table) {
-    PackRequest request = {.kind = PACK_PLAIN, .name = "the query"};
+static bool name_function(Oid function, void *name) {
+    const char *refusal;
+    const KappaAggregate *aggregate =
+        get_func_prokind(function) == PROKIND_AGGREGATE ? aggregate_lookup(function, &refusal) : NULL;
+    List *functions = aggregate                    ? aggregate->functions
+                      : function_is_cuda(function) ? list_make1(function_lookup(function))
+                                                   : NIL;
+
+    if (functions)
+        *(const char **)name = ((KappaFunction *)linitial(functions))->name;
+    return functions != NIL;
+}
+
+static bool find_name(Node *node, void *name) {
+    return node &&
+           (check_functions_in_node(node, name_function, name) || expression_tree_walker(node, find_name, name));
+}
+
+PackRequest source_request(Operator *top, const Bitmapset *passing, const Plan *source, List *range_table) {
+    const Operator *first = linitial(operator_chain(top));
+    PackRequest request = {.kind = PACK_PLAIN, .name = "SELECT"};
     ListCell *cell;
 
     if (first->kind == OPERATOR_WINDOW) {
@@ -68,6 +88,8 @@ PackRequest source_request(const Operator *first, const Bitmapset *passing, cons
                              .sources = input.sources,
                              .sort_keys = window_keys(first)};
     }
+    for (const Operator *op = top; op; op = op->input)
+        find_name(operator_expressions(op), &request.name);
     foreach (cell, first->inputs) {
         Oid oid = exprType(lfirst(cell));
         KappaType *type = bms_is_member(foreach_current_index(cell), passing) ? type_for_passing(oid)

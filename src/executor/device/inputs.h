@@ -15,7 +15,7 @@ typedef struct WindowInput {
 /* `given` has a KappaValue for each input that is on the device already, or is NIL for the source. */
 WindowInput window_input(const Operator *window, List *given);
 
-/* For the KappaPack between the source and the first operator. `passing` counts inputs from 0. */
-PackRequest source_request(const Operator *first, const Bitmapset *passing, const Plan *source, List *range_table);
+/* For the KappaPack between the source and the lowest operator. `passing` counts inputs from 0. */
+PackRequest source_request(Operator *top, const Bitmapset *passing, const Plan *source, List *range_table);
 
 #endif

@@ -25,7 +25,7 @@ static void map_columns(DevicePlanState *state) {
     state->scan_columns = palloc(list_length(plan->custom_scan_tlist) * sizeof(int));
     for (int i = 0; i < list_length(plan->custom_scan_tlist); i++)
         state->scan_columns[i] = i < list_length(state->top->columns) ? i : -1;
-    if (plan->scan.plan.qual || state->empty_row || state->is_plain)
+    if (plan->scan.plan.qual || (plan_flags(plan) & PLAN_HAS_EMPTY_ROW) || state->is_plain)
         return;
     state->target_columns = palloc(list_length(plan->scan.plan.targetlist) * sizeof(int));
     foreach (cell, plan->scan.plan.targetlist) {
@@ -139,7 +139,7 @@ static TupleTableSlot *next_row(CustomScanState *node) {
         MemoryContextReset(state->batch_context);
         state->row = 0;
         if (!read_batch(state, state->scan_columns, &state->batch, state->batch_context))
-            return state->empty_row && is_first ? store_empty_row(state, slot) : NULL;
+            return is_first && (plan_flags(plan_of(state)) & PLAN_HAS_EMPTY_ROW) ? store_empty_row(state, slot) : NULL;
     }
     return batch_store_row(&state->batch, state->row++, slot);
 }

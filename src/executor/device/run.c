@@ -9,6 +9,7 @@
 #include "executor/device/inputs.h"
 #include "executor/device/merge.h"
 #include "executor/device/state.h"
+#include "executor/hazards.h"
 #include "rows/sorter.h"
 #include "settings.h"
 
@@ -43,20 +44,44 @@ static KappaRun *create_run(void *context) {
     return run;
 }
 
-/* An error in a subquery cannot be set aside, so these run first, as they do below a Gather. */
-static void run_init_plans(DevicePlanState *state) {
-    Bitmapset *ids = NULL;
+typedef struct InitPlanRun {
+    SubPlanState *subquery;
+    ExprContext *context;
+} InitPlanRun;
+
+static void run_init_plan(void *run) {
+    ExecSetParamPlan(((InitPlanRun *)run)->subquery, ((InitPlanRun *)run)->context);
+}
+
+/* PostgreSQL runs these only if a row needs them, so an error must wait for the fallback. */
+static const char *run_init_plans(DevicePlanState *state) {
+    ParamExecData *values = state->node.ss.ps.state->es_param_exec_vals;
+    const char *reason;
     ListCell *cell;
 
-    foreach (cell, plan_of(state)->custom_exprs)
-        if (lfirst_node(Param, cell)->paramkind == PARAM_EXEC)
-            ids = bms_add_member(ids, lfirst_node(Param, cell)->paramid);
-    ExecSetParamPlanMulti(ids, state->node.ss.ps.ps_ExprContext);
+    foreach (cell, plan_of(state)->custom_exprs) {
+        const Param *parameter = lfirst(cell);
+        SubPlanState *subquery = parameter->paramkind == PARAM_EXEC ? values[parameter->paramid].execPlan : NULL;
+
+        if (!subquery)
+            continue;
+        if (plan_hazard(&(Lookout){subquery->planstate, .is_rescanned = true}, &reason) == HAZARD_UNSAFE)
+            return "a subquery must not run before a row needs it";
+        if (attempt_work(run_init_plan, &(InitPlanRun){subquery, state->node.ss.ps.ps_ExprContext},
+                         subquery->planstate)) {
+            ExecReScan(subquery->planstate);
+            for (int i = 0; i < list_length(subquery->subplan->setParam); i++)
+                values[list_nth_int(subquery->subplan->setParam, i)].execPlan = subquery;
+            return "a subquery has failed";
+        }
+    }
+    return NULL;
 }
 
 /* A plan may be older than the settings. */
 static const char *why_plain_cannot_start(DevicePlanState *state) {
     int flags = plan_flags(plan_of(state));
+    const char *reason;
 
     if (kappa_offload == OFFLOAD_OFF)
         return "kappa.offload is off";
@@ -67,7 +92,8 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
     if (state->top->kind == OPERATOR_PROJECT && IsA(outerPlan(plan_of(state)), Gather) &&
         !parallel_leader_participation)
         return "the leader must take part, to receive rows while workers send others";
-    run_init_plans(state);
+    if ((reason = run_init_plans(state)))
+        return reason;
     if (attempt_work(prepare_steps, state, NULL))
         return "an expression has failed";
     return programs_unready(state->steps.programs, state->steps.has_sort,

@@ -74,6 +74,8 @@ void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEnt
     int workers;
     ListCell *cell;
 
+    if (!rel->pathlist || ((Path *)linitial(rel->pathlist))->total_cost < rel->pages * seq_page_cost * CACHED_COST)
+        return;
     if (!cache_has_tables() || !kappa_enable_batching || entry->rtekind != RTE_RELATION || entry->inh ||
         entry->tablesample || bms_membership(root->all_baserels) != BMS_SINGLETON || rel->lateral_relids ||
         IS_DUMMY_REL(rel) || !table_choice(entry->relid, NULL) || root->qual_security_level > 0)

@@ -107,6 +107,16 @@ Node *split_value(Split *split, Node *expression) {
     return (Node *)outer_var(expression, list_length(stage->below));
 }
 
+static bool has_changing_parameter(Node *node, void *unused) {
+    return node && (IsA(node, Param) ? ((Param *)node)->paramkind == PARAM_EXEC
+                                     : expression_tree_walker(node, has_changing_parameter, NULL));
+}
+
+/* An Append prunes again only for parameters that its members' own conditions have. */
+static bool may_prune_members(const PlannerInfo *root, const RelOptInfo *rel, Expr *condition) {
+    return root->simple_rte_array[rel->relid]->inh && has_changing_parameter((Node *)condition, NULL);
+}
+
 /*
  * Takes conditions from the last backwards, and returns whether that was all. One without a call pays unless the rows
  * that it removes are costly to pack. Rows that a policy or a security barrier hides are never sent.
@@ -120,6 +130,8 @@ static bool take_conditions(Split *split, List **taken, bool takes_built_ins) {
 
         if (condition->pseudoconstant)
             continue;
+        if (may_prune_members(root, split->base->rel, condition->clause))
+            return false;
         split->stage.takes_built_ins = takes_built_ins && condition->security_level == root->qual_security_level;
         choose_math(split, (Node *)condition->clause, false);
         if (!stage_add_filter(&split->stage, (Node *)condition->clause))

@@ -114,7 +114,7 @@ static const char *query_refusal(const DeviceRelation *relation, const GroupPath
         return "the type of a key has no order";
     if (reads_foreign_table(root) && (!has_cuda_calls || may_be_shipped(relation->rel, extra)))
         return "the query reads foreign tables, whose servers may aggregate";
-    if (!has_cuda_calls && may_catch_faults((Node *)list_make2(query->targetList, query->jointree)))
+    if (!has_cuda_calls && may_catch_faults((Node *)query))
         return "it calls a function in a procedural language";
     if (effects.reads & effects.writes & ~STATE_RANDOM)
         return "a volatile function may change a setting that it depends on";
@@ -140,7 +140,7 @@ static Path *path_over(PathRequest request, const DeviceRelation *input, const c
     if ((*refusal = chain.refusal))
         return NULL;
     if (request.is_plain) {
-        if ((*refusal = plain_refusal(root, &chain, may_stop_early_in(root))) ||
+        if ((*refusal = plain_refusal(root, request.rel, &chain, may_stop_early_in(root))) ||
             !(fallback = postgres_fallback(request.rel, NIL)))
             return NULL;
     } else if (chain_may_give_up(&chain)) {
@@ -197,7 +197,7 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
         path = cheapest_path(&request, input, &refusal);
     }
     if (!path) {
-        if (refusal)
+        if (refusal && !(reads_foreign_table(root) && may_be_shipped(grouped, extra)))
             note_refusal(&relation, refusal);
         return;
     }

@@ -8,16 +8,27 @@
 #include "planner/paths/costs.h"
 
 /* An operation on the device, as a share of what it costs in PostgreSQL. */
-#define GPU_ROW_COST 0.002
-#define CPU_ROW_COST 0.2
+#define GPU_SHARE 0.002
+#define CPU_SHARE 0.2
 
 /* More than add_path takes for a tie. */
 #define BATCHING_FACTOR 1.05
 #define BATCHING_START_COST 10
 
-Cost chain_cost(const Chain *chain, double rows) {
-    return chain->operations * cpu_operator_cost * (device_kind() == DEVICE_GPU ? GPU_ROW_COST : CPU_ROW_COST) +
-           rows * (cpu_tuple_cost + list_length(chain->labels) * cpu_operator_cost) / 2;
+/*
+ * PostgreSQL's paths count cuda calls in full, though those run on the device too. A chain counts just enough less to
+ * beat their workers, so that a path which stops early still can win.
+ */
+Cost chain_cost(const Chain *chain, bool is_plain) {
+    double share = !is_plain                     ? 0.25 / (max_parallel_workers_per_gather + 1)
+                   : device_kind() == DEVICE_GPU ? GPU_SHARE
+                                                 : CPU_SHARE;
+
+    return chain->operations * cpu_operator_cost * share + (is_plain ? START_COST : 0);
+}
+
+Cost download_cost(const Chain *chain, double rows) {
+    return rows * (cpu_tuple_cost + list_length(chain->labels) * cpu_operator_cost) / 2;
 }
 
 void charge_for_batching(Path *path, double trips) {

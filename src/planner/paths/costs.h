@@ -13,8 +13,8 @@
 /* A call that goes to the device alone, in operators. */
 #define ROUND_TRIP_OPERATORS 2000
 
-/* Of the chain's operators, and of bringing back so many rows. */
-Cost chain_cost(const Chain *chain, double rows);
+Cost chain_cost(const Chain *chain, bool is_plain);
+Cost download_cost(const Chain *chain, double rows);
 
 /*
  * Adds to a path of PostgreSQL's what the batcher will make of its cuda calls: they still start a run, and their

@@ -81,6 +81,10 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
     return &plan->scan.plan;
 }
 
+static bool has_empty_row(const DeviceRelation *top) {
+    return (top->kind == RELATION_AGGREGATE || (top->flags & WINDOW_COLLAPSES)) && !top->root->parse->groupClause;
+}
+
 Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback) {
     static const CustomPathMethods methods = {.CustomName = "KappaPlan", .PlanCustomPath = create_device_plan};
     CustomPath *path = makeNode(CustomPath);
@@ -98,16 +102,16 @@ Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback
     path->path.parallel_safe = !request->is_plain && request->rel->consider_parallel && source->parallel_safe &&
                                (!fallback || fallback->parallel_safe);
     inherit_disabled_nodes(&path->path, source);
-    path->path.startup_cost = source->total_cost + chain_cost(chain, 0) + (request->is_plain ? START_COST : 0);
-    path->path.total_cost = path->path.startup_cost + chain_cost(chain, rows) - chain_cost(chain, 0);
+    path->path.startup_cost = source->total_cost + chain_cost(chain, request->is_plain);
+    path->path.total_cost = path->path.startup_cost + download_cost(chain, rows);
     path->flags = request->is_plain ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
     path->methods = &methods;
     path->custom_paths = fallback ? list_make2(source, fallback) : list_make1(source);
     path->custom_private = list_make1(device);
 
-    *device = (DevicePath){*request, *chain};
+    *device = (DevicePath){*request, *chain, has_empty_row(request->relation) ? PLAN_HAS_EMPTY_ROW : 0};
     if (request->is_plain)
-        device->flags =
+        device->flags |=
             PLAN_IS_PLAIN | (chain->uses_device_math && kappa_device_math ? PLAN_USES_DEVICE_MATH : 0) |
             (fallback->total_cost - path->path.total_cost > WORTH_COMPILING_COST ? PLAN_IS_WORTH_COMPILING : 0);
     return &path->path;

@@ -18,6 +18,9 @@
 #include "stored/device.h"
 #include "types/builtins.h"
 
+/* A path that has this share of its cost before its first row saves nothing by stopping. */
+#define MOSTLY_STARTUP 0.99
+
 /* A member of a UNION ALL has its own columns and conditions, and only those that the query needs. */
 bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {
     if (uses_cuda((Node *)list_make3(root->parse->targetList, root->parse->jointree, root->parse->havingQual)))
@@ -47,10 +50,14 @@ static bool reads_catalog(const PlannerInfo *root) {
     return false;
 }
 
+bool is_too_small(const RelOptInfo *rel) {
+    return !rel->pathlist ||
+           (kappa_offload != OFFLOAD_ALWAYS && ((Path *)linitial(rel->pathlist))->total_cost < START_COST);
+}
+
 /* The rounding of a float aggregate must not find its way into an index, and a worker's nested query holds no lease. */
 bool may_offload(PlannerInfo *root, const RelOptInfo *rel) {
-    if (kappa_offload == OFFLOAD_OFF || !kappa_enable_batching || !rel->pathlist ||
-        (kappa_offload == OFFLOAD_AUTO && ((Path *)linitial(rel->pathlist))->total_cost < START_COST))
+    if (kappa_offload == OFFLOAD_OFF || !kappa_enable_batching || is_too_small(rel))
         return false;
     if (IsInParallelMode() || creating_extension || kappa_is_storing || plan_must_be_exact || reads_catalog(root) ||
         !OidIsValid(get_extension_oid("kappa", true)))
@@ -108,12 +115,45 @@ static bool source_can_fail(const Chain *chain) {
                                                 extract_actual_clauses(conditions, false))) != HAZARD_NONE;
 }
 
-const char *plain_refusal(PlannerInfo *root, const Chain *chain, bool stops_early) {
+static bool device_can_fail(const Chain *chain) {
+    List *expressions = NIL;
+    ListCell *cell;
+
+    for (const Operator *op = chain->top; op; op = op->input) {
+        expressions = lappend(expressions, op->filters);
+        foreach (cell, op->columns)
+            if (IsA(lfirst(cell), Aggref))
+                expressions = lappend(lappend(expressions, lfirst_node(Aggref, cell)->args),
+                                      lfirst_node(Aggref, cell)->aggfilter);
+            else if (op->kind != OPERATOR_WINDOW)
+                expressions = lappend(expressions, lfirst(cell));
+    }
+    return expression_hazard((Node *)expressions) != HAZARD_NONE;
+}
+
+/* A Sort above the device's rows would make even the fallback read them all. */
+static bool stops_early_in_order(const PlannerInfo *root, const RelOptInfo *rel) {
+    List *order = IS_UPPER_REL(rel) ? root->sort_pathkeys : root->query_pathkeys;
+    ListCell *cell;
+
+    foreach (cell, root->tuple_fraction > 0 && order ? rel->pathlist : NIL) {
+        const Path *path = lfirst(cell);
+
+        if (path->pathkeys && linitial(path->pathkeys) == linitial(order) &&
+            path->startup_cost < MOSTLY_STARTUP * path->total_cost)
+            return true;
+    }
+    return false;
+}
+
+const char *plain_refusal(PlannerInfo *root, const RelOptInfo *rel, const Chain *chain, bool stops_early) {
     if (contain_volatile_functions((Node *)root->parse))
         return "a volatile function must run only once";
     if (may_catch_faults((Node *)root->parse))
         return "it calls a function in a procedural language";
     if (stops_early && source_can_fail(chain))
         return "PostgreSQL's part could fail for a row that is never fetched";
+    if (stops_early_in_order(root, rel) && (source_can_fail(chain) || device_can_fail(chain)))
+        return "it could fail for a row that PostgreSQL's ordered plan never reaches";
     return rerun_refusal(root);
 }

@@ -7,7 +7,9 @@
 /* Whether this query level calls a cuda function that is not a table function, or reads a subquery that does. */
 bool query_calls_cuda(PlannerInfo *root, bool below_aggregates);
 
-/* Whether to plan the rel's plain SQL for the device at all. It is quick where the answer is no. */
+/* The quickest reason to leave plain SQL alone. */
+bool is_too_small(const RelOptInfo *rel);
+/* Whether to plan the rel's plain SQL for the device at all. */
 bool may_offload(PlannerInfo *root, const RelOptInfo *rel);
 
 #define KEEPS_MATH "exp, ln, power and trigonometry stay in PostgreSQL, as kappa.device_math is off"
@@ -19,6 +21,6 @@ void note_not_offloaded(PlannerInfo *root, const char *reason);
 const char *rerun_refusal(PlannerInfo *root);
 
 /* Why plain SQL could end otherwise than in PostgreSQL; NULL if it cannot. `stops_early`: PostgreSQL's plan may. */
-const char *plain_refusal(PlannerInfo *root, const Chain *chain, bool stops_early);
+const char *plain_refusal(PlannerInfo *root, const RelOptInfo *rel, const Chain *chain, bool stops_early);
 
 #endif

@@ -32,8 +32,9 @@ static bool only_projects(const PlannerInfo *root) {
  * cursor that goes back or updates its row, need PostgreSQL's scan.
  */
 static bool may_leave_scan(PlannerInfo *root, const RelOptInfo *rel) {
-    return (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) && root->parse->commandType == CMD_SELECT &&
-           !root->rowMarks && !planned_statement()->is_cursor && may_offload(root, rel) &&
+    return !is_too_small(rel) && (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) &&
+           root->parse->commandType == CMD_SELECT && !root->rowMarks && !planned_statement()->is_cursor &&
+           may_offload(root, rel) &&
            !(is_only_table(root) ? query_calls_cuda(root, true)
                                  : uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
 }
@@ -60,7 +61,7 @@ static void add_path_with(const DeviceRelation *scan, RelOptInfo *rel, PathTarge
         refusal = KEEPS_MATH;
     if (!refusal && !computes(chain.top))
         return;
-    if (refusal || (refusal = plain_refusal(root, &chain, true)))
+    if (refusal || (refusal = plain_refusal(root, rel, &chain, true)))
         note_not_offloaded(root, refusal);
     else if (fallback)
         add_plain_path(root, rel, device_path(&request, &chain, fallback));

@@ -102,8 +102,7 @@ static Plan *create_pack_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *pa
                               List *children) {
     const Chain *chain = linitial(path->custom_private);
     CustomScan *pack = makeNode(CustomScan);
-    PackRequest request = source_request(linitial(operator_chain(chain->top)), chain->columns.passing,
-                                         linitial(children), root->parse->rtable);
+    PackRequest request = source_request(chain->top, chain->columns.passing, linitial(children), root->parse->rtable);
 
     pack->scan.plan.targetlist = targets;
     pack->scan.plan.lefttree = linitial(children);

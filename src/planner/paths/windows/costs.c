@@ -85,7 +85,8 @@ bool may_skip_rows_in(const Planning *planning, List *windows) {
     foreach (cell, windows) {
         const WindowAggPath *window = lfirst(cell);
 
-        if (window_run_condition(window) || !frame_holds_current_row(window->winclause->frameOptions))
+        if (window_run_condition(window) ||
+            (planning->is_plain && !frame_holds_current_row(window->winclause->frameOptions)))
             return true;
     }
     return root->tuple_fraction > 0 && pathkeys_contained_in(root->sort_pathkeys, order) &&

@@ -115,8 +115,9 @@ static Path *path_for(Stack *stack, PathRequest request, const Chain *chain, Pat
 
     if ((request.relation->flags & WINDOW_COLLAPSES) && !planning->root->parse->groupClause)
         request.empty_row = ordered_empty_row(planning, chain->labels);
-    if (request.is_plain && ((stack->refusal = plain_refusal(planning->root, chain, planning->skips_rows)) ||
-                             !(fallback = postgres_fallback(planning->output, request.pathkeys))))
+    if (request.is_plain &&
+        ((stack->refusal = plain_refusal(planning->root, planning->output, chain, planning->skips_rows)) ||
+         !(fallback = postgres_fallback(planning->output, request.pathkeys))))
         return NULL;
     return device_path(&request, chain, fallback);
 }

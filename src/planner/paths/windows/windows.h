@@ -40,7 +40,7 @@ const char *window_refusal(const WindowFunc *function, int frame_options, bool i
 
 /* costs.c */
 bool suits_built_in_aggregates(const Planning *planning, const WindowClause *clause);
-/* Whether these WindowAggPaths may stop after the first rows, or have rows that are in no frame. */
+/* Whether these WindowAggPaths may stop after the first rows, or in plain SQL have rows that are in no frame. */
 bool may_skip_rows_in(const Planning *planning, List *windows);
 /* Adds to PostgreSQL's own paths what their cuda calls cost. */
 void charge_windows(const Planning *planning);
