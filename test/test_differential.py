@@ -1,6 +1,7 @@
-"""Random tables, and statements that mix every kind of body with guards and unfused built-ins, against their twins.
+"""Random tables, and statements that mix every kind of body with guards and unfused built-ins, against their twins;
+and random plain SQL on the device against PostgreSQL.
 
-KAPPA_EXAMPLES=500 makes a long run.
+KAPPA_EXAMPLES=500 makes a long run, and KAPPA_SEED=1000 starts the plain SQL from another seed.
 """
 
 import os
@@ -10,6 +11,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from cache_support import cache, uncache_all
+from offload_support import answer, assert_agree, device_plans, offload, postgres_answer
+from plain_queries import create_tables, fill_tables, random_query
 from support import (
     assert_batched,
     assert_reduced,
@@ -24,6 +28,7 @@ from support import (
 from twins import create_mines, define_sixty, outcome
 
 EXAMPLES = int(os.environ.get("KAPPA_EXAMPLES", "10"))
+FIRST_SEED = int(os.environ.get("KAPPA_SEED", "0"))
 CALLS = st.sampled_from(["cuda_row", "cuda_row", "cuda_team", "cuda_host"])
 FORMS = st.sampled_from(
     [
@@ -122,9 +127,12 @@ HOLES = {
 # The number of rows, the seed of their values, and the share of NULLs among them.
 TABLES = st.tuples(st.sampled_from([200, 65, 1, 0]), st.integers(0, 99), st.sampled_from([0.1, 0, 0.6, 1]))
 SETTINGS = [(65536, 4, 0), (37, 1, 0), (16, 3, 2)]
+# For plain SQL: the rows, the shares of NULLs and of extremes among their values, chunk_rows, workers, and the cache.
+PLAIN_RUNS = [(200, 0.1, 0, 65536, 0, False), (260, 0.15, 0.04, 37, 2, False), (0, 0, 0, 100, 0, False)]
+PLAIN_RUNS += [(210, 0.5, 0.02, 100, 0, True)]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def functions(db):
     define_sixty(db)
     define_twins(db, "plus(a int4, b int4) RETURNS int4", "return a + b;", "a + b")
@@ -146,6 +154,7 @@ def fill_table(db, count, seed, nulls):
 
 
 @pytest.mark.timeout(120 + 5 * EXAMPLES)
+@pytest.mark.usefixtures("functions")
 @pytest.mark.parametrize("topic", QUERIES)
 @settings(
     max_examples=EXAMPLES,
@@ -175,6 +184,7 @@ def test_random_queries(db, topic, data):
 
 
 @pytest.mark.timeout(120 + 5 * EXAMPLES)
+@pytest.mark.usefixtures("functions")
 @pytest.mark.parametrize("shape", STATEMENTS)
 def test_random_statements(db, cluster, require_extension, shape):
     create_mines(db)
@@ -205,3 +215,45 @@ def test_random_statements(db, cluster, require_extension, shape):
         expected = outcome(db, twin(script))
         assert not isinstance(expected[-1], str) or expected[-1][:2] in ("22", "P0", "24"), script
         assert outcome(db, script) == expected, script
+
+
+def plain_cases(db, count):
+    """Yield `count` queries with PostgreSQL's answers, once for each of PLAIN_RUNS."""
+    create_tables(db)
+    configure(db, offload="always")
+    db.execute("SET jit = off")
+    for rows, nulls, rare, chunk_rows, workers, is_cached in PLAIN_RUNS:
+        fill_tables(db, rows, nulls, rare)
+        configure(db, chunk_rows=chunk_rows)
+        use_workers(db, workers)
+        for table in ["t", "pieces"] if is_cached else []:
+            cache(db, table)
+        for query in map(random_query, range(FIRST_SEED, FIRST_SEED + count)):
+            expected = postgres_answer(db, query)
+            assert not expected.error or expected.error.startswith("22"), f"{expected.message} in {query}"
+            yield query, expected
+    uncache_all(db)
+
+
+@pytest.mark.timeout(120 + 15 * EXAMPLES)
+def test_random_plain_sql(db):
+    plans = []
+    for query, expected in plain_cases(db, EXAMPLES):
+        assert_agree(answer(db, query), expected, query)
+        plans.append([] if expected.error else [plan for plan in device_plans(db, query) if "Fallback" not in plan])
+    assert sum(map(bool, plans)) > len(plans) / 2, "most queries should run on the device"
+    assert any("Device Input" in plan for ran in plans for plan in ran), "some should be chains"
+
+
+@pytest.mark.timeout(120 + 5 * EXAMPLES)
+def test_random_plain_sql_through_its_fallback(db):
+    """A plan that was made for the device runs with kappa.offload off. That compiles nothing, so there can be more."""
+    offloaded = []
+    for query, expected in plain_cases(db, 6 * EXAMPLES):
+        db.execute(f"DEALLOCATE ALL; PREPARE p AS {query}")
+        plan = answer(db, "EXPLAIN (VERBOSE) EXECUTE p")
+        assert plan.error in (None, expected.error), f"{plan.message} in {query}"
+        offloaded.append("KappaPlan" in str(plan.rows))
+        with offload(db, "off"):
+            assert_agree(answer(db, query, "EXECUTE p"), expected, query)
+    assert sum(offloaded) > len(offloaded) / 2
