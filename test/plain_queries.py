@@ -7,12 +7,13 @@ list, in columns named `rough`. All the expressions of one query that can fail h
 import itertools
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from support import Connection
 
 # name: (type, kind, common values, rare values). Sums of `quarters` are exact. The `edge` kinds overflow easily.
-COLUMNS = {
+COLUMNS: dict[str, tuple[str, str, Sequence[object], Sequence[object]]] = {
     "g": ("int2", "int", range(4), [-1]),
     "x": ("int4", "int", range(-3, 9), [0]),
     "y": ("int8", "big", range(1, 40), [0]),
@@ -87,7 +88,9 @@ def fill_tables(db: Connection, count: int, nulls: float, rare: float) -> None:
     db.execute("TRUNCATE t, pieces")
     with db.cursor().copy("COPY t FROM STDIN") as copy:
         for row in range(count):
-            values = [generator.choice(column[3 if generator.random() < rare else 2]) for column in COLUMNS.values()]
+            values = [
+                generator.choice(odd if generator.random() < rare else usual) for *_, usual, odd in COLUMNS.values()
+            ]
             copy.write_row([row, *(None if generator.random() < nulls else value for value in values)])
     db.execute("INSERT INTO pieces TABLE t; ANALYZE t, pieces")
 
