@@ -25,6 +25,8 @@ from support import (
     collect_notices,
     column,
     configure,
+    create_parts,
+    create_points,
     define_same,
     fails,
     kappa_nodes,
@@ -229,6 +231,13 @@ def test_rescans(db, inner):
     assert (plan["Actual Loops"], plan["Chunks"]) == (5, device_plans(db, inner)[0]["Chunks"])
 
 
+def test_each_rescan_prunes_partitions_anew(db):
+    create_points(db)
+    create_parts(db)
+    query = "SELECT n, (SELECT sum(id) FROM parts WHERE cat = n) FROM generate_series(-1, 4) n"
+    assert assert_offloaded(db, query)["Actual Loops"] == 6
+
+
 def test_windows_may_share_a_computed_group_key(db):
     query = """SELECT count(sensor) OVER (PARTITION BY d + 1), max(sensor) OVER (ORDER BY d + 1, sensor)
                FROM readings GROUP BY sensor, d + 1"""
@@ -259,3 +268,8 @@ def test_no_rows(db, query):
 )
 def test_no_columns(db, query):
     assert_offloaded(db, query)
+
+
+def test_an_aggregate_that_nobody_reads_still_gives_its_row(db):
+    db.execute("RESET max_parallel_workers_per_gather")
+    assert_like_postgres(db, "SELECT count(*) FROM (SELECT count(*) FROM readings WHERE id < 0) s")

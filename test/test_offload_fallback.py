@@ -81,10 +81,14 @@ def test_guarded_rows_do_not_fail_on_the_device(db, query):
         "SELECT EXISTS (SELECT FROM readings WHERE 100 / d > 30)",
         "SELECT n FROM generate_series(1, 3) n WHERE EXISTS (SELECT FROM readings WHERE 100 / d > 30 AND id > n)",
         "WITH w AS MATERIALIZED (SELECT id, 100 / d FROM readings WHERE id < 999) SELECT * FROM w LIMIT 5",
+        "SELECT id, sum(100 / d) FROM readings WHERE id < 999 GROUP BY id ORDER BY id LIMIT 5",
+        "SELECT id FROM readings WHERE 100 / d > 30 ORDER BY id LIMIT 5",
+        "SELECT min(id) FROM readings WHERE 100 / d > 30",
         "SELECT id, sum(100 / d) OVER (ORDER BY id) FROM readings LIMIT 5",
         "SELECT id, sum(100 / d::numeric::int4) OVER (ORDER BY id) FROM readings LIMIT 5",
         "SELECT * FROM (SELECT id, 100 / d::numeric, id + 1 FROM readings OFFSET 0) s LIMIT 5",
         f"SELECT CASE WHEN now() IS NULL THEN ({TOTAL.replace('900', '999')}) END",
+        "SELECT sum(100 / d) FROM readings WHERE v > 99 AND v < (SELECT 1 / d FROM readings WHERE id::text = '900')",
     ],
 )
 def test_rows_that_postgres_never_reaches_raise_no_error(db, query):
