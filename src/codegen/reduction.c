@@ -203,7 +203,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
         source,
         "extern \"C\" __global__ void __launch_bounds__(kappa::detail::row_block_threads) "
         "kappa_main(KappaFrame frame) {\n"
-        "    if (frame.reduction.step != KAPPA_REDUCE_ROWS)\n"
+        "    if (frame.reduction.phase != KAPPA_REDUCE_ROWS)\n"
         "        return kappa::detail::tend_groups<kappa_key, kappa_state>(frame);\n%s"
         "    kappa::detail::reduce_rows<kappa_key, kappa_state, %d>(frame, [&](int64_t row, auto &groups) {\n"
         "%s%s    });\n}\n",

@@ -50,19 +50,19 @@ typedef struct KappaArraySpan {
     int32_t dims[KAPPA_MAX_DIMS];
 } KappaArraySpan;
 
-typedef enum KappaReduceStep {
+typedef enum KappaReducePhase {
     KAPPA_REDUCE_ROWS,   /* adds the input's rows to their groups */
     KAPPA_REDUCE_STATES, /* merges in a chunk of groups */
     KAPPA_REDUCE_FOLD,   /* merges spare cells into their groups' own */
     KAPPA_REDUCE_OUTPUT  /* copies groups to the output */
-} KappaReduceStep;
+} KappaReducePhase;
 
 /* Groups below 2 to this power all have the most spare cells. */
 #define KAPPA_FIRST_LEVEL 4
 
 /* The table of groups of a GROUPS step; see kappa/steps/groups.cuh. */
 typedef struct KappaReduction {
-    int32_t step; /* KappaReduceStep */
+    int32_t phase; /* KappaReducePhase */
     int32_t replica_bits;
     int64_t slot_mask;
     uint32_t *slots;

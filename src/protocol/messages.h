@@ -153,7 +153,7 @@ typedef struct KappaHeapPart {
     int64_t start;
     int64_t last_row_start;
     int64_t end;
-} KappaHeapPart, KappaHeapRange;
+} KappaHeapPart;
 
 typedef struct KappaSize {
     int64_t rows;

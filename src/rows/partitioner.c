@@ -147,7 +147,7 @@ static KappaChunk *allocate_segments(Partitioner *partitioner) {
         (KappaColumn){.width = sizeof(KappaSpan), .is_variable = true, .heap_bytes = partitioner->key_bytes};
     columns[KAPPA_SEGMENT_ROWS].width = sizeof(int64);
     for (int i = 0; i < data->column_count; i++)
-        columns[KAPPA_SEGMENT_HEAPS].width += KAPPA_COLUMNS(data)[i].is_variable ? sizeof(KappaHeapRange) : 0;
+        columns[KAPPA_SEGMENT_HEAPS].width += KAPPA_COLUMNS(data)[i].is_variable ? sizeof(KappaHeapPart) : 0;
     chunk_lay_out(header, partitioner->partition_count);
     segments = MemoryContextAllocExtended(partitioner->chunk_context, header->bytes, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
     chunk_write_header(segments, header);
@@ -178,15 +178,15 @@ static void list_segments(Partitioner *partitioner, KappaChunk *segments) {
 
 static void list_heap_ranges(const KappaChunk *chunk, KappaChunk *segments) {
     const int64 *sizes = chunk_values(segments, KAPPA_SEGMENT_ROWS);
-    KappaHeapRange *range = chunk_values(segments, KAPPA_SEGMENT_HEAPS);
+    KappaHeapPart *part = chunk_values(segments, KAPPA_SEGMENT_HEAPS);
 
     for (int64 segment = 0, start = 0; segment < segments->rows; start += sizes[segment++]) {
         int64 end = start + sizes[segment];
 
         for (int i = 0; i < chunk->column_count; i++) {
             if (KAPPA_COLUMNS(chunk)[i].is_variable)
-                *range++ = (KappaHeapRange){chunk_heap_start(chunk, i, start), chunk_heap_start(chunk, i, end - 1),
-                                            chunk_heap_start(chunk, i, end)};
+                *part++ = (KappaHeapPart){chunk_heap_start(chunk, i, start), chunk_heap_start(chunk, i, end - 1),
+                                          chunk_heap_start(chunk, i, end)};
         }
     }
 }

@@ -202,18 +202,18 @@ inline void reduce_rows(const KappaFrame &frame, Body body) {
     groups.finish();
 }
 
-// The steps that do not read rows.
+// The phases that do not read rows.
 template <class Key, class State>
 inline void tend_groups(const KappaFrame &frame) {
     const KappaReduction &table = frame.reduction;
     const KappaChunk *input = frame.inputs[0];
     const without_row merging;
 
-    if (table.step == KAPPA_REDUCE_STATES) {
+    if (table.phase == KAPPA_REDUCE_STATES) {
         for_my_rows(frame.first, frame.count, [&](int64_t row) {
             deposit(table, partial<Key, State>{Key::load(input, row), cells_of<State>(input)[row].state});
         });
-    } else if (table.step == KAPPA_REDUCE_FOLD) {
+    } else if (table.phase == KAPPA_REDUCE_FOLD) {
         for_my_rows(0, frame.count, [&](int64_t replica) {
             const uint32_t group = group_of_replica(table, replica);
             State state;

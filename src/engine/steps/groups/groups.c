@@ -148,11 +148,11 @@ static bool add_rows(Groups *groups, Lane *lane, KappaFrame frame, Amount added)
     return ok;
 }
 
-static bool add_block(Groups *groups, Lane *lane, KappaReduceStep phase, const Block *block) {
+static bool add_block(Groups *groups, Lane *lane, KappaReducePhase phase, const Block *block) {
     const Code *code = &groups->step.code;
     int64_t rows = block->header->rows;
     int64_t most_rows = has_keys(code) ? most_room(code).groups / 4 + 1 : rows;
-    KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .reduction.step = phase};
+    KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .reduction.phase = phase};
     bool ok = true;
 
     for (; ok && frame.first < rows; frame.first += frame.count) {
@@ -165,7 +165,7 @@ static bool add_block(Groups *groups, Lane *lane, KappaReduceStep phase, const B
 /* The new table becomes the step's if that has none yet, and is otherwise merged into it. */
 static void adopt(Groups *groups, Lane *lane, Table *table) {
     KappaFrame frame = {
-        .inputs = {table->device.groups}, .count = table->used.groups, .reduction.step = KAPPA_REDUCE_STATES};
+        .inputs = {table->device.groups}, .count = table->used.groups, .reduction.phase = KAPPA_REDUCE_STATES};
     bool is_first;
 
     pthread_mutex_lock(&groups->lock);
@@ -203,7 +203,7 @@ static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
 
 static void groups_push(Step *step, Lane *lane, Relation *relation) {
     Groups *groups = (Groups *)step;
-    KappaReduceStep phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES;
+    KappaReducePhase phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES;
 
     if (step->number == 0)
         ADD(step->run->counters.chunks, relation->count);

@@ -100,11 +100,11 @@ void table_free(Code *code, Lane *lane, Table *table) {
     *table = (Table){0};
 }
 
-static KappaFrame frame_for(const Table *table, KappaFrame frame, KappaReduceStep phase) {
+static KappaFrame frame_for(const Table *table, KappaFrame frame, KappaReducePhase phase) {
     const KappaChunk *const *chunks = frame.reduction.chunks;
 
     frame.reduction = table->device;
-    frame.reduction.step = phase;
+    frame.reduction.phase = phase;
     frame.reduction.chunks = chunks;
     return frame;
 }
@@ -127,7 +127,7 @@ static bool add(Code *code, Lane *lane, const Table *table, KappaFrame frame, in
 
     code_start_printing(code);
     code_start_work(code, lane);
-    ok = start_kernel(code, lane, frame_for(table, frame, frame.reduction.step), chunk_count,
+    ok = start_kernel(code, lane, frame_for(table, frame, frame.reduction.phase), chunk_count,
                       is_crowded ? CROWDED_THREAD_ROWS : 1);
     report_stop_timer(code->run, lane);
     ok = ok && device->copy(lane->stream, lane->pinned, table->device.groups, sizeof(KappaChunk)) &&
@@ -143,7 +143,7 @@ bool table_add(Code *code, Lane *lane, const Table *table, KappaFrame frame, Amo
 
 bool table_fill(Code *code, Lane *lane, Table *table, Amount room, Block *const *blocks, int count) {
     KappaFrame frame = {
-        .reduction = {.step = KAPPA_REDUCE_ROWS, .chunks = create(code, lane, table, room, blocks, count)}};
+        .reduction = {.phase = KAPPA_REDUCE_ROWS, .chunks = create(code, lane, table, room, blocks, count)}};
 
     for (int i = 0; i < count; i++)
         frame.count = MAX(frame.count, blocks[i]->header->rows);
@@ -159,7 +159,8 @@ bool table_fold(Code *code, Lane *lane, const Table *table) {
 /* Ends with a wait, since other lanes add to the table next. */
 bool table_grow(Code *code, Lane *lane, Table *table, Amount room) {
     Table old = *table;
-    KappaFrame frame = {.inputs = {old.device.groups}, .count = old.used.groups, .reduction.step = KAPPA_REDUCE_STATES};
+    KappaFrame frame = {
+        .inputs = {old.device.groups}, .count = old.used.groups, .reduction.phase = KAPPA_REDUCE_STATES};
     bool ok = create(code, lane, table, room, NULL, 0) &&
               (frame.count == 0 ? run_wait(code->run, lane)
                                 : table_fold(code, lane, &old) && table_add(code, lane, table, frame, &table->used));
