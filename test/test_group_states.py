@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from support import assert_close, assert_reduced, configure, define_same, fails, plan_nodes, rows, twin
+from support import analyzed, assert_close, assert_reduced, configure, define_same, fails, plan_nodes, rows, twin
 
 ROWS = 60_000
 
@@ -107,3 +107,18 @@ def test_groups_are_finished_on_the_device_for_a_later_step(db):
     providers = [node.get("Custom Plan Provider", node["Node Type"]) for node in plan_nodes(db, query)]
     assert providers.count("KappaPlan") == 1 and "Aggregate" not in providers
     assert list(rows(db, query)[0]) == pytest.approx(list(expected[0]), rel=1e-10)
+
+
+@pytest.mark.parametrize("groups", [50, 3000])
+def test_threads_that_skip_rows_while_their_block_pools_its_groups(db, device, groups):
+    """A GPU's threads get several rows each only from a large cached table."""
+    count = 3_000_000 if device == "gpu" else 50_000
+    db.execute(f"""
+        CREATE TABLE wide AS SELECT abs(hashint4(i) % {groups}) AS k, hashint4(-i) % 100 AS n, i % 64 / 4::float8 AS v
+        FROM generate_series(1, {count}) i""")
+    db.execute("VACUUM (FREEZE, ANALYZE) wide")
+    db.execute("SELECT kappa.cache('wide')")
+    define_same(db)
+    query = "SELECT k, count(*), sum(n), min(n), stddev(v) FROM wide WHERE cuda_same(n) > -80 GROUP BY k ORDER BY k"
+    assert analyzed(db, query, "KappaPlan")["Rows From Cache"] == count
+    assert_close(db, query, tolerance=1e-10)

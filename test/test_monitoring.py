@@ -145,7 +145,7 @@ def test_queueing_compiling_and_idling(db, connect):
         await_activity(db, pid, phase="compiling", function="slow")
         await_wait_event(db, pid, "KappaCompile")
 
-    with running(waiter, "SELECT pg_sleep(30 + max(s)) FROM (SELECT stumble(0 * id) s FROM points OFFSET 0) t") as pid:
+    with running(waiter, "SELECT pg_sleep(30 + max(stumble(0 * id))) FROM points") as pid:
         await_activity(db, pid, phase="other work", rows_done=10)
     with waiter.transaction():
         waiter.execute("DECLARE c CURSOR FOR SELECT stumble(0 * id) FROM points; FETCH c; SELECT stumble(0)")

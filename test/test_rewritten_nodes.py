@@ -6,8 +6,10 @@ from support import (
     assert_batched,
     assert_batched_same,
     assert_reduced_same,
+    assert_same,
     column,
     define_echo,
+    define_same,
     fails,
     kappa_nodes,
     ordinary_role,
@@ -160,3 +162,9 @@ def test_planning_answers_to_statement_timeout(db):
     calls = ", ".join(f"cuda_team(id + {i}) + cuda_host(id + {i}) + cuda_team(id - {i})" for i in range(1600))
     with fails("57014"):
         db.execute(f"EXPLAIN SELECT {calls} FROM mines")
+
+
+def test_call_as_the_argument_of_a_case_that_postgresql_finishes(db):
+    define_same(db)
+    db.execute("CREATE TABLE words AS SELECT i AS n, repeat('a', i) AS word FROM generate_series(0, 3) i")
+    assert_same(db, "SELECT CASE cuda_same(n) WHEN 1 THEN length(word) WHEN 2 THEN (SELECT 7) END FROM words")

@@ -19,6 +19,9 @@
 #define BLOCK_GROUPS_BYTES 47616
 #define MODEST_BLOCK_GROUPS_BYTES 36864
 
+/* Reading a column ahead takes registers, and the loads of many columns overlap anyway. */
+#define MOST_COLUMNS_AHEAD 6
+
 /* A state in the cell, and one of the calls that share it. */
 typedef struct State {
     const Aggref *call;
@@ -33,8 +36,9 @@ static char *read_columns(Fusion *fusion) {
     for (int i = -1; (i = bms_next_member(fusion->read_columns, i)) >= 0;) {
         const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, i))->type);
 
-        appendStringInfo(fusion->setup, "    const auto input%d = kappa::detail::input<%s>(chunk, %d);\n", i, type, i);
-        appendStringInfo(loads, "        const auto column%d = kappa::detail::read_in_turn(input%d, row);\n", i, i);
+        appendStringInfo(fusion->setup, "    kappa::detail::column_in_turn<%s, %d> input%d(chunk, %d, frame.first);\n",
+                         type, bms_num_members(fusion->read_columns) <= MOST_COLUMNS_AHEAD, i, i);
+        appendStringInfo(loads, "        const auto column%d = input%d.read(row);\n", i, i);
     }
     return loads->data;
 }

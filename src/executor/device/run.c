@@ -130,16 +130,26 @@ static void run_source(DevicePlanState *state) {
     MemoryContextSwitchTo(state->pass_context);
 }
 
+/* Then no other statement can take the engine before the first chunk opens the run, which saves a round trip. */
+static bool only_reads_columns(const Plan *source) {
+    ListCell *cell;
+
+    foreach (cell, source->targetlist)
+        if (!may_be_cached(lfirst_node(TargetEntry, cell)->expr))
+            return false;
+    return IsA(source, SeqScan) && !source->qual;
+}
+
 /* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
 static const char *feed_and_finish(DevicePlanState *state) {
-    const char *reason = NULL;
+    const char *reason;
 
     state->packing = (Packing){.stats = &state->stats, .create_run = create_run, .context = state};
-    if (state->is_plain || state->top->kind == OPERATOR_WINDOW) {
-        run_open(packing_run(&state->packing));
-        reason = run_why_given_up(state->packing.run);
-    }
-    if (!reason)
+    if (state->is_plain || state->top->kind == OPERATOR_WINDOW)
+        packing_run(&state->packing);
+    if (state->steps.has_sort || (state->is_plain && !only_reads_columns(outerPlan(outerPlan(plan_of(state))))))
+        run_open(state->packing.run);
+    if (!state->packing.run || !run_why_given_up(state->packing.run))
         run_source(state);
     if (!state->packing.run)
         return NULL;

@@ -113,12 +113,14 @@ static Node *name_branch(Rewrite *rewrite, CaseExpr *choice, Expr *guard) {
 
 static Node *name_case_tests(Rewrite *rewrite, const CaseExpr *original, Expr *guard) {
     CaseExpr *choice = flat_copy_case(original);
+    CaseExpr branches = *original;
     bool has_deciding_call = false;
     bool is_tangled = false;
     int guarded_calls = 0;
     ListCell *cell;
 
-    if (contains_call((Node *)choice->arg) && contains_call((Node *)list_make2(choice->args, choice->defresult)))
+    branches.arg = NULL;
+    if (contains_call((Node *)choice->arg) && contains_call((Node *)&branches))
         choice->arg = (Expr *)term_for(rewrite, (Node *)choice->arg, guard);
     foreach (cell, choice->args) {
         const CaseWhen *when = lfirst(cell);

@@ -1,6 +1,5 @@
-// The first thousand or so groups that a block meets, in shared memory. A lock there costs a few dozen cycles, where
-// one in the table costs several trips to the GPU's memory. It also works for any state, and leaves the arithmetic as
-// it is.
+// The first several hundred groups that a block meets, in shared memory. This works for any state, and leaves the
+// arithmetic as it is. The lanes of a warp keep in step here, so none spins while another of them holds its lock.
 #pragma once
 
 #include "kappa/steps/groups.cuh"
@@ -18,11 +17,9 @@ inline int count_in_block(bool condition) {
     return condition;
 }
 
-inline unsigned lanes_here() {
-    return 1;
-}
+inline void await_warp() {}
 
-inline int count_in_lanes(unsigned, bool condition) {
+inline int count_in_warp(bool condition) {
     return condition;
 }
 
@@ -42,12 +39,12 @@ inline int count_in_block(bool condition) {
     return __syncthreads_count(condition);
 }
 
-inline unsigned lanes_here() {
-    return __activemask();
+inline void await_warp() {
+    __syncwarp();
 }
 
-inline int count_in_lanes(unsigned lanes, bool condition) {
-    return __popc(__ballot_sync(lanes, condition));
+inline int count_in_warp(bool condition) {
+    return __popc(__ballot_sync(~0U, condition));
 }
 
 // Sets bits in a word of shared memory, and returns what it was.
@@ -80,8 +77,8 @@ inline unsigned char *block_memory() {
 template <class Key, class State, int Bytes>
 class block_groups {
     static constexpr int warps = row_block_threads / 32;
-    // Of this many groups, one is hot: every warp has its own state for it, so that few keys do not mean few locks.
-    static constexpr int hot_share = 32;
+    // Of this many groups, one is hot: every warp has its own state for it, which needs no lock.
+    static constexpr int hot_share = 12;
     static constexpr int share_bytes =
         hot_share * (sizeof(Key) + 2 * sizeof(uint16_t)) + (hot_share + warps - 1) * (sizeof(State) + sizeof(uint32_t));
     static constexpr int hot = Key::count == 0 || sizeof(State) > 128 ? 0 : (Bytes - 8) / share_bytes;
@@ -109,24 +106,35 @@ class block_groups {
         await_block();
     }
 
-    // False if there is no room for its key.
-    bool merge(Group &group) {
-        const int number = find(group.key);
+    // All lanes of a warp call this together, also those without a group. False if there is no room for its key.
+    bool merge(Group &group, bool has_group) {
+        const int number = has_group ? find(group.key) : capacity;
         const int warp = threadIdx.x / 32;
-        const int place = number < hot && warp > 0 ? capacity + (warp - 1) * hot + number : number;
-        const unsigned lanes = lanes_here();
+        const bool is_hot = number < hot;
+        const int place = is_hot && warp > 0 ? capacity + (warp - 1) * hot + number : number;
+        // Of the lanes that write their marks to a hot state's lock, one reads its own back.
+        const uint32_t mark = used * (threadIdx.x + 1);
+        volatile uint32_t *marks = locks;
         bool is_done = number == capacity;
 
-        // The lanes keep in step, so none spins while another of them holds its lock.
 #pragma unroll 1
         for (int tries = 1;; tries++) {
-            is_done = is_done || try_merge(place, group.state);
-            const int waiting = count_in_lanes(lanes, !is_done);
+            await_warp();
+            if (!is_done && is_hot)
+                marks[place] = mark;
+            await_warp();
+            if (!is_done && (is_hot ? marks[place] == mark : !(acquire_in_block(&locks[place], locked) & locked))) {
+                states[place].merge(group.state);
+                if (!is_hot)
+                    release_in_block(&locks[place], used);
+                is_done = true;
+            }
+            const int waiting = count_in_warp(!is_done);
 
             if (waiting == 0)
                 return number < capacity;
             // So many have mostly the same keys, as in sorted rows.
-            if (waiting > 8 && tries == 1 && !is_done)
+            if (waiting > 16 && tries == 1 && !is_done)
                 is_done = !merge_in_warp(group_number{(uint32_t)place}, place, group.state);
             keep_waiting(tries);
         }
@@ -139,7 +147,7 @@ class block_groups {
         for (int place = threadIdx.x; place < state_count; place += blockDim.x) {
             const int number = place < capacity ? place : (place - capacity) % hot;
 
-            if (locks[place] == used)
+            if (locks[place] != unused)
                 visit(Group{keys[number], states[place]});
         }
     }
@@ -154,14 +162,6 @@ class block_groups {
     static void keep_waiting(int tries) {
         if (tries % 64 == 0)
             await_other_thread();
-    }
-
-    bool try_merge(int place, const State &state) {
-        if (acquire_in_block(&locks[place], locked) & locked)
-            return false;
-        states[place].merge(state);
-        release_in_block(&locks[place], used);
-        return true;
     }
 
     // The key's number, or `capacity`. At most half the slots have numbers, so a search ends.
@@ -201,12 +201,5 @@ class block_groups {
     uint16_t slots[slot_count + !hot];
     int count;
 };
-
-template <class Block>
-KAPPA_APART bool merge_into_block(typename Block::Group group) {
-    const without_row merging;
-
-    return Block::mine().merge(group);
-}
 
 } // namespace kappa::detail

@@ -28,65 +28,77 @@ KAPPA_APART void deposit(KappaReduction table, const partial<Key, many_states<St
     merge_into_table(table, const_cast<partial<Key, many_states<States>> &>(group));
 }
 
+template <bool IsFirst, class First, class Second>
+struct either {
+    using type = First;
+};
+
+template <class First, class Second>
+struct either<false, First, Second> {
+    using type = Second;
+};
+
 // The groups that a thread adds its rows to. `Bytes` is the shared memory that its block has for them.
 template <class Key, class State, int Bytes>
 class thread_groups {
+    using Group = partial<Key, State>;
+    using Block = block_groups<Key, State, Bytes>;
+    static constexpr bool can_pool = Block::capacity > 0;
+
   public:
     explicit thread_groups(const KappaReduction &table) : table(table) {}
 
-    template <class Add>
-    void add(const Key &key, Add add_row) {
-        if constexpr (places == 1) {
-            if (used == 0 || !key.is_same(only.key)) {
-                if (used == 1)
-                    pass_on(only);
-                only = {key, State()};
-                used = 1;
-            }
-            add_row(only.state);
-        } else {
-            const int place = is_pooled ? places : place_for(key);
-            State state = place < places ? at(place).state : State();
-
-            add_row(state);
-            if (place < places)
-                at(place).state = state;
-            else
-                pass_on({key, state});
+    // A thread's part in one turn of rows. A group that it cannot keep waits here until the warp is together again.
+    struct turn {
+        template <class Add>
+        void add(const Key &key, Add add_row) {
+            groups.add(key, add_row, *this);
         }
-    }
 
-    // All threads of the block call this together, before each turn of rows.
-    void begin_turn() {
-        if constexpr (Block::capacity > 0) {
-            // The first review is as soon as a thread can have run out of places, and each next one twice as late.
-            const uint32_t past = turn++ - places;
+        void pass_on(const partial<Key, State> &group) {
+            if constexpr (can_pool) {
+                passed = group;
+                has_passed = true;
+            } else {
+                deposit(groups.table, group);
+            }
+        }
 
-            if (is_pooled || (int)past <= 0 || (past & (past - 1)) != 0)
-                return;
-            if (count_in_block(has_passed_on) * 8 > (int)blockDim.x)
-                pool();
-            has_passed_on = false;
+        thread_groups &groups;
+        bool has_passed = false;
+        typename either<can_pool, partial<Key, State>, char>::type passed;
+    };
+
+    // All threads of the block call this together. `add_row` takes the turn, and need not add anything.
+    template <class AddRow>
+    void take_turn(AddRow add_row) {
+        turn mine = {*this};
+
+        add_row(mine);
+        if constexpr (can_pool) {
+            await_warp();
+            if (is_pooled) {
+                const without_row merging;
+
+                mine.has_passed &= !Block::mine().merge(mine.passed, mine.has_passed);
+            }
+            if (mine.has_passed) {
+                deposit(table, mine.passed);
+                has_deposited = true;
+            }
+            if (!is_pooled)
+                review();
         }
     }
 
     void finish() {
-#pragma unroll 1
-        for (int place = 0; place < places; place++) {
-#ifndef KAPPA_CPU
-            __syncwarp();
-#endif
-            if (place < used)
-                deposit(table, at(place));
-        }
-        if constexpr (Block::capacity > 0)
+        deposit_places();
+        if constexpr (can_pool)
             if (is_pooled)
                 Block::mine().for_each([&](const Group &group) { deposit(table, group); });
     }
 
   private:
-    using Group = partial<Key, State>;
-    using Block = block_groups<Key, State, Bytes>;
     // An odd number of words apart, neighbouring threads use different banks.
     static constexpr int stride = (sizeof(Group) / 8 | 1) * 8;
     static constexpr int fitting = Bytes / (row_block_threads * stride);
@@ -111,34 +123,57 @@ class thread_groups {
         return place;
     }
 
-    void pass_on(const Group &group) {
-        has_passed_on = true;
-        if constexpr (Block::capacity > 0)
-            if (is_pooled && merge_into_block<Block>(group))
-                return;
-        deposit(table, group);
+    template <class Add>
+    void add(const Key &key, Add add_row, turn &mine) {
+        if constexpr (places == 1) {
+            if (used == 0 || !key.is_same(only.key)) {
+                if (used == 1)
+                    mine.pass_on(only);
+                only = {key, State()};
+                used = 1;
+            }
+            add_row(only.state);
+        } else {
+            const int place = is_pooled ? places : place_for(key);
+            State state = place < places ? at(place).state : State();
+
+            add_row(state);
+            if (place < places)
+                at(place).state = state;
+            else
+                mine.pass_on({key, state});
+        }
     }
 
-    void pool() {
-        Group kept[places];
-        const int count = places == 1 ? 0 : used;
+    void deposit_places() {
+#pragma unroll 1
+        for (int place = 0; place < places; place++) {
+            await_warp();
+            if (place < used)
+                deposit(table, at(place));
+        }
+        used = 0;
+    }
 
-#pragma unroll 1
-        for (int place = 0; place < count; place++)
-            kept[place] = at(place);
-        Block::mine().take_memory();
-        is_pooled = true;
-        used -= count;
-#pragma unroll 1
-        for (int place = 0; place < count; place++)
-            pass_on(kept[place]);
+    // The first review is as soon as a thread can have run out of places, and each next one twice as late.
+    void review() {
+        const uint32_t past = ++turns - places;
+
+        if ((int)past <= 0 || (past & (past - 1)) != 0)
+            return;
+        if (count_in_block(has_deposited) * 8 > (int)blockDim.x) {
+            deposit_places();
+            Block::mine().take_memory();
+            is_pooled = true;
+        }
+        has_deposited = false;
     }
 
     Group only;
     const KappaReduction &table;
     int used = 0;
-    uint32_t turn = 0;
-    bool has_passed_on = false;
+    uint32_t turns = 0;
+    bool has_deposited = false;
     bool is_pooled = false;
 };
 
@@ -146,22 +181,48 @@ inline uint32_t thread_count() {
     return gridDim.x * blockDim.x;
 }
 
-// Reads one of the thread's rows. A thread waits for each row, so it has the next one brought from memory meanwhile.
-template <class T>
-inline optional<T> read_in_turn(const input_column<T> &column, uint32_t row) {
-#ifndef KAPPA_CPU
-    if (row + thread_count() < (uint32_t)column.count)
-        asm volatile("prefetch.global.L2 [%0];"
-                     :
-                     : "l"(__cvta_generic_to_global(column.values + (row + thread_count()))));
+// A thread's rows of one column, which it must read one after the other. With `IsAhead` it loads each number a turn
+// early, as it would otherwise wait for memory at every row.
+template <class T, bool IsAhead>
+class column_in_turn {
+#ifdef KAPPA_CPU
+    static constexpr bool is_ahead = false;
+#else
+    static constexpr bool is_ahead = IsAhead && !storage<T>::is_variable && sizeof(T) <= sizeof(uint64_t);
 #endif
-    return column.value_or_null(row);
-}
 
-// Rows are counted in 32 bits, which saves registers. Calls body(row) for this thread's share of [first, first +
-// count). The threads of a block take the same number of turns.
-template <class Begin, class Body>
-inline void for_my_rows(int64_t first, int64_t count, Begin begin_turn, Body body) {
+  public:
+    column_in_turn(const KappaChunk *chunk, int index, int64_t first) : rows(input<T>(chunk, index)) {
+        load(first + blockIdx.x * blockDim.x + threadIdx.x);
+    }
+
+    optional<T> read(uint32_t row) {
+        if constexpr (is_ahead) {
+            optional<T> value = next;
+
+            value.is_present = !(rows.nulls && rows.nulls[row]);
+            load(row + thread_count());
+            return value;
+        } else {
+            return rows.value_or_null(row);
+        }
+    }
+
+  private:
+    void load(uint32_t row) {
+        if constexpr (is_ahead)
+            if (row < (uint32_t)rows.count)
+                next = rows.values[row];
+    }
+
+    const input_column<T> rows;
+    typename either<is_ahead, T, char>::type next = {};
+};
+
+// Rows are counted in 32 bits, which saves registers. Calls body(row, is_there) for this thread's share of [first,
+// first + count). The threads of a block take the same number of turns.
+template <class Body>
+inline void for_my_turns(int64_t first, int64_t count, Body body) {
 #ifdef KAPPA_CPU
     const uint32_t start = first + count * blockIdx.x / gridDim.x, step = 1;
     const uint32_t end = first + count * (blockIdx.x + 1) / gridDim.x;
@@ -170,17 +231,16 @@ inline void for_my_rows(int64_t first, int64_t count, Begin begin_turn, Body bod
     const uint32_t end = first + count;
 #endif
 
-    for (uint32_t row = start; row < end; row += step) {
-        begin_turn();
-        if (row + threadIdx.x < end)
-            body(row + threadIdx.x);
-    }
+    for (uint32_t row = start; row < end; row += step)
+        body(row + threadIdx.x, row + threadIdx.x < end);
 }
 
 template <class Body>
 inline void for_my_rows(int64_t first, int64_t count, Body body) {
-    for_my_rows(
-        first, count, [] {}, body);
+    for_my_turns(first, count, [&](int64_t row, bool is_there) {
+        if (is_there)
+            body(row);
+    });
 }
 
 inline const KappaChunk *chunk_to_reduce(const KappaFrame &frame) {
@@ -193,12 +253,14 @@ inline void reduce_rows(const KappaFrame &frame, Body body) {
     const KappaChunk *chunk = chunk_to_reduce(frame);
     thread_groups<Key, State, BlockBytes> groups(frame.reduction);
 
-    for_my_rows(
-        frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&] { groups.begin_turn(); },
-        [&](int64_t row) {
-            note_row(chunk, row);
-            body(row, groups);
+    for_my_turns(frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&](int64_t row, bool is_there) {
+        groups.take_turn([&](auto &turn) {
+            if (is_there) {
+                note_row(chunk, row);
+                body(row, turn);
+            }
         });
+    });
     groups.finish();
 }
 
