@@ -6,7 +6,6 @@
 
 #include "cache/cache.h"
 #include "client/scope.h"
-#include "client/errors/secrecy.h"
 #include "ddl/commands.h"
 #include "executor/estimate.h"
 #include "executor/table/unstorable.h"
@@ -35,7 +34,6 @@ void _PG_init(void) {
     estimate_init();
     modules_init();
     unstorable_init();
-    secrecy_init();
     planner_init();
     registry_init();
     workers_init();

@@ -9,6 +9,7 @@
 #include "client/scope.h"
 #include "compat.h"
 
+const Scope *innermost_scope;
 int scope_depth;
 
 static int lease_depth; /* of the outermost scope that has used the lease */
@@ -158,7 +159,7 @@ void scope_release_if_idle(void) {
     end_activity_if_idle();
 }
 
-static void end_scope(void) {
+static inline void end_scope(void) {
     if (lease.count == 0)
         return;
     close_runs(is_within, scope_depth);
@@ -166,12 +167,14 @@ static void end_scope(void) {
         scope_release_unused();
 }
 
-/* After an error only the depth and the role are put back; the abort that follows does the rest. */
-#define IN_SCOPE(role, call)                                                                                           \
+/* After an error only the scope and the role are put back; the abort that follows does the rest. */
+#define IN_SCOPE(query, count, role, call)                                                                             \
     do {                                                                                                               \
+        const Scope scope = {query, count, innermost_scope};                                                           \
         Oid outer_role = executor_role;                                                                                \
                                                                                                                        \
         executor_role = (role);                                                                                        \
+        innermost_scope = &scope;                                                                                      \
         scope_depth++;                                                                                                 \
         PG_TRY();                                                                                                      \
         {                                                                                                              \
@@ -180,6 +183,7 @@ static void end_scope(void) {
         }                                                                                                              \
         PG_FINALLY();                                                                                                  \
         {                                                                                                              \
+            innermost_scope = scope.outer;                                                                             \
             scope_depth--;                                                                                             \
             executor_role = outer_role;                                                                                \
         }                                                                                                              \
@@ -193,11 +197,18 @@ static void executor_start(QueryDesc *query, int flags) {
 }
 
 static void executor_run(EXECUTOR_RUN_PARAMETERS) {
-    IN_SCOPE(owner_of_executor(query), next_executor_run(EXECUTOR_RUN_ARGUMENTS));
+    IN_SCOPE(query, count, owner_of_executor(query), next_executor_run(EXECUTOR_RUN_ARGUMENTS));
+}
+
+static void finish_in_scope(QueryDesc *query) {
+    IN_SCOPE(query, 0, owner_of_executor(query), next_executor_finish(query));
 }
 
 static void executor_finish(QueryDesc *query) {
-    IN_SCOPE(owner_of_executor(query), next_executor_finish(query));
+    if (has_work_to_finish(query) || lease.count > 0)
+        finish_in_scope(query);
+    else
+        next_executor_finish(query);
 }
 
 static void process_utility(PlannedStmt *statement, const char *text, bool is_read_only, ProcessUtilityContext context,
@@ -205,8 +216,9 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
                             QueryCompletion *completion) {
     if (IsA(statement->utilityStmt, CreateExtensionStmt))
         devices_note_message_level();
-    IN_SCOPE(executor_role, next_process_utility(statement, text, is_read_only, context, parameters, environment,
-                                                 destination, completion));
+    IN_SCOPE(
+        NULL, 0, executor_role,
+        next_process_utility(statement, text, is_read_only, context, parameters, environment, destination, completion));
 }
 
 static void end_transaction(XactEvent event, void *argument) {

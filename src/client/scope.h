@@ -5,7 +5,21 @@
 #ifndef KAPPA_SCOPE_H
 #define KAPPA_SCOPE_H
 
+#include "executor/executor.h"
+
+typedef struct Scope {
+    const QueryDesc *query; /* NULL for a utility command */
+    uint64 count;           /* the rows that were asked for; 0 for all */
+    const struct Scope *outer;
+} Scope;
+
+extern const Scope *innermost_scope;
 extern int scope_depth;
+
+/* ExecutorFinish only completes the writes in WITH and fires triggers. */
+static inline bool has_work_to_finish(const QueryDesc *query) {
+    return query->estate->es_auxmodifytables || !(query->estate->es_top_eflags & EXEC_FLAG_SKIP_TRIGGERS);
+}
 
 /* Called while preloading. */
 void scope_init(void);

@@ -52,7 +52,7 @@ static bool trim_workers(PlanState *node, void *unused) {
 
 static void start_executor(QueryDesc *query, int flags) {
     (next_executor_start ? next_executor_start : standard_ExecutorStart)(query, flags);
-    if (cache_has_tables() && query->plannedstmt->parallelModeNeeded) {
+    if (query->plannedstmt->parallelModeNeeded && cache_has_tables()) {
         MemoryContext outer = MemoryContextSwitchTo(query->estate->es_query_cxt);
 
         trim_workers(query->planstate, NULL);

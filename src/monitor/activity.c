@@ -70,7 +70,8 @@ void activity_enter(Phase phase, const char *function) {
 void activity_end(void) {
     Activity *own = own_activity();
 
-    activity_enter(PHASE_INACTIVE, NULL);
+    if (own->doing.phase != PHASE_INACTIVE)
+        activity_enter(PHASE_INACTIVE, NULL);
     pg_atomic_write_u64(&own->rows_done, 0);
     pg_atomic_write_u64(&own->rows_expected, 0);
     pg_atomic_write_u64(&own->partitions_done, 0);

@@ -11,6 +11,7 @@
 #include "planner/batch/batcher.h"
 #include "planner/check.h"
 #include "planner/paths/hooks.h"
+#include "planner/paths/offload.h"
 #include "planner/planner.h"
 #include "planner/statement.h"
 
@@ -25,7 +26,8 @@ static void add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, Rang
         return;
     keep_aggregates_whole(root, rel);
     discount_batched_scan(root, rel, entry);
-    add_filter_path(root, rel);
+    if (!is_too_small(rel))
+        add_filter_path(root, rel);
 }
 
 static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output,
@@ -38,7 +40,7 @@ static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptIn
         add_aggregate_path(root, input, output, extra);
     else if (stage == UPPERREL_WINDOW)
         add_window_paths(root, input, output);
-    else if (stage == UPPERREL_FINAL)
+    else if (stage == UPPERREL_FINAL && !is_too_small(input))
         add_projection_path(root, input, output);
 }
 

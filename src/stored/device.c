@@ -15,6 +15,7 @@
 #include "utils/guc.h"
 #include "utils/plancache.h"
 
+#include "client/scope.h"
 #include "compat.h"
 #include "settings.h"
 #include "stored/catalog.h"
@@ -33,7 +34,7 @@ typedef struct Frame {
     /* As things stood when it began. */
     const ErrorContextCallback *error_context;
     bool is_restricted;
-    int trigger_depth;
+    int trigger_depth; /* only for a utility command */
 } Frame;
 
 static const Frame *innermost;
@@ -64,7 +65,7 @@ static int trigger_depth(void) {
  * Whether a stored expression may have led here. Functions such as brin_summarize_new_values evaluate an index's in a
  * restricted operation, and a COMMIT in a procedure checks deferred constraints in a trigger.
  */
-static bool may_serve_stored_expression(void) {
+static inline bool may_serve_stored_expression(void) {
     if (kappa_is_storing)
         return true;
     if (!innermost)
@@ -74,12 +75,11 @@ static bool may_serve_stored_expression(void) {
            (innermost->is_utility && trigger_depth() > innermost->trigger_depth);
 }
 
-static void enter(Frame *frame) {
+static inline void enter(Frame *frame) {
     kappa_is_storing = frame->reach == REACH_ALL || may_serve_stored_expression();
     plan_must_be_exact = frame->is_planning && (kappa_is_storing || frame->is_exact);
     frame->error_context = error_context_stack;
     frame->is_restricted |= InSecurityRestrictedOperation();
-    frame->trigger_depth = trigger_depth();
     innermost = frame;
     if (has_session_plans && (kappa_is_storing || frame->reach != REACH_NOTHING)) {
         has_session_plans = false;
@@ -161,10 +161,17 @@ static void executor_run(EXECUTOR_RUN_PARAMETERS) {
     IN_FRAME(&frame, next_executor_run(EXECUTOR_RUN_ARGUMENTS));
 }
 
-static void executor_finish(QueryDesc *query) {
+static void finish_in_frame(QueryDesc *query) {
     Frame frame = {reach_of_plan(query->plannedstmt)};
 
     IN_FRAME(&frame, next_executor_finish(query));
+}
+
+static void executor_finish(QueryDesc *query) {
+    if (has_work_to_finish(query))
+        finish_in_frame(query);
+    else
+        next_executor_finish(query);
 }
 
 /* The commands that are named here evaluate no stored expression, unless through a statement that is judged in turn. */
@@ -199,8 +206,9 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
     /* A materialized view's own query runs in a restricted operation too. */
     Frame frame = {.reach = reach_of_command(command),
                    .is_utility = true,
-                   .is_restricted = IsA(command, RefreshMatViewStmt) || IsA(command, CreateTableAsStmt) ||
-                                    IsA(command, ExplainStmt)};
+                   .is_restricted =
+                       IsA(command, RefreshMatViewStmt) || IsA(command, CreateTableAsStmt) || IsA(command, ExplainStmt),
+                   .trigger_depth = trigger_depth()};
 
     IN_FRAME(&frame, next_process_utility(statement, text, is_read_only, context, parameters, environment, destination,
                                           completion));

@@ -6,7 +6,6 @@
 
 #include "access/parallel.h"
 #include "access/sysattr.h"
-#include "executor/executor.h"
 #include "miscadmin.h"
 #include "tcop/pquery.h"
 #include "utils/fmgrprotos.h"
@@ -14,42 +13,7 @@
 
 #include "compat.h"
 #include "client/errors/secrecy.h"
-
-typedef struct Running {
-    const QueryDesc *query;
-    const struct Running *outer;
-} Running;
-
-static const Running *innermost;
-static ExecutorRun_hook_type next_executor_run;
-static ExecutorFinish_hook_type next_executor_finish;
-
-#define WHILE_RUNNING(query, call)                                                                                     \
-    do {                                                                                                               \
-        const Running running = {query, innermost};                                                                    \
-                                                                                                                       \
-        innermost = &running;                                                                                          \
-        PG_TRY();                                                                                                      \
-        { call; }                                                                                                      \
-        PG_FINALLY();                                                                                                  \
-        { innermost = running.outer; }                                                                                 \
-        PG_END_TRY();                                                                                                  \
-    } while (0)
-
-static void executor_run(EXECUTOR_RUN_PARAMETERS) {
-    WHILE_RUNNING(query, next_executor_run(EXECUTOR_RUN_ARGUMENTS));
-}
-
-static void executor_finish(QueryDesc *query) {
-    WHILE_RUNNING(query, next_executor_finish(query));
-}
-
-void secrecy_init(void) {
-    next_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
-    ExecutorRun_hook = executor_run;
-    next_executor_finish = ExecutorFinish_hook ? ExecutorFinish_hook : standard_ExecutorFinish;
-    ExecutorFinish_hook = executor_finish;
-}
+#include "client/scope.h"
 
 /* The constraints and indexes of a table that is written to see all its columns, as does a whole-row reference. */
 static bool may_read(const TableAccess *table) {
@@ -80,10 +44,10 @@ bool role_may_see_all_values(void) {
     /* A trigger gets whole rows, perhaps after the statement that wrote them has ended. */
     if (GetUserId() != GetOuterUserId() || DatumGetInt32(pg_trigger_depth(no_arguments)) > 0)
         return false;
-    for (const Running *running = innermost; running; running = running->outer) {
-        List *tables = accesses_of(running->query->plannedstmt);
+    for (const Scope *scope = innermost_scope; scope; scope = scope->outer) {
+        List *tables = scope->query ? accesses_of(scope->query->plannedstmt) : NIL;
 
-        if (has_foreign_parameters(running->query))
+        if (scope->query && has_foreign_parameters(scope->query))
             return false;
         for (int i = 0; i < list_length(tables); i++)
             if (((TableAccess *)list_nth(tables, i))->requiredPerms != 0 && !may_read(list_nth(tables, i)))

@@ -2,8 +2,6 @@
 #ifndef KAPPA_SECRECY_H
 #define KAPPA_SECRECY_H
 
-void secrecy_init(void);
-
 /* Whether the session's role could have read, by itself, whatever the statements that are running may have read. */
 bool role_may_see_all_values(void);
 

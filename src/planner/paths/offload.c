@@ -21,16 +21,23 @@
 /* A path that has this share of its cost before its first row saves nothing by stopping. */
 #define MOSTLY_STARTUP 0.99
 
-/* A member of a UNION ALL has its own columns and conditions, and only those that the query needs. */
+/* A member of a UNION ALL has conditions of its own, and a policy's are not in the query either. */
+static bool rel_calls_cuda(const PlannerInfo *root, const RelOptInfo *rel) {
+    return uses_cuda((Node *)rel->reltarget->exprs) ||
+           ((rel->reloptkind != RELOPT_BASEREL || root->qual_security_level > 0) &&
+            uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
+}
+
 bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {
-    if (uses_cuda((Node *)list_make3(root->parse->targetList, root->parse->jointree, root->parse->havingQual)))
+    const Query *query = root->parse;
+
+    if (uses_cuda((Node *)query->targetList) || uses_cuda((Node *)query->jointree) || uses_cuda(query->havingQual))
         return true;
     for (int i = 1; i < root->simple_rel_array_size; i++) {
         const RelOptInfo *rel = root->simple_rel_array[i];
         PlannerInfo *subquery = rel ? rel->subroot : NULL;
 
-        if (rel &&
-            uses_cuda((Node *)list_make2(rel->reltarget->exprs, extract_actual_clauses(rel->baserestrictinfo, false))))
+        if (rel && rel_calls_cuda(root, rel))
             return true;
         if (subquery && (below_aggregates || !subquery->parse->hasAggs) && query_calls_cuda(subquery, below_aggregates))
             return true;
