@@ -39,8 +39,9 @@ static void count_locked_tables(void) {
 static void end_transaction(XactEvent event, void *unused) {
     static int64 records_before;
 
-    if (cache_has_tables() && ((event == XACT_EVENT_PRE_COMMIT && (MyProc->statusFlags & PROC_IN_VACUUM)) ||
-                               (event == XACT_EVENT_ABORT && pgWalUsage.wal_records != records_before)))
+    if (((event == XACT_EVENT_PRE_COMMIT && (MyProc->statusFlags & PROC_IN_VACUUM)) ||
+         (event == XACT_EVENT_ABORT && pgWalUsage.wal_records != records_before)) &&
+        cache_has_tables())
         count_locked_tables();
     if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT)
         records_before = pgWalUsage.wal_records;
