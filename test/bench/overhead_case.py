@@ -2,17 +2,16 @@
 
 import math
 import os
-import re
 import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench.measure import Failure, Report, Rows, Timing, check
+from bench.measure import Report, Rows, Timing, check
 from bench.session import Session
 from harness import Cluster
 
 ACCOUNTS = 100_000  # at pgbench's scale 1
-ROUNDS, ROUND_SECONDS = 24, 0.08
+ROUNDS, ROUND_SECONDS = 32, 0.04
 QUERIES = {
     "a small aggregate": "SELECT bid, count(*), sum(tbalance) FROM pgbench_tellers WHERE tid < :aid GROUP BY 1",
     "an aggregate by index": "SELECT count(*), max(aid) FROM pgbench_accounts WHERE aid BETWEEN :aid AND :aid + 20",
@@ -49,11 +48,13 @@ def answer(server: Cluster, sql: str) -> Rows:
 
 
 def seconds_each(server: Cluster, script: str, transactions: int) -> float:
-    """pgbench's default protocol plans each statement anew."""
-    output = server.run("pgbench", "--no-vacuum", "--random-seed=1", f"--transactions={transactions}", script).stdout
-    if not (rate := re.search(r"tps = ([\d.]+)", output)):
-        raise Failure("pgbench reported no rate")
-    return 1 / float(rate[1])
+    """pgbench's default protocol plans each statement anew. The slowest tenth, a cold start and stalls, is left out."""
+    options = "--no-vacuum", "--random-seed=1", "--log", f"--log-prefix={server.directory}/latencies"
+    server.run("pgbench", *options, f"--transactions={transactions}", script)
+    (log,) = server.directory.glob("latencies.*")
+    microseconds = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
+    log.unlink()
+    return statistics.fmean(microseconds[: math.ceil(0.9 * transactions)]) / 1e6
 
 
 def compare(report: Report, label: str, script: str, with_kappa: Cluster, without: Cluster) -> None:
