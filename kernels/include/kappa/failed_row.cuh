@@ -22,9 +22,13 @@ inline uint32_t &noted_row() {
 #endif
 }
 
+inline void note_row(int64_t row) {
+    noted_row() = (uint32_t)row;
+}
+
 inline void note_row(const KappaChunk *chunk, int64_t row) {
     noted_chunk = chunk;
-    noted_row() = (uint32_t)row;
+    note_row(row);
 }
 
 // For work on many rows' states, such as a COMBINEFUNC's.
@@ -68,6 +72,7 @@ KAPPA_COLD inline int copy_noted_row(KappaStatus *status) {
     return count;
 }
 #else
+inline void note_row(int64_t) {}
 inline void note_row(const KappaChunk *, int64_t) {}
 
 struct without_row {

@@ -70,11 +70,27 @@ struct integer_moments {
     }
 };
 
+// A 0 or 1 that fills the rest of a State. Compilers carry padding through a loop byte by byte, which doubles its work.
+template <int Bytes>
+struct flag {
+    using type = bool;
+};
+
+template <>
+struct flag<4> {
+    using type = uint32_t;
+};
+
+template <>
+struct flag<8> {
+    using type = uint64_t;
+};
+
 // Also for real, whose range is checked at the end.
 struct float_sum {
     struct State {
         double sum;
-        bool has_rows;
+        flag<8>::type has_rows;
     };
 
     static void add(State &state, const optional<double> &value) { merge(state, {value.stored, value.is_present}); }
@@ -150,7 +166,7 @@ template <class T, bool Greatest>
 struct extreme {
     struct alignas(8) State {
         T value;
-        bool has_rows;
+        typename flag<sizeof(T)>::type has_rows;
     };
 
     static bool is_above(T a, T b) { return b == b && (a != a || a > b); } // NOLINT(misc-redundant-expression)

@@ -33,7 +33,8 @@ struct as_value {
 
     template <class T, bool Greatest>
     static optional<T> of(extreme<T, Greatest>, const typename extreme<T, Greatest>::State &state) {
-        return only_if(state.has_rows, state.value);
+        // This also reads a user's state, which has more after the flag's first byte.
+        return only_if(state.has_rows & 1, state.value);
     }
 
     template <class Steps>

@@ -70,7 +70,7 @@ inline void add_to_tally(float_sum, float_sum::State &tally, const float_sum::St
     if (!part.has_rows)
         return;
     add_atomically(tally.sum, part.sum);
-    *(volatile bool *)&tally.has_rows = true;
+    *(volatile uint64_t *)&tally.has_rows = 1;
 }
 
 inline bool can_tally(float_mean, const float_moments::State &part) {

@@ -25,13 +25,15 @@ inline bytes key_bytes(const T &value) {
 
 template <class T>
 inline bool same_key(const optional<T> &a, const optional<T> &b) {
-    if (!a.is_present || !b.is_present)
-        return a.is_present == b.is_present;
+    // Without branches, as a search compares several keys for each row.
     if constexpr (sql::is_float<T>) {
-        return a.stored == b.stored || (isnan(a.stored) && isnan(b.stored));
+        return (a.is_present == b.is_present) &
+               (!a.is_present | (a.stored == b.stored) | (isnan(a.stored) & isnan(b.stored)));
     } else if constexpr (sizeof(T) <= sizeof(uint64_t)) {
-        return a.stored == b.stored;
+        return (a.is_present == b.is_present) & (!a.is_present | (a.stored == b.stored));
     } else {
+        if (!a.is_present || !b.is_present)
+            return a.is_present == b.is_present;
         const bytes left = key_bytes(a.stored);
         const bytes right = key_bytes(b.stored);
         bool is_same = left.count == right.count;

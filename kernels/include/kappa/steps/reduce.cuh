@@ -253,10 +253,11 @@ inline void reduce_rows(const KappaFrame &frame, Body body) {
     const KappaChunk *chunk = chunk_to_reduce(frame);
     thread_groups<Key, State, BlockBytes> groups(frame.reduction);
 
+    note_row(chunk, no_row);
     for_my_turns(frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&](int64_t row, bool is_there) {
         groups.take_turn([&](auto &turn) {
             if (is_there) {
-                note_row(chunk, row);
+                note_row(row);
                 body(row, turn);
             }
         });
