@@ -28,6 +28,4 @@ static inline Consumption consumption_of(const List *list) {
 /* While the statement runs. */
 bool may_stop_early(Consumption consumption, const EState *estate);
 
-void consumption_init(void);
-
 #endif

@@ -296,7 +296,7 @@ Hazard plan_hazard(const Lookout *lookout, const char **reason) {
     Survey survey = {lookout, lookout->plan ? lookout->plan->state : NULL};
     Place place = {&survey, lookout->is_rescanned};
 
-    if (lookout->only_inner)
+    if (lookout->only_inner && lookout->plan)
         survey_inner_loop(place, lookout->plan);
     else
         survey_plan(place, lookout->plan);

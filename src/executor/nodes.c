@@ -36,14 +36,10 @@ TupleTableSlot *borrow_values(TupleTableSlot *slot, TupleTableSlot *source) {
     return ExecStoreVirtualTuple(slot);
 }
 
-void check_execute(Oid function) {
+static bool check_function(Oid function, void *unused) {
     if (!may_execute(function))
         aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_FUNCTION, get_func_name(function));
     InvokeFunctionExecuteHook(function);
-}
-
-static bool check_function(Oid function, void *unused) {
-    check_execute(function);
     return false;
 }
 

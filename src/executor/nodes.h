@@ -64,7 +64,6 @@ void custom_state_end_child(CustomScanState *node);
 /* Puts the source's values at the start of a virtual slot. They stay the source's. */
 TupleTableSlot *borrow_values(TupleTableSlot *slot, TupleTableSlot *source);
 /* The executor never sees what runs on the device, so its check for EXECUTE is made here. */
-void check_execute(Oid function);
 void check_execute_all(Node *expressions);
 
 /* Filters and projects a node's rows. Not ExecScan, which in a recheck would look for a table to scan. */

@@ -57,13 +57,6 @@ bool aggregate_is_cuda(Oid oid) {
     return function_is_cuda(form->aggtransfn) || function_is_cuda(form->aggcombinefn);
 }
 
-bool calls_aggregate_with_initcond(Node *node, void *context) {
-    if (node && IsA(node, Aggref))
-        return aggregate_is_cuda(((Aggref *)node)->aggfnoid) &&
-               !heap_attisnull(catalog_row(AGGFNOID, ((Aggref *)node)->aggfnoid), Anum_pg_aggregate_agginitval, NULL);
-    return expression_tree_walker(node, calls_aggregate_with_initcond, context);
-}
-
 static const char *describe_builtin(KappaAggregate *aggregate) {
     for (size_t i = 0; i < lengthof(builtin_steps); i++)
         for (const Oid *step = builtin_steps[i].steps; *step; step++)

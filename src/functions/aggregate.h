@@ -50,9 +50,6 @@ typedef struct KappaAggregate {
 /* Whether its SFUNC or COMBINEFUNC is a cuda function. */
 bool aggregate_is_cuda(Oid oid);
 
-/* A walker: whether the tree calls such an aggregate that has an INITCOND. */
-bool calls_aggregate_with_initcond(Node *node, void *context);
-
 /* NULL, and the reason, if it cannot run on the device. */
 KappaAggregate *aggregate_lookup(Oid oid, const char **refusal);
 

@@ -21,7 +21,7 @@ KappaFunction *called_function(const Node *node) {
         oid = ((const FuncExpr *)node)->funcid;
     else if (node && IsA(node, OpExpr) && !((const OpExpr *)node)->opretset)
         oid = ((const OpExpr *)node)->opfuncid;
-    return OidIsValid(oid) && function_is_cuda(oid) ? function_lookup(oid) : NULL;
+    return oid >= FirstNormalObjectId && function_is_cuda(oid) ? function_lookup(oid) : NULL;
 }
 
 List *call_arguments(const Node *node) {
@@ -41,17 +41,26 @@ bool contains_call(const Node *node) {
     return find_call((Node *)node, NULL);
 }
 
-static bool find_cuda(Node *node, void *unused) {
+static bool find_cuda(Node *node, void *unused);
+
+static pg_noinline bool find_cuda_in(Node *node) {
     Oid oid = InvalidOid;
 
-    if (node && IsA(node, Aggref))
+    if (IsA(node, Aggref))
         oid = ((Aggref *)node)->aggfnoid;
-    else if (node && IsA(node, WindowFunc))
+    else if (IsA(node, WindowFunc))
         oid = ((WindowFunc *)node)->winfnoid;
     if (oid >= FirstNormalObjectId &&
         (IsA(node, Aggref) || ((WindowFunc *)node)->winagg ? aggregate_is_cuda(oid) : function_is_cuda(oid)))
         return true;
     return called_function(node) || expression_tree_walker(node, find_cuda, NULL);
+}
+
+/* Every aggregation in the server is searched, so the commonest nodes take a short way. */
+static bool find_cuda(Node *node, void *unused) {
+    if (node && IsA(node, TargetEntry))
+        node = (Node *)((TargetEntry *)node)->expr;
+    return node && !IsA(node, Var) && !IsA(node, Const) && !IsA(node, RangeTblRef) && find_cuda_in(node);
 }
 
 bool uses_cuda(Node *node) {

@@ -8,7 +8,6 @@
 
 #include "functions/function.h"
 #include "planner/handlers.h"
-#include "plan/nodes.h"
 
 /* InvalidOid for a function that is built in, or written in C or cuda. */
 static Oid interpreter_of(Oid function) {
@@ -41,13 +40,4 @@ static bool find_procedural(Node *node, void *unused) {
 
 bool may_catch_faults(Node *node) {
     return find_procedural(node, NULL);
-}
-
-bool plan_may_catch_faults(Plan *plan) {
-    List *children = plan_children(plan);
-
-    for (int i = 0; i < list_length(children); i++)
-        if (plan_may_catch_faults(*(Plan **)list_nth(children, i)))
-            return true;
-    return may_catch_faults(plan_expressions(plan));
 }

@@ -12,6 +12,5 @@ bool is_interpreted(Oid function);
 
 /* For an expression or a Query. */
 bool may_catch_faults(Node *node);
-bool plan_may_catch_faults(Plan *plan);
 
 #endif

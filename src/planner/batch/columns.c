@@ -1,13 +1,9 @@
 #include "postgres.h"
 
-#include "access/table.h"
 #include "nodes/extensible.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/tlist.h"
-#include "parser/parsetree.h"
-#include "storage/bufmgr.h"
-#include "utils/rel.h"
 
 #include "planner/batch/columns.h"
 #include "planner/expressions.h"
@@ -21,7 +17,7 @@ bool can_take_columns(const Plan *plan) {
 }
 
 Node *inline_columns(Node *node, void *targets) {
-    if (node && IsA(node, Var))
+    if (node && IsA(node, Var) && targets)
         return (Node *)copyObject(list_nth_node(TargetEntry, (List *)targets, ((Var *)node)->varattno - 1)->expr);
     return expression_tree_mutator(node, inline_columns, targets);
 }
@@ -63,7 +59,8 @@ void set_columns(Plan *plan, List *targets) {
     plan->targetlist = columns.after;
 }
 
-void inherit_parameters(Plan *plan, const Plan *parent) {
+/* Moved expressions may use their old node's parameters. */
+static void inherit_parameters(Plan *plan, const Plan *parent) {
     plan->extParam = bms_add_members(plan->extParam, parent->allParam);
     plan->allParam = bms_add_members(plan->allParam, parent->allParam);
 }

@@ -15,9 +15,6 @@ List *make_targets(List *expressions);
 /* A WindowAgg's run condition reads the node's own columns, so it may get more columns than these. */
 void set_columns(Plan *plan, List *targets);
 
-/* Moved expressions may use their old node's parameters. */
-void inherit_parameters(Plan *plan, const Plan *parent);
-
 /* Returns the plan with just these columns, which are expressions over its present ones. */
 Plan *replace_columns(Rewrite *rewrite, Plan *plan, List *expressions, const Plan *parent);
 

@@ -354,6 +354,5 @@ void batcher_init(void) {
     RegisterCustomScanMethods(&kappa_term_methods);
     RegisterCustomScanMethods(&kappa_try_methods);
     RegisterCustomScanMethods(&kappa_block_methods);
-    consumption_init();
     joins_init();
 }

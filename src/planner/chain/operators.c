@@ -45,7 +45,7 @@ static List *vars_for(List *expressions) {
 }
 
 static Node *renumber(Node *node, void *positions) {
-    if (node && IsA(node, Var))
+    if (node && IsA(node, Var) && positions)
         return (Node *)outer_var(node, list_nth_int(positions, ((Var *)node)->varattno - 1) + 1);
     return expression_tree_mutator(node, renumber, positions);
 }

@@ -216,7 +216,12 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
  * once. No later hook comes before those paths are made.
  */
 void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel) {
-    if (root->parse->hasAggs && rel->reloptkind == RELOPT_BASEREL)
-        root->hasNonPartialAggs |=
-            calls_aggregate_with_initcond((Node *)list_make2(root->processed_tlist, root->parse->havingQual), NULL);
+    ListCell *cell;
+
+    foreach (cell, rel->reloptkind == RELOPT_BASEREL ? root->aggtransinfos : NIL) {
+        const AggTransInfo *state = lfirst(cell);
+
+        if (!state->initValueIsNull && (function_is_cuda(state->transfn_oid) || function_is_cuda(state->combinefn_oid)))
+            root->hasNonPartialAggs = true;
+    }
 }

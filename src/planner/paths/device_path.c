@@ -110,7 +110,7 @@ Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback
     path->custom_private = list_make1(device);
 
     *device = (DevicePath){*request, *chain, has_empty_row(request->relation) ? PLAN_HAS_EMPTY_ROW : 0};
-    if (request->is_plain)
+    if (request->is_plain && fallback)
         device->flags |=
             PLAN_IS_PLAIN | (chain->uses_device_math && kappa_device_math ? PLAN_USES_DEVICE_MATH : 0) |
             (fallback->total_cost - path->path.total_cost > WORTH_COMPILING_COST ? PLAN_IS_WORTH_COMPILING : 0);

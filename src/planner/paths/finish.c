@@ -17,7 +17,7 @@
 
 /* `results` has an expression for each scan column. */
 static Node *use_results(Node *node, void *results) {
-    if (node && IsA(node, Var) && ((Var *)node)->varno == INDEX_VAR)
+    if (node && IsA(node, Var) && ((Var *)node)->varno == INDEX_VAR && results)
         return copyObjectImpl(list_nth(results, ((Var *)node)->varattno - 1));
     if (node && IsA(node, GroupingFunc))
         return (Node *)makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(0), false, true);

@@ -32,9 +32,8 @@ static bool only_projects(const PlannerInfo *root) {
  * cursor that goes back or updates its row, need PostgreSQL's scan.
  */
 static bool may_leave_scan(PlannerInfo *root, const RelOptInfo *rel) {
-    return !is_too_small(rel) && (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) &&
-           root->parse->commandType == CMD_SELECT && !root->rowMarks && !planned_statement()->is_cursor &&
-           may_offload(root, rel) &&
+    return (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) && root->parse->commandType == CMD_SELECT &&
+           !root->rowMarks && !planned_statement()->is_cursor && may_offload(root, rel) &&
            !(is_only_table(root) ? query_calls_cuda(root, true)
                                  : uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
 }
