@@ -1,5 +1,8 @@
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "executor/instrument.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
@@ -9,6 +12,15 @@
 
 /* Copies have room for this many times what they were estimated at. */
 #define TOLERATED_SKEW 4
+/* Words of the map that are looked at together, which a compiler does with vector instructions. */
+#define WORDS_PER_STRIDE 16
+
+/* Planning a scan and choosing its workers ask for the same count several times. */
+static struct {
+    uint64 question;
+    BlockNumber pages;
+} recent_counts[64];
+static uint64 scans_started;
 
 bool range_is_current(const CachedRange *range, Relation relation, MapPage *map) {
     if (range->is.tablespace != relation_tablespace(relation) || range->is.file != relation_file(relation))
@@ -89,6 +101,14 @@ static inline uint64 valid_word(const uint8 *loaded, const uint8 *visible, int w
     return was & is;
 }
 
+static inline bool stride_is_valid(const uint8 *loaded, const uint8 *visible, int word) {
+    uint64 valid = ALL_VISIBLE_WORD;
+
+    for (int i = 0; i < WORDS_PER_STRIDE; i++)
+        valid &= valid_word(loaded + word * sizeof(uint64), visible + word * sizeof(uint64), i);
+    return valid == ALL_VISIBLE_WORD;
+}
+
 /* Adds the pages that were loaded, and are still all-visible. */
 static void add_range(Coverage *coverage, const CachedRange *range, const MapPage *map, const int16 *columns) {
     BlockNumber start = range->is.first - range->is.first % PAGES_PER_MAP_WORD;
@@ -101,6 +121,8 @@ static void add_range(Coverage *coverage, const CachedRange *range, const MapPag
         BlockNumber first;
         uint64 valid = 0;
 
+        while (word + WORDS_PER_STRIDE <= words && stride_is_valid(loaded, visible, word))
+            word += WORDS_PER_STRIDE;
         while (word < words && (valid = valid_word(loaded, visible, word)) == ALL_VISIBLE_WORD)
             word++;
         if ((first = start + word * PAGES_PER_MAP_WORD) > whole)
@@ -112,7 +134,7 @@ static void add_range(Coverage *coverage, const CachedRange *range, const MapPag
 }
 
 /* The pins come first: a range that was loaded after the map was read could hold rows that the map knew nothing of. */
-Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, bool needs_split) {
+static Coverage *find_coverage(Relation relation, List *columns, DeviceSet devices, bool needs_split) {
     Coverage *coverage = palloc0(sizeof(Coverage));
     Pins *pins = ranges_pin(RelationGetRelid(relation));
     MapPage *map = map_page_create();
@@ -139,12 +161,48 @@ Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, b
     return coverage;
 }
 
+Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, bool needs_split) {
+    scans_started++;
+    return find_coverage(relation, columns, devices, needs_split);
+}
+
+/* It changes with each statement, scan and write of this process, and whenever a range comes or goes. */
+static uint64 hash_question(Relation relation, List *columns, DeviceSet devices) {
+    uint64 facts[] = {RelationGetRelid(relation),
+                      devices,
+                      (uint64)device_limit_bytes(),
+                      (uint64)GetCurrentStatementStartTimestamp(),
+                      scans_started,
+                      (uint64)pgWalUsage.wal_records,
+                      registry->last_serial,
+                      registry->freed_ranges};
+    uint64 hash = hash_bytes_extended((const unsigned char *)facts, sizeof(facts), 0);
+
+    for (int i = 0; i < list_length(columns); i++) {
+        const CacheColumn *column = list_nth(columns, i);
+
+        hash = hash_combine64(hash, hash_bytes_uint32_extended(column->attribute * 2 + column->value.is_nullable, 0));
+    }
+    return hash;
+}
+
 BlockNumber coverage_pages(Relation relation, List *columns, DeviceSet devices) {
     MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "kappa coverage", ALLOCSET_DEFAULT_SIZES);
     MemoryContext outer = MemoryContextSwitchTo(context);
-    BlockNumber pages = coverage_create(relation, columns, devices, false)->pages;
+    BlockNumber pages = find_coverage(relation, columns, devices, false)->pages;
 
     MemoryContextSwitchTo(outer);
     MemoryContextDelete(context);
     return pages;
+}
+
+BlockNumber coverage_estimate(Relation relation, List *columns, DeviceSet devices) {
+    uint64 question = hash_question(relation, columns, devices);
+    size_t place = question % lengthof(recent_counts);
+
+    if (recent_counts[place].question != question) {
+        recent_counts[place].pages = coverage_pages(relation, columns, devices);
+        recent_counts[place].question = question;
+    }
+    return recent_counts[place].pages;
 }

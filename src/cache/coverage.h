@@ -32,6 +32,8 @@ typedef struct Coverage {
 Coverage *coverage_create(Relation relation, List *columns, DeviceSet devices, bool needs_split);
 /* The same, keeping only the number of pages. */
 BlockNumber coverage_pages(Relation relation, List *columns, DeviceSet devices);
+/* That number for costs alone: it may be from earlier in the statement, before other sessions' writes. */
+BlockNumber coverage_estimate(Relation relation, List *columns, DeviceSet devices);
 
 /* Whether no page of the range can have changed without its bit in `map` being clear. Reads that if need be. */
 bool range_is_current(const CachedRange *range, Relation relation, MapPage *map);

@@ -42,7 +42,7 @@ static double count_cached_pages(Oid table, List *expressions, double *pages) {
     relation = table_open(table, NoLock);
     foreach (cell, pull_var_clause((Node *)expressions, 0))
         columns = lappend(columns, cache_column(relation, lfirst_node(Var, cell)->varattno));
-    cached = coverage_pages(relation, columns, devices_usable());
+    cached = coverage_estimate(relation, columns, devices_usable());
     if (pages)
         *pages = RelationGetNumberOfBlocks(relation);
     table_close(relation, NoLock);

@@ -152,7 +152,7 @@ void cache_scan_count_pages(ScanState *node, const CacheUse *use, double *cached
     BlockNumber pages = 0;
 
     if (table_choice(RelationGetRelid(relation), NULL) && !match_targets(&scan, use))
-        pages = coverage_pages(relation, scan.columns, devices_usable());
+        pages = coverage_estimate(relation, scan.columns, devices_usable());
     *cached += pages;
     *uncached += RelationGetNumberOfBlocks(relation) - pages;
 }
