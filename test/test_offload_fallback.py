@@ -99,7 +99,7 @@ def test_rows_that_postgres_never_reaches_raise_no_error(db, query):
 
 def test_a_limit_ends_the_fallback_before_the_bad_row(db):
     prepare(db)
-    assert_falls_back(db, "SELECT id FROM readings WHERE 100 / d > 30 LIMIT 5")
+    assert_falls_back(db, "WITH w AS MATERIALIZED (SELECT id FROM readings WHERE 100 / d > 30) TABLE w LIMIT 5")
 
 
 @pytest.mark.parametrize(

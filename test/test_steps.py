@@ -20,7 +20,7 @@ from support import (
     value,
     wait_until,
 )
-from window_support import create_ticks, define_change, window_nodes
+from window_support import create_ticks, define_change
 
 # Each has two columns of text, which a projection and a table of groups write into one heap, in no order.
 FILTER_AND_WINDOW = """
@@ -65,7 +65,7 @@ def expect(db: Connection, query: str) -> None:
 
 
 def top_plan(db: Connection, query: str) -> Node:
-    return window_nodes(plan_nodes(db, query, analyze=True))[0]
+    return next(node for node in plan_nodes(db, query, analyze=True) if "Operator" in node)
 
 
 @pytest.mark.parametrize("chain", CHAINS)

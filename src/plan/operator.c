@@ -73,6 +73,19 @@ Node *operator_expressions(const Operator *op) {
     return (Node *)list_make3(op->filters, op->columns, op->uniforms);
 }
 
+static bool collect_parameters(Node *node, void *parameters) {
+    if (node && IsA(node, Param))
+        *(List **)parameters = list_append_unique(*(List **)parameters, node);
+    return expression_tree_walker(node, collect_parameters, parameters);
+}
+
+List *parameters_in(Node *expressions) {
+    List *parameters = NIL;
+
+    collect_parameters(expressions, &parameters);
+    return parameters;
+}
+
 static Node *trace(Node *node, void *context) {
     const Operator *input = ((const Operator *)context)->input;
 

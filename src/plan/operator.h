@@ -45,6 +45,8 @@ Operator *operator_create(OperatorKind kind);
 List *operator_chain(Operator *top);
 /* All that it evaluates, as one tree. */
 Node *operator_expressions(const Operator *op);
+/* Each Param once. */
+List *parameters_in(Node *expressions);
 /* An expression over the operator's inputs, in terms of the source's columns. For EXPLAIN. */
 Node *operator_trace(const Operator *op, Node *expression);
 

@@ -52,7 +52,8 @@ def toolkit_version() -> tuple[int, ...]:
 
 def cross_compile_settings() -> dict[str, object]:
     """With NVRTC but no GPU, tests run on the CPU and also check that each source compiles for a GPU."""
-    return {"kappa.cross_compile": "sm_90"} if has_toolkit() and not has_gpu() else {}
+    is_wanted = os.environ.get("KAPPA_CROSS_COMPILE") != "off"
+    return {"kappa.cross_compile": "sm_90"} if is_wanted and has_toolkit() and not has_gpu() else {}
 
 
 class Cluster:

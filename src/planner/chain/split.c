@@ -112,9 +112,10 @@ static bool has_changing_parameter(Node *node, void *unused) {
                                      : expression_tree_walker(node, has_changing_parameter, NULL));
 }
 
-/* An Append prunes again only for parameters that its members' own conditions have. */
+/* An Append prunes again only for parameters that its members' own conditions have. None changes at the top level. */
 static bool may_prune_members(const PlannerInfo *root, const RelOptInfo *rel, Expr *condition) {
-    return root->simple_rte_array[rel->relid]->inh && has_changing_parameter((Node *)condition, NULL);
+    return root->query_level > 1 && root->simple_rte_array[rel->relid]->inh &&
+           has_changing_parameter((Node *)condition, NULL);
 }
 
 /*

@@ -33,12 +33,6 @@ Chain request_chain(const PathRequest *request) {
     return chain;
 }
 
-static bool collect_parameters(Node *node, void *parameters) {
-    if (node && IsA(node, Param))
-        *(List **)parameters = list_append_unique(*(List **)parameters, node);
-    return expression_tree_walker(node, collect_parameters, parameters);
-}
-
 /* The plan depends on what an aggregate's functions are, and on who may execute the final one, which it calls itself.
  */
 static void record_dependencies(PlannerInfo *root, const Operator *op) {
@@ -73,7 +67,7 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
     foreach (cell, list_concat_unique(list_copy(device->chain.labels), device->request.unread))
         add_target(&plan->custom_scan_tlist, lfirst(cell));
     foreach (cell, operator_chain(top)) {
-        collect_parameters(operator_expressions(lfirst(cell)), &plan->custom_exprs);
+        plan->custom_exprs = list_concat_unique(plan->custom_exprs, parameters_in(operator_expressions(lfirst(cell))));
         record_dependencies(root, lfirst(cell));
     }
     plan->custom_private = list_make3(top, makeInteger(device->flags), device->request.empty_row);

@@ -27,13 +27,18 @@ static bool only_projects(const PlannerInfo *root) {
            !query->limitCount && !query->limitOffset && !query->hasTargetSRFs;
 }
 
+/* The device's rows come in another order, so one that PostgreSQL would never reach could be among the first. */
+static bool takes_first_rows(const PlannerInfo *root) {
+    return root->tuple_fraction > 0 && !root->parse->sortClause && !is_aggregated(root->parse);
+}
+
 /*
  * Sending rows to the device and back pays only if they are there already. A recheck after a concurrent update, and a
  * cursor that goes back or updates its row, need PostgreSQL's scan.
  */
 static bool may_leave_scan(PlannerInfo *root, const RelOptInfo *rel) {
     return (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) && root->parse->commandType == CMD_SELECT &&
-           !root->rowMarks && !planned_statement()->is_cursor && may_offload(root, rel) &&
+           !root->rowMarks && !takes_first_rows(root) && !planned_statement()->is_cursor && may_offload(root, rel) &&
            !(is_only_table(root) ? query_calls_cuda(root, true)
                                  : uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
 }

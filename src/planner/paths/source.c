@@ -107,6 +107,9 @@ static Plan *create_pack_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *pa
     pack->scan.plan.targetlist = targets;
     pack->scan.plan.lefttree = linitial(children);
     pack->methods = &kappa_pack_methods;
+    /* Workers prune partitions by the conditions that the device has taken, so their Gather must pass these. */
+    if (chain->taken && root->simple_rte_array[chain->source->rel->relid]->inh)
+        pack->custom_exprs = parameters_in((Node *)extract_actual_clauses(chain->taken, false));
     pack->custom_private = pack_private(&request);
     return &pack->scan.plan;
 }
