@@ -92,10 +92,11 @@ typedef struct KappaFrame {
 /* What a failing kernel leaves behind. It lives in host memory, so it survives a fault. */
 typedef struct KappaStatus {
     int32_t is_set;
+    int32_t is_stopped; /* set by the engine once the run has failed or been cancelled */
     int32_t line;
     char sqlstate[8];
     char function[KAPPA_NAME_BYTES];
-    char message[872];
+    char message[868];
     int32_t row_columns; /* those of the failing row that fit; 0 if no row is known */
     char row[892];
 } KappaStatus;

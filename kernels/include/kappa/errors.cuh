@@ -127,6 +127,12 @@ inline void count_print(const char *format) {
 
 } // namespace detail
 
+// The shared engine cannot be ended to stop a kernel, so long loops of the ready-made functions ask this. On a GPU it
+// reads host memory, which takes microseconds.
+inline bool is_cancelled() {
+    return *(volatile int32_t *)&kappa_module.status->is_stopped;
+}
+
 [[noreturn]] inline void raise(const char *message, const char *function = __builtin_FILE(),
                                int line = __builtin_LINE()) {
     detail::fail("P0001", message, function, line);

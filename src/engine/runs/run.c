@@ -35,7 +35,7 @@ void run_free(Run *run) {
 
     for (size_t i = 0; i < count; i++) {
         blame_forget(taken[i].status);
-        taken[i].status->is_set = 0;
+        taken[i].status->is_set = taken[i].status->is_stopped = 0;
         STORE(status_is_taken[taken[i].status - control->statuses], false);
     }
     limits_close_run(run->has_host_code);
@@ -83,9 +83,14 @@ bool run_wait(Run *run, Lane *lane) {
     return ok;
 }
 
-/* Host bodies learn of it at their next call into the engine. */
+/* Host bodies learn of it at their next call into the engine, and kernels if they ask kappa::is_cancelled. */
 void run_stop(Run *run) {
+    size_t count;
+    const TakenStatus *taken = statuses_of(run, &count);
+
     STORE(run->is_over, true);
+    for (size_t i = 0; i < count; i++)
+        STORE(taken[i].status->is_stopped, 1);
     connection_wake_waiters(run->owner);
 }
 
