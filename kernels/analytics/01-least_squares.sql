@@ -1,6 +1,7 @@
 -- Whatever includes this must turn fused multiply-add off, as Wide relies on each operation being rounded.
 CREATE FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
   #include "launching"
+  #include "pacing"
 
   // The normal equations square a problem's condition number, so they are kept to twice a double's digits, each
   // number as the sum of two. That is as accurate as a QR factorisation, and rows can be added in any order.
@@ -62,13 +63,15 @@ CREATE FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
     partial[index] = range;
   }
 
-  // A thread for each cell of the upper triangle, in each slice of the rows.
-  __global__ void multiply_terms(Design design, int slices, Wide *partial) {
+  // A thread for each cell of the upper triangle, in each slice of the rows. It adds `count` rows from the
+  // slice's `first` on.
+  __global__ void multiply_terms(Design design, int slices, int64_t first, int64_t count, Wide *partial) {
     int64_t index = grid_index(), slice = index / design.size / design.size;
     int a = index / design.size % design.size, b = index % design.size;
     if (slice >= slices || a > b) return;
-    Wide sum = {};
-    for (int64_t row = design.rows * slice / slices, end = design.rows * (slice + 1) / slices; row < end; row++)
+    Wide sum = partial[index];
+    int64_t row = design.rows * slice / slices + first;
+    for (int64_t end = min(row + count, design.rows * (slice + 1) / slices); row < end; row++)
       sum = sum + exact_product(design.term(row, a), design.term(row, b));
     kappa::require(fabs(sum.high) < 1e250, "x or y is NaN, infinite or too large to square", "Filter out such rows.");
     partial[index] = sum;
@@ -119,7 +122,9 @@ CREATE FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
   inline void add_to_gram(Design design, Wide *gram) {
     int cells = design.size * design.size, slices = 1 + min((int)sqrt((double)design.rows), (1 << 18) / cells);
     kappa::buffer<Wide> partial((int64_t)slices * cells);
-    multiply_terms<<<blocks_for(partial.size()), BLOCK>>>(design, slices, partial);
+    in_turns(design.rows / slices + 1, 1, 32 * max(partial.size(), FULL_GRID), [&](int64_t first, int64_t count) {
+      multiply_terms<<<blocks_for(partial.size()), BLOCK>>>(design, slices, first, count, partial);
+    });
     add_slices<<<blocks_for(cells), BLOCK>>>(partial, slices, design.size, gram);
   }
 
@@ -146,6 +151,7 @@ CREATE FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
     Fit fit = {};
     for (int j = 0; j < last; j++) {
       if (!(at(j, j).high * most_inflation > squares[j]) || squares[j] < SMALLEST_SUM) return {};
+      if (size > 100) check_in();
       Wide scale = inverse(at(j, j));
       at(j, j) = {1};
       for (int b = 0; b < size; b++) at(j, b) = at(j, b) * scale;

@@ -1,5 +1,6 @@
 CREATE FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
   #include "launching"
+  #include "pacing"
 
   // Vectors are stored in panels of 16, as [panel][dimension][vector]. A thread compares 4 rows with a whole panel
   // in registers, so five wide loads feed 64 sums, and all threads of a warp read the same panel.
@@ -12,6 +13,12 @@ CREATE FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
   // Where a vector's first element is. The next is PANEL places further on.
   __host__ __device__ inline int64_t panel_place(int64_t vector, int dimensions) {
     return vector / PANEL * PANEL * dimensions + vector % PANEL;
+  }
+
+  // A thread goes through a vector without a pause, and counts its places in an int.
+  __host__ __device__ inline int checked_dimensions(int64_t width) {
+    kappa::require(width <= 65536, "x has more than 65536 elements", "Reduce the vectors' dimensions first.");
+    return (int)width;
   }
 
   template <class T> T element_of(const kappa::column<kappa::array<T>> &vectors);

@@ -5,9 +5,11 @@ LANGUAGE cuda STABLE AS $$
   #pragma kappa input matrix(i int4, j int4, value float8)
   #pragma kappa input rhs(i int4, value float8)
   #include "launching"
+  #include "pacing"
 
   constexpr int DOT_ITEMS = 8;  // for each thread
   constexpr int UNWATCHED_ITERATIONS = 16;
+  constexpr int LONG_ROW = 8192;  // entries
 
   // Compressed sparse rows.
   struct Sparse { const int *starts, *columns; const double *values; int n; };
@@ -42,13 +44,16 @@ LANGUAGE cuda STABLE AS $$
   }
 
   // y = A x, with LANES threads for each row.
-  template <int LANES>
+  template <int LANES, bool HAS_LONG_ROWS>
   __global__ void spmv(Sparse a, const double *__restrict__ x, double *__restrict__ y) {
     int64_t row = grid_index() / LANES;
     if (row >= a.n) return;
     double sum = 0;
-    for (unsigned e = a.starts[row] + threadIdx.x % LANES, end = a.starts[row + 1]; e < end; e += LANES)
+    Pace pace;
+    for (unsigned e = a.starts[row] + threadIdx.x % LANES, end = a.starts[row + 1]; e < end; e += LANES) {
+      if (HAS_LONG_ROWS) pace.add(8);
       sum += a.values[e] * x[a.columns[e]];
+    }
     for (int step = LANES / 2; step > 0; step /= 2) sum += __shfl_down_sync(0xffffffff, sum, step);
     if (threadIdx.x % LANES == 0) y[row] = sum;
   }
@@ -120,8 +125,8 @@ LANGUAGE cuda STABLE AS $$
                                                 largest_entry);
   // A small matrix is scaled up in the same way.
   int shift = -min(ilogb(fmax(largest_entry.get(0), DBL_MIN)), 0);
-  int end = 0;
-  for (int &count : starts.host()) count = end += count;
+  int end = 0, longest = 0;
+  for (int &count : starts.host()) longest = max(longest, count), count = end += count;
   starts.upload();
   place_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, shift, starts,
                                                 columns, values);
@@ -129,10 +134,10 @@ LANGUAGE cuda STABLE AS $$
 
   kappa::buffer<Scalars> scalars(1);
   Scalars *s = scalars, seen = {1, -1};
-  auto multiply = [&](const double *from, double *to) {
-    if (entries >= 32 * (int64_t)n) spmv<32><<<blocks_for(32 * (int64_t)n), BLOCK>>>(a, from, to);
-    else spmv<1><<<blocks_for(n), BLOCK>>>(a, from, to);
-  };
+  int64_t lanes = entries >= 32 * (int64_t)n ? 32 : 1;
+  auto product = longest > LONG_ROW ? (lanes == 32 ? spmv<32, true> : spmv<1, true>)
+                                    : (lanes == 32 ? spmv<32, false> : spmv<1, false>);
+  auto multiply = [&](const double *from, double *to) { product<<<blocks_for(lanes * n), BLOCK>>>(a, from, to); };
   unsigned blocks = blocks_for(n), dot_blocks = blocks_for(n, BLOCK * DOT_ITEMS);
   double goal = tolerance * tolerance * b_squares;
 

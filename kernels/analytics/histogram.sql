@@ -4,6 +4,7 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   #pragma kappa input input(x float8)
   #pragma kappa nullable(lowest, highest, input.x)
   #pragma kappa options(--fmad=false)
+  #include "pacing"
 
   constexpr int MOST_BINS = 10000;  // what fits in shared memory
   struct Range { double low, high; };
@@ -16,10 +17,11 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   __shared__ unsigned counts[MOST_BINS + 2];
   for (int bin = threadIdx.x; bin < bins + 2; bin += team_size) counts[bin] = 0;
 
+  Pace pace;
   const double *values = input.x.data();
   Range range = {lowest.value_or(INFINITY), highest.value_or(-INFINITY)};
   if (!lowest.has_value()) {
-    for (int64_t i = threadIdx.x; i < input.rows; i += team_size)
+    for (int64_t i = threadIdx.x; i < input.rows; i += team_size, pace.add(4))
       if (!input.x.is_null(i)) range = {fmin(range.low, values[i]), fmax(range.high, values[i])};
     range = kappa::team_reduce(range, [](Range a, Range b) { return Range{fmin(a.low, b.low), fmax(a.high, b.high)}; });
     if (range.low > range.high) range = {0, 1};
@@ -35,7 +37,7 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   auto low_edge = [&](int bin) { return bin > bins ? range.high : range.low + (bin - 1) * width; };
 
   __syncthreads();
-  for (int64_t i = threadIdx.x; i < input.rows; i += team_size) {
+  for (int64_t i = threadIdx.x; i < input.rows; i += team_size, pace.add(4)) {
     if (input.x.is_null(i)) continue;
     double x = values[i];
     kappa::require(!isnan(x), "x is NaN", "Replace such values with NULL, which is skipped.");

@@ -1,5 +1,6 @@
 CREATE FUNCTION kappa.jacobi(grid float8[], tolerance float8 DEFAULT 1e-9, max_iterations int4 DEFAULT 1000000)
 RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
+  #include "pacing"
   struct Range { double low, high; };
 
   #pragma kappa team(512)
@@ -19,8 +20,9 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   };
 
   // The solution lies within the range of the border, less its corners, which no inner cell touches.
+  Pace pace;
   Range range = {INFINITY, -INFINITY};
-  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size) {
+  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4)) {
     kappa::require(fabs(given[cell]) < 1e300, "grid has NaN, infinity or a value above 1e300 in it",
                    "Replace such values, or scale the grid down. Inner cells can start at 0.");
     if (border_sides(cell) == 1) range = {fmin(range.low, given[cell]), fmax(range.high, given[cell])};
@@ -29,7 +31,7 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   if (height < 3 || width < 3) return grid;
   // Cells are counted from the value of that range nearest to 0, so that an offset costs no digits.
   double origin = fmin(fmax(0.0, range.low), range.high), least_move = tolerance * fmin(range.high - range.low, 1.0);
-  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4))
     copies[0][cell] = copies[1][cell] = fmin(fmax(given[cell], range.low), range.high) - origin;
   __syncthreads();
 
@@ -44,9 +46,10 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
         // Rounding can leave a cell swinging between two values for ever.
         has_moved |= fabs(mean - from[cell]) > least_move && mean != to[cell];
         to[cell] = mean;
+        pace.add(4);
       }
     if (__syncthreads_or(has_moved)) continue;
-    for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+    for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4))
       to[cell] = border_sides(cell) > 0 ? given[cell] : origin + to[cell];
     __syncthreads();
     return copies[1 - sweep % 2];

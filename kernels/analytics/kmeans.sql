@@ -47,7 +47,9 @@ LANGUAGE cuda STABLE AS $$
     uint64_t hash = 0;
     for (int j = 0; j < dimensions; j++)
       hash = ((hash ^ hash >> 32) + bits_of(point[j * PANEL])) * 0x9E3779B97F4A7C15 | 1;
+    Pace pace;
     for (int64_t slot = (hash >> 32) % slots;; slot = (slot + 1) % slots) {
+      pace.add(16);
       uint64_t owner = atomicCAS(&tallies[slot].hash, (uint64_t)0, hash);
       if (owner != 0 && owner != hash) continue;
       keys[row] = hash + atomicAdd(&tallies[slot].rows, (uint64_t)1);
@@ -127,7 +129,9 @@ LANGUAGE cuda STABLE AS $$
     T best[TILE_ROWS];
     int label[TILE_ROWS] = {};
     for (T &distance : best) distance = INFINITY;
+    Pace pace;
     for (int panel = 0; panel < k; panel += PANEL) {
+      pace.add(8 * dimensions + 16);
       T sums[TILE_ROWS][PANEL] = {};
       compare_tile<false>(points, first, centers, panel, dimensions, sums);
       #pragma unroll
@@ -180,8 +184,11 @@ LANGUAGE cuda STABLE AS $$
   kappa::require(max_iterations >= 0 && tolerance >= 0, "max_iterations and tolerance must be at least 0",
                  "Leave them out to get the defaults.");
   int64_t count = input.rows;
-  int dimensions = input.x.width();
+  int dimensions = checked_dimensions(input.x.width());
   kappa::require(dimensions > 0, "the vectors are empty", "Give every x at least one element.");
+  // The host keeps several copies of the centers, and goes through them between launches.
+  kappa::require((int64_t)k * dimensions <= 1 << 24, "k times the length of x is above 16777216",
+                 "Lower k, or reduce the vectors' dimensions first.");
 
   using T = decltype(element_of(input.x));
   kappa::buffer<T> points(panel_floats(count, dimensions)), centers(panel_floats(k, dimensions)), nearest(count);
@@ -211,12 +218,14 @@ LANGUAGE cuda STABLE AS $$
     kappa::buffer<uint64_t> keys(count);
     make_keys<T><<<blocks_for(count), BLOCK>>>(points, count, dimensions, tallies, tallies.size(), keys);
     nearest.fill(INFINITY);
+    Backlog backlog;
     for (int i = 0; i < k; i++) {
       Round *round = rounds.data() + i;
       draw<T><<<blocks_for(count), BLOCK>>>(points, count, dimensions, centers, i, seed, keys, nearest, round);
       fetch_trials<T><<<1, TRIALS>>>(points, dimensions, round, trials);
       weigh<T><<<weighers, TILE_BLOCK>>>(points, count, dimensions, trials, nearest, round);
       adopt<T><<<1, 32>>>(trials, dimensions, round, centers.data() + panel_place(i, dimensions));
+      backlog.add(max(count, FULL_GRID) * (32.0 * dimensions + 256));
     }
   }
 
@@ -233,8 +242,11 @@ LANGUAGE cuda STABLE AS $$
   double earlier_inertia = 0;
   for (int iteration = 0;; iteration++) {
     kappa::buffer<double> copies(copy_count * total_count), report(total_count + 1);
-    assign<T><<<blocks_for(count, TILE_BLOCK * TILE_ROWS), TILE_BLOCK>>>(points, count, dimensions, centers, k, labels,
-                                                                         nearest, report.data() + total_count);
+    in_turns(count, FULL_GRID * TILE_ROWS, centers.size(), [&](int64_t first, int64_t length) {
+      assign<T><<<blocks_for(length, TILE_BLOCK * TILE_ROWS), TILE_BLOCK>>>(
+          points.data() + first * dimensions, length, dimensions, centers, k, labels.data() + first,
+          nearest.data() + first, report.data() + total_count);
+    });
     add_rows<T><<<blocks_for(count, adders.y), adders>>>(input.x.flat(), count, dimensions, scale, centers, labels,
                                                          nearest, k, copy_count, copies);
     add_copies<<<blocks_for(total_count), BLOCK>>>(copies, copy_count, total_count, report);

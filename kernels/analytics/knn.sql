@@ -6,7 +6,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
 
   // Rows are taken in slabs. One kernel lists, for each query, the slab's rows that beat its k-th best so far, and
   // another moves those into the query's heap. After the first few slabs the lists are nearly empty.
-  constexpr int64_t MOST_CANDIDATES = 1 << 22;
+  constexpr int64_t MOST_CANDIDATES = 1 << 22, FETCHED_NEIGHBOURS = 1 << 20;
 
   enum Metric { L2, COSINE, INNER_PRODUCT };
   template <class T> struct Candidate { T distance; int row; };
@@ -36,7 +36,8 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     heap[at] = added;
   }
 
-  // Blocks that run together take the same rows, each with its own panel of queries.
+  // Blocks that run together take the same rows, each with its own panel of queries. A count can pass `slab` only
+  // after a cancel, which may keep it from being reset.
   template <bool IS_PRODUCT, class Row, class Query, class T>
   __global__ void __launch_bounds__(TILE_BLOCK, TILE_BLOCKS<T>)
   find_candidates(const Row *points, const int64_t *ids, int start, int slab, const Query *queries, int query_count,
@@ -45,6 +46,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int first_query = blockIdx.x % panels * PANEL;
     int first = (blockIdx.x / panels * TILE_BLOCK + threadIdx.x) * TILE_ROWS;
     if (first >= slab) return;
+    Pace().add();
     T sums[TILE_ROWS][PANEL] = {};
     compare_tile<IS_PRODUCT>(points, start + first, queries, first_query, dimensions, sums);
     #pragma unroll
@@ -56,7 +58,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
       for (int r = 0; r < TILE_ROWS; r++) {
         int row = start + first + r;
         if (sums[r][t] <= worst.distance && first + r < slab && is_nearer({sums[r][t], false, ids[row]}, worst))
-          candidates[query * slab + atomicAdd(&counts[query], 1)] = {sums[r][t], row};
+          candidates[query * slab + min(atomicAdd(&counts[query], 1), slab - 1)] = {sums[r][t], row};
       }
     }
   }
@@ -82,10 +84,13 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int64_t query = grid_index();
     if (query >= query_count) return;
     Neighbour<T> *heap = heaps + query * k;
-    for (int i = counts[query] - 1; i >= 0; i--) {
+    Pace pace;
+    for (int i = min(counts[query], slab) - 1; i >= 0; i--) {
+      pace.add(4);
       Candidate<T> found = candidates[query * slab + i];
       Neighbour<T> neighbour = {found.distance, false, ids[found.row]};
       if (!is_nearer(neighbour, heap[0])) continue;
+      pace.add(32 + dimensions / 4);
       neighbour.has_vanished = has_vanished(found.distance, kind, points + panel_place(found.row, dimensions),
                                             queries + panel_place(query, dimensions), dimensions);
       replace_top(heap, k, neighbour);
@@ -98,7 +103,9 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int64_t query = grid_index();
     if (query >= query_count) return;
     Neighbour<T> *heap = heaps + query * k;
+    Pace pace;
     for (int size = k - 1; size > 0; size--) {
+      pace.add(64);
       Neighbour<T> farthest = heap[0];
       replace_top(heap, size, heap[size]);
       heap[size] = farthest;
@@ -112,7 +119,8 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   kappa::require(!last_chunk || chunk_offset + input.rows >= k, "k is above the number of rows",
                  "Lower k, or leave out the categories that have too few rows.");
   if (queries.rows == 0) return;
-  int dimensions = queries.x.width();
+  kappa::require(queries.rows <= INT32_MAX / 2, "there are too many queries", "Give them in several calls.");
+  int dimensions = checked_dimensions(queries.x.width());
   kappa::require(dimensions > 0 && input.x.width() == dimensions,
                  "the rows and the queries differ in length, or are empty",
                  "Give every x the same number of elements.");
@@ -133,6 +141,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   int64_t largest_slab = max(MOST_CANDIDATES / queries.rows, (int64_t)PANEL);
   kappa::buffer<Candidate<T>> candidates(queries.rows * min(largest_slab, input.rows));
   kappa::buffer<int> counts(queries.rows);
+  Backlog backlog;
   for (int64_t start = 0, slab; start < input.rows; start += slab) {
     // No more rows than have been seen, of which about k then qualify.
     slab = min(min(largest_slab, chunk_offset + start + 4 * PANEL) / PANEL * PANEL, input.rows - start);
@@ -141,18 +150,26 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
         points, input.id, start, slab, targets, queries.rows, dimensions, heaps, k, candidates, counts);
     keep_nearest<Row, Query, T><<<blocks_for(queries.rows, 32), 32>>>(
         candidates, counts, slab, points, input.id, targets, queries.rows, dimensions, kind, heaps, k);
+    backlog.add(max(slab * queries.rows, 16 * FULL_GRID) * (dimensions + 64.0));
   }
   if (!last_chunk) return;
 
-  sort_heaps<T><<<blocks_for(queries.rows, 32), 32>>>(heaps, queries.rows, k);
-  auto nearest = heaps.host();
+  in_turns(queries.rows, FULL_GRID, (int64_t)1024 * k, [&](int64_t first, int64_t count) {
+    sort_heaps<T><<<blocks_for(count, 32), 32>>>(heaps.data() + first * k, count, k);
+  });
   auto query_ids = queries.id.host();
-  for (int64_t i = 0; i < nearest.size(); i++) {
-    kappa::require(!nearest[i].has_vanished, "the distance to a neighbour underflows",
-                   "Scale the vectors up, or cast a real[] to float8[].");
-    // Between unit vectors, one minus the cosine is half the squared distance.
-    double sum = nearest[i].distance;
-    emit(query_ids[i / k], (int)(i % k + 1), nearest[i].id, kind == L2 ? sqrt(sum) : kind == COSINE ? sum / 2 : sum);
+  // The result can be far larger than the inputs, so the host holds only a piece of it.
+  for (int64_t i = 0; i < heaps.size();) {
+    kappa::buffer<Neighbour<T>> piece(min(FETCHED_NEIGHBOURS, heaps.size() - i));
+    piece.copy_from(kappa::span<Neighbour<T>>(heaps.data() + i, piece.size()));
+    for (Neighbour<T> found : piece.host()) {
+      kappa::require(!found.has_vanished, "the distance to a neighbour underflows",
+                     "Scale the vectors up, or cast a real[] to float8[].");
+      // Between unit vectors, one minus the cosine is half the squared distance.
+      double sum = found.distance;
+      emit(query_ids[i / k], (int)(i % k + 1), found.id, kind == L2 ? sqrt(sum) : kind == COSINE ? sum / 2 : sum);
+      i++;
+    }
   }
 $$;
 COMMENT ON FUNCTION kappa.knn IS

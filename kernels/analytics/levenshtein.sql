@@ -1,4 +1,5 @@
 CREATE FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE AS $$
+  #include "pacing"
   constexpr int MOST_CHARACTERS = 4096;
 
   // A character's bytes as one number, which is all that a test for equality needs.
@@ -10,7 +11,10 @@ CREATE FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMM
 
   __device__ int count_characters(kappa::bytes text) {
     int count = 0;
-    for (int64_t at = 0; at < text.size(); at += kappa::character_size(text.data()[at])) count++;
+    int64_t at = 0;
+    for (; at < text.size(); at += kappa::character_size(text.data()[at]))
+      if (++count % 65536 == 0) end_if_cancelled();
+    kappa::require(at == text.size(), "a text ends in the middle of a character", "Repair or filter out such rows.");
     return count;
   }
 
@@ -20,7 +24,9 @@ CREATE FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMM
   __device__ int edit_distance(const uint8_t *down, int height, const uint8_t *across, int width) {
     uint32_t edge_rises[MOST_CHARACTERS / 32], edge_falls[MOST_CHARACTERS / 32];  // below the strip before
     int distance = height;
+    Pace pace;
     for (int top = 0; top < height; top += 32) {
+      pace.add(4 * (width + 32));
       int strip = min(32, height - top);
       uint32_t planes[BITS] = {};  // each has one bit of every character of the strip
       for (int i = 0; i < strip; i++) {

@@ -57,7 +57,7 @@ RETURNS TABLE (category text, coefficients float8[], log_loss float8, status tex
   double best = INFINITY;
   bool is_full_step = false;
 
-  for (int iteration = 0; iteration <= max_iterations; iteration++) {
+  for (int64_t iteration = 0; iteration <= max_iterations; iteration++) {
     kappa::buffer<Progress> progress(1);
     on_device.copy_from(coefficients);
     linearise<<<blocks_for(input.rows), BLOCK>>>(input.x.flat(), input.y, input.rows, width, axes_on_device, on_device,

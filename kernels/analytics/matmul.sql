@@ -1,6 +1,7 @@
 CREATE FUNCTION kappa.matmul(a float8[], b float8[]) RETURNS float8[]
 LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   #include "launching"
+  #include "pacing"
   #ifndef __CUDACC_RTC__
   #include <vector>
   #endif
@@ -15,10 +16,11 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   };
   using Matrices = kappa::column<kappa::array<double>>;
 
-  __global__ void multiply(const Matrices a, const Matrices b, const Product *products, int64_t threads,
+  __global__ void multiply(const Matrices a, const Matrices b, const Product *products, int64_t first, int64_t count,
                            double *cells) {
-    int64_t thread = grid_index(), row = 0;
-    if (thread >= threads) return;
+    int64_t thread = first + grid_index(), row = 0;
+    if (grid_index() >= count) return;
+    Pace().add();
     for (int64_t end = a.size(); end - row > 1;) {
       int64_t middle = (row + end) / 2;
       (products[middle].first_thread <= thread ? row : end) = middle;
@@ -28,10 +30,12 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
     const double *left = a[row].data() + top * p.depth, *right = b[row].data() + column;
     int height = min(STRIP, (int)(p.height - top));
     double sums[STRIP] = {};
-    for (int k = 0; k < p.depth; k++, right += p.width)
+    paced_loop(p.depth, [&](int k) {
       #pragma unroll
       for (int i = 0; i < STRIP; i++)
         if (i < height) sums[i] += left[i * p.depth + k] * *right;
+      right += p.width;
+    });
     #pragma unroll
     for (int i = 0; i < STRIP; i++) {
       if (i >= height) break;
@@ -46,7 +50,7 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   auto planned = products.host();
   auto lefts = a.host(), rights = b.host();
   std::vector<kappa::array<double>> results(rows);
-  int64_t threads = 0, cell_count = 0;
+  int64_t threads = 0, cell_count = 0, deepest = 0;
   for (int64_t row = 0; row < rows; row++) {
     kappa::array<double> left = lefts[row], right = rights[row];
     kappa::require(left.size() > 0 && right.size() > 0 && !left.dim(2) && !right.dim(2),
@@ -62,11 +66,17 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
                                                : kappa::array<double>{nullptr, size, {(int)size}};
     threads += (int64_t)blocks_for(height, STRIP) * width;
     cell_count += size;
+    deepest = max(deepest, (int64_t)depth);
   }
+  // Small factors can have large products, and the host holds all of a chunk's at once.
+  kappa::require(cell_count < 1 << 27, "the products of one chunk of rows are larger than 1 GB",
+                 "Lower kappa.chunk_rows.");
   products.upload();
 
   kappa::buffer<double> cells(cell_count);
-  multiply<<<blocks_for(threads), BLOCK>>>(a, b, products, threads, cells);
+  in_turns(threads, FULL_GRID, 4 * STRIP * deepest, [&](int64_t first, int64_t count) {
+    multiply<<<blocks_for(count), BLOCK>>>(a, b, products, first, count, cells);
+  });
   double *fetched = cells.host().data();
   for (int64_t row = 0; row < rows; row++) results[row].items = fetched + planned[row].first_cell;
   result = results;

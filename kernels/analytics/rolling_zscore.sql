@@ -23,7 +23,9 @@ LANGUAGE cuda WINDOW IMMUTABLE PARALLEL SAFE AS $$
   int64_t start = threadIdx.x * run_length(rows), end = min(start + run_length(rows), rows);
   Frame frame = {};
   bool is_started = false;
+  Pace pace;
   for (int64_t i = start; i < end; i++) {
+    pace.add(8);
     if (is_started) frame.change(x, i, 1), frame.change(x, i - width, -1);
     if (x.is_null(i)) {
       result.set_null(i);
@@ -33,10 +35,10 @@ LANGUAGE cuda WINDOW IMMUTABLE PARALLEL SAFE AS $$
     if (!is_started || !(frame.scatter() >= 1e-4 * frame.most_squares && frame.most_squares < 1e200)) {
       int64_t first = max(i - width + 1, (int64_t)0);
       double farthest = DBL_MIN;
-      for (int64_t j = first; j < i; j++)
+      for (int64_t j = first; j < i; j++, pace.add(4))
         if (!x.is_null(j)) farthest = fmax(farthest, fabs(finite_at(x, j) - finite_at(x, i)));
       frame = {x[i], 1 / farthest};
-      for (int64_t j = first; j <= i; j++) frame.change(x, j, 1);
+      for (int64_t j = first; j <= i; j++, pace.add(4)) frame.change(x, j, 1);
       is_started = true;
     }
     kappa::require(isfinite(frame.squares), "the range of x overflows", "Scale x down.");

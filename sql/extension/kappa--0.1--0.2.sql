@@ -8,9 +8,79 @@ LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'kappa_check_narrow
 
 ALTER TYPE kappa.moments_state ADD ATTRIBUTE unit float8;
 
+CREATE FUNCTION kappa.pacing() RETURNS kappa.module LANGUAGE cuda AS $$
+  // A GPU asks host memory whether to stop, so a thread first does some milliseconds of work. On the CPU asking is
+  // free, and threads run one after another, so each asks at once. A turn is a few milliseconds of a GPU, counted in
+  // multiply-adds, and FULL_GRID threads keep the device busy.
+  #ifdef KAPPA_CPU
+  constexpr int FIRST_STEPS = 0, LATER_STEPS = 1 << 12;
+  constexpr int64_t TURN = 1 << 28, FULL_GRID = 1 << 14;
+  #else
+  constexpr int FIRST_STEPS = 1 << 16, LATER_STEPS = 1 << 16;
+  constexpr int64_t TURN = (int64_t)1 << 34, FULL_GRID = 1 << 17;
+  #endif
+
+  // The thread ends as after a failed kappa::require, so barriers do not wait for it, and no partial result gets out.
+  __device__ void end_if_cancelled() {
+    if (kappa::is_cancelled()) kappa::detail::fail("57014", "the statement has ended", "", 0);
+  }
+
+  // Counts a thread's work. A step is about ten instructions, and a read of memory is four steps.
+  struct Pace {
+    int left = FIRST_STEPS;
+
+    __device__ void add(int steps = 1) {
+      left -= steps;
+      if (left >= 0) return;
+      left = LATER_STEPS;
+      end_if_cancelled();
+    }
+  };
+
+  // Calls step(0) to step(count - 1), for a loop in which even counting would show.
+  template <class Step>
+  __device__ __forceinline__ void paced_loop(int count, Step step) {
+    for (int i = 0;; end_if_cancelled()) {
+      for (int end = i + min(count - i, 8192); i < end; i++) step(i);
+      if (i >= count) return;
+    }
+  }
+
+  #ifndef __CUDACC_RTC__
+  // Waits for the kernels so far. Like any call into the engine, it ends a body that has failed or been cancelled.
+  inline void check_in() { kappa::buffer<char>(1).get(0); }
+
+  // A launch cannot be taken back, so the host keeps only a few turns ahead of the device.
+  struct Backlog {
+    double queued = 0;
+
+    void add(double work) {
+      queued += work;
+      if (queued < 4 * TURN) return;
+      queued = 0;
+      check_in();
+    }
+  };
+
+  // Calls launch(first, count) for a turn of the items at a time, so that other statements' kernels can come between.
+  // Each `first` is a multiple of `least`.
+  template <class Launch>
+  void in_turns(int64_t items, int64_t least, int64_t work_for_each, Launch launch) {
+    int64_t count = max(TURN / max(work_for_each, (int64_t)1) / least, (int64_t)1) * least;
+    Backlog backlog;
+    for (int64_t first = 0; first < items; first += count) {
+      if (first > 0) backlog.add((double)count * work_for_each);
+      launch(first, min(count, items - first));
+    }
+  }
+  #endif
+$$;
+COMMENT ON FUNCTION kappa.pacing IS 'module: long loops that stop for a cancel, and long launches in turns';
+
 CREATE OR REPLACE
 FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
   #include "launching"
+  #include "pacing"
 
   // The normal equations square a problem's condition number, so they are kept to twice a double's digits, each
   // number as the sum of two. That is as accurate as a QR factorisation, and rows can be added in any order.
@@ -72,13 +142,15 @@ FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
     partial[index] = range;
   }
 
-  // A thread for each cell of the upper triangle, in each slice of the rows.
-  __global__ void multiply_terms(Design design, int slices, Wide *partial) {
+  // A thread for each cell of the upper triangle, in each slice of the rows. It adds `count` rows from the
+  // slice's `first` on.
+  __global__ void multiply_terms(Design design, int slices, int64_t first, int64_t count, Wide *partial) {
     int64_t index = grid_index(), slice = index / design.size / design.size;
     int a = index / design.size % design.size, b = index % design.size;
     if (slice >= slices || a > b) return;
-    Wide sum = {};
-    for (int64_t row = design.rows * slice / slices, end = design.rows * (slice + 1) / slices; row < end; row++)
+    Wide sum = partial[index];
+    int64_t row = design.rows * slice / slices + first;
+    for (int64_t end = min(row + count, design.rows * (slice + 1) / slices); row < end; row++)
       sum = sum + exact_product(design.term(row, a), design.term(row, b));
     kappa::require(fabs(sum.high) < 1e250, "x or y is NaN, infinite or too large to square", "Filter out such rows.");
     partial[index] = sum;
@@ -129,7 +201,9 @@ FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
   inline void add_to_gram(Design design, Wide *gram) {
     int cells = design.size * design.size, slices = 1 + min((int)sqrt((double)design.rows), (1 << 18) / cells);
     kappa::buffer<Wide> partial((int64_t)slices * cells);
-    multiply_terms<<<blocks_for(partial.size()), BLOCK>>>(design, slices, partial);
+    in_turns(design.rows / slices + 1, 1, 32 * max(partial.size(), FULL_GRID), [&](int64_t first, int64_t count) {
+      multiply_terms<<<blocks_for(partial.size()), BLOCK>>>(design, slices, first, count, partial);
+    });
     add_slices<<<blocks_for(cells), BLOCK>>>(partial, slices, design.size, gram);
   }
 
@@ -156,6 +230,7 @@ FUNCTION kappa.least_squares() RETURNS kappa.module LANGUAGE cuda AS $$
     Fit fit = {};
     for (int j = 0; j < last; j++) {
       if (!(at(j, j).high * most_inflation > squares[j]) || squares[j] < SMALLEST_SUM) return {};
+      if (size > 100) check_in();
       Wide scale = inverse(at(j, j));
       at(j, j) = {1};
       for (int b = 0; b < size; b++) at(j, b) = at(j, b) * scale;
@@ -196,6 +271,7 @@ $$;
 CREATE OR REPLACE
 FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
   #include "launching"
+  #include "pacing"
 
   // Vectors are stored in panels of 16, as [panel][dimension][vector]. A thread compares 4 rows with a whole panel
   // in registers, so five wide loads feed 64 sums, and all threads of a warp read the same panel.
@@ -208,6 +284,12 @@ FUNCTION kappa.vector_tiles() RETURNS kappa.module LANGUAGE cuda AS $$
   // Where a vector's first element is. The next is PANEL places further on.
   __host__ __device__ inline int64_t panel_place(int64_t vector, int dimensions) {
     return vector / PANEL * PANEL * dimensions + vector % PANEL;
+  }
+
+  // A thread goes through a vector without a pause, and counts its places in an int.
+  __host__ __device__ inline int checked_dimensions(int64_t width) {
+    kappa::require(width <= 65536, "x has more than 65536 elements", "Reduce the vectors' dimensions first.");
+    return (int)width;
   }
 
   template <class T> T element_of(const kappa::column<kappa::array<T>> &vectors);
@@ -279,6 +361,7 @@ FUNCTION kappa.asian_option(is_call bool, spot float8, strike float8, years floa
 LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   #include "launching"
   #include "option_math"
+  #include "pacing"
 
   // With few rows, several blocks share each row's paths, so that even one option fills the GPU.
   constexpr int WANTED_BLOCKS = 4096;
@@ -290,6 +373,19 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
     const int64_t *seed;
   };
   struct Sums { double values, squares, paying; };
+
+  // A launch takes some blocks through some of their paths. Each thread's sums are carried to the next launch, so they
+  // are added in the same order however the work is cut.
+  struct Share {
+    int64_t first_block;
+    int slice_count, used_slices;  // for each row; no row has paths for the others
+    unsigned first_path, end_path;
+    bool is_last;
+    Sums *carried;
+
+    __device__ int row() const { return (first_block + blockIdx.x) / used_slices; }
+    __device__ unsigned slice() const { return (first_block + blockIdx.x) % used_slices; }
+  };
 
   // The steps of the asset's logarithm.
   struct Walk { double drift, shock; int steps; };
@@ -307,16 +403,23 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
 
   // Adds up sample(random) over this block's share of its row's paths.
   template <class Sample>
-  __device__ void draw_paths(const Terms &t, Sums *slices, Sample sample) {
-    int row = blockIdx.x;
-    if (blockIdx.y * BLOCK >= (unsigned)t.paths[row]) return;
-    Sums mine = {};
-    for (unsigned path = blockIdx.y * BLOCK + threadIdx.x; path < (unsigned)t.paths[row]; path += gridDim.y * BLOCK) {
+  __device__ void draw_paths(const Terms &t, const Share &share, Sums *slices, Sample sample) {
+    int row = share.row();
+    unsigned slice = share.slice(), end = min(share.end_path, (unsigned)t.paths[row]);
+    if (slice * BLOCK >= (unsigned)t.paths[row]) return;
+    Sums mine = share.first_path > 0 ? share.carried[grid_index()] : Sums{};
+    for (unsigned path = share.first_path + slice * BLOCK + threadIdx.x; path < end;
+         path += share.slice_count * BLOCK) {
+      Pace().add();
       kappa::rng random(t.seed[row], path);
       mine = added(mine, sample(random));
     }
+    if (!share.is_last) {
+      share.carried[grid_index()] = mine;
+      return;
+    }
     mine = kappa::team_reduce(mine, [](Sums a, Sums b) { return added(a, b); });
-    if (threadIdx.x == 0) slices[(int64_t)row * gridDim.y + blockIdx.y] = mine;
+    if (threadIdx.x == 0) slices[(int64_t)row * share.slice_count + slice] = mine;
   }
 
   __device__ Sums sums_of(int64_t row, const Sums *slices, int slice_count) {
@@ -326,8 +429,8 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   }
 
   // The option on the geometric mean has a formula, so paths only estimate how much more this one is worth.
-  __global__ void simulate(Terms t, Sums *slices) {
-    int row = blockIdx.x;
+  __global__ void simulate(Terms t, Share share, Sums *slices) {
+    int row = share.row();
     check_option(t.spot[row], t.strike[row], t.years[row], t.rate[row], t.volatility[row], t.dividend[row]);
     kappa::require(t.observations[row] >= 1 && t.paths[row] >= 2, "there must be at least 1 observation and 2 paths",
                    "Leave them out to get the defaults.");
@@ -336,13 +439,13 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
                    "volatility is too high for so few paths", "Give it as a fraction, 0.2 for 20%, or raise paths.");
     double spot = t.spot[row] / unit_of(t, row), strike = t.strike[row] / unit_of(t, row);
     Walk walk = walk_of(t, row);
-    draw_paths(t, slices, [&](kappa::rng &random) {
+    draw_paths(t, share, slices, [&](kappa::rng &random) {
       double logarithm = 0, logarithms = 0, levels = 0;
-      for (int i = 0; i < walk.steps; i++) {
+      paced_loop(walk.steps, [&](int) {
         logarithm += walk.drift + walk.shock * random.normal();
         logarithms += logarithm;
         levels += exp(logarithm);
-      }
+      });
       double paid = payoff(t.is_call[row], spot * levels / walk.steps, strike);
       double excess = paid - payoff(t.is_call[row], spot * exp(logarithms / walk.steps), strike);
       return Sums{excess, excess * excess, paid > 0 ? 1.0 : 0.0};
@@ -372,39 +475,41 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   struct Aim { double gain, rarity; };
   constexpr double MOST_RARITY = 1500;  // beyond which a price rounds to 0
 
-  __global__ void take_aim(Terms t, int count, const Sums *slices, int slice_count, Aim *aims) {
-    int64_t row = grid_index();
-    if (row >= count) return;
+  __global__ void take_aim(Terms t, int64_t first, int64_t count, const Sums *slices, int slice_count, Aim *aims) {
+    int64_t row = first + grid_index();
+    if (grid_index() >= count) return;
     Walk walk = walk_of(t, row);
     if (walk.steps == 1 || walk.shock == 0 || sums_of(row, slices, slice_count).paying > min(t.paths[row] / 16, 1024))
       return;
     // Bisects the logarithm of the gain, until the path has the mean that it set out for.
     double low = -690, high = t.is_call[row] ? 575 : 0;
+    Pace pace;
     for (int round = 0; round < 48; round++) {
       Guide guide(t, row, exp((low + high) / 2));
       double rarity = 0;
       for (int i = 0; i < walk.steps; i++) {
         double push = guide.next_push(walk);
         rarity += push * push / 2;
+        pace.add(8);
       }
       (guide.sign * guide.to_come < 0 ? low : high) = (low + high) / 2;
       aims[row] = {guide.gain, rarity};
     }
   }
 
-  __global__ void simulate_aimed(Terms t, const Aim *aims, Sums *slices) {
-    int row = blockIdx.x;
+  __global__ void simulate_aimed(Terms t, Share share, const Aim *aims, Sums *slices) {
+    int row = share.row();
     if (aims[row].gain == 0 || aims[row].rarity > MOST_RARITY) return;
     Walk walk = walk_of(t, row);
-    draw_paths(t, slices, [&](kappa::rng &random) {
+    draw_paths(t, share, slices, [&](kappa::rng &random) {
       Guide guide(t, row, aims[row].gain);
       double logarithm = guide.logarithm, levels = 0, log_weight = 0;
-      for (int i = 0; i < walk.steps; i++) {
+      paced_loop(walk.steps, [&](int) {
         double push = guide.next_push(walk), normal = random.normal();
         logarithm += walk.drift + walk.shock * (push + normal);
         levels += exp(logarithm);
         log_weight -= push * normal;
-      }
+      });
       double paid = payoff(t.is_call[row], levels / walk.steps, 1), value = paid / guide.gain * exp(log_weight);
       return paid > 0 ? Sums{value, value * value, 1} : Sums{};
     });
@@ -434,14 +539,61 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
     error[row] = factor * sqrt(fmax(all.squares - all.values * mean, 0.0) / (paths - 1) / paths);
   }
 
+  #ifndef __CUDACC_RTC__
+  // What each of the threads that the device holds at once does in a launch: about 6 ms on an H100.
+  constexpr int64_t STEPS_IN_LAUNCH = 4096;
+
+  struct Effort { int64_t steps, paths; };
+
+  // Calls launch(blocks, share) until all paths are drawn. most(first, end) gives the largest Effort of those rows, and
+  // the device holds `wave` blocks at once. A round is one path for each thread.
+  template <class Most, class Launch>
+  void draw_in_turns(int64_t rows, int slice_count, int64_t wave, Most most, Launch launch) {
+    Effort all = most(0, rows);
+    if (all.paths == 0) return;
+    int used = min((int)blocks_for(all.paths), slice_count);
+    int64_t round_paths = slice_count * BLOCK, blocks = rows * used;
+    // The device is partly idle as a launch ends, which counts for less after several waves.
+    int64_t group = wave * max(STEPS_IN_LAUNCH / all.steps / blocks_for(all.paths, round_paths), (int64_t)4);
+    Backlog backlog;
+    for (int64_t first = 0; first < blocks; first += group) {
+      int64_t count = min(group, blocks - first);
+      Effort effort = most(first / used, (first + count - 1) / used + 1);
+      int64_t round_steps = effort.steps * blocks_for(count, wave);
+      int64_t stride = max(STEPS_IN_LAUNCH / round_steps, (int64_t)1) * round_paths;
+      kappa::buffer<Sums> carried(effort.paths > stride ? count * BLOCK : 0);
+      for (int64_t path = 0; path < effort.paths; path += stride) {
+        int64_t end = min(path + stride, effort.paths);
+        launch(count, Share{first, slice_count, used, (unsigned)path, (unsigned)end, end == effort.paths, carried});
+        backlog.add((double)TURN * round_steps * blocks_for(end - path, round_paths) / STEPS_IN_LAUNCH);
+      }
+    }
+  }
+  #endif
+
   #pragma kappa host
   Terms terms = {is_call, spot, strike, years, rate, volatility, dividend, observations, paths, seed};
   int slice_count = blocks_for(WANTED_BLOCKS, max(rows, (int64_t)1));
   kappa::buffer<Sums> slices(rows * slice_count);
   kappa::buffer<Aim> aims(rows);
-  simulate<<<dim3(rows, slice_count), BLOCK>>>(terms, slices);
-  take_aim<<<blocks_for(rows), BLOCK>>>(terms, rows, slices, slice_count, aims);
-  simulate_aimed<<<dim3(rows, slice_count), BLOCK>>>(terms, aims, slices);
+  const int *steps_of = observations.host().data(), *paths_of = paths.host().data();
+  const Aim *aim_of = nullptr;
+  // A row with too few paths still needs a launch, which refuses it.
+  auto most = [&](int64_t first, int64_t end) {
+    Effort effort = {1, 0};
+    for (int64_t row = first; row < end; row++)
+      if (!aim_of || aim_of[row].gain != 0)
+        effort = {max(effort.steps, (int64_t)steps_of[row]), max(effort.paths, (int64_t)max(paths_of[row], 1))};
+    return effort;
+  };
+  draw_in_turns(rows, slice_count, kappa::max_blocks(simulate, BLOCK), most,
+                [&](unsigned blocks, Share share) { simulate<<<blocks, BLOCK>>>(terms, share, slices); });
+  in_turns(rows, FULL_GRID, 48 * 32 * most(0, rows).steps, [&](int64_t first, int64_t count) {
+    take_aim<<<blocks_for(count), BLOCK>>>(terms, first, count, slices, slice_count, aims);
+  });
+  aim_of = aims.host().data();
+  draw_in_turns(rows, slice_count, kappa::max_blocks(simulate_aimed, BLOCK), most,
+                [&](unsigned blocks, Share share) { simulate_aimed<<<blocks, BLOCK>>>(terms, share, aims, slices); });
   conclude<<<blocks_for(rows), BLOCK>>>(terms, rows, slices, slice_count, aims, price, standard_error);
 $$;
 
@@ -453,9 +605,11 @@ LANGUAGE cuda STABLE AS $$
   #pragma kappa input matrix(i int4, j int4, value float8)
   #pragma kappa input rhs(i int4, value float8)
   #include "launching"
+  #include "pacing"
 
   constexpr int DOT_ITEMS = 8;  // for each thread
   constexpr int UNWATCHED_ITERATIONS = 16;
+  constexpr int LONG_ROW = 8192;  // entries
 
   // Compressed sparse rows.
   struct Sparse { const int *starts, *columns; const double *values; int n; };
@@ -490,13 +644,16 @@ LANGUAGE cuda STABLE AS $$
   }
 
   // y = A x, with LANES threads for each row.
-  template <int LANES>
+  template <int LANES, bool HAS_LONG_ROWS>
   __global__ void spmv(Sparse a, const double *__restrict__ x, double *__restrict__ y) {
     int64_t row = grid_index() / LANES;
     if (row >= a.n) return;
     double sum = 0;
-    for (unsigned e = a.starts[row] + threadIdx.x % LANES, end = a.starts[row + 1]; e < end; e += LANES)
+    Pace pace;
+    for (unsigned e = a.starts[row] + threadIdx.x % LANES, end = a.starts[row + 1]; e < end; e += LANES) {
+      if (HAS_LONG_ROWS) pace.add(8);
       sum += a.values[e] * x[a.columns[e]];
+    }
     for (int step = LANES / 2; step > 0; step /= 2) sum += __shfl_down_sync(0xffffffff, sum, step);
     if (threadIdx.x % LANES == 0) y[row] = sum;
   }
@@ -568,8 +725,8 @@ LANGUAGE cuda STABLE AS $$
                                                 largest_entry);
   // A small matrix is scaled up in the same way.
   int shift = -min(ilogb(fmax(largest_entry.get(0), DBL_MIN)), 0);
-  int end = 0;
-  for (int &count : starts.host()) count = end += count;
+  int end = 0, longest = 0;
+  for (int &count : starts.host()) longest = max(longest, count), count = end += count;
   starts.upload();
   place_entries<<<blocks_for(entries), BLOCK>>>(matrix.i, matrix.j, matrix.value, entries, first, shift, starts,
                                                 columns, values);
@@ -577,10 +734,10 @@ LANGUAGE cuda STABLE AS $$
 
   kappa::buffer<Scalars> scalars(1);
   Scalars *s = scalars, seen = {1, -1};
-  auto multiply = [&](const double *from, double *to) {
-    if (entries >= 32 * (int64_t)n) spmv<32><<<blocks_for(32 * (int64_t)n), BLOCK>>>(a, from, to);
-    else spmv<1><<<blocks_for(n), BLOCK>>>(a, from, to);
-  };
+  int64_t lanes = entries >= 32 * (int64_t)n ? 32 : 1;
+  auto product = longest > LONG_ROW ? (lanes == 32 ? spmv<32, true> : spmv<1, true>)
+                                    : (lanes == 32 ? spmv<32, false> : spmv<1, false>);
+  auto multiply = [&](const double *from, double *to) { product<<<blocks_for(lanes * n), BLOCK>>>(a, from, to); };
   unsigned blocks = blocks_for(n), dot_blocks = blocks_for(n, BLOCK * DOT_ITEMS);
   double goal = tolerance * tolerance * b_squares;
 
@@ -630,6 +787,7 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   #pragma kappa input input(x float8)
   #pragma kappa nullable(lowest, highest, input.x)
   #pragma kappa options(--fmad=false)
+  #include "pacing"
 
   constexpr int MOST_BINS = 10000;  // what fits in shared memory
   struct Range { double low, high; };
@@ -642,10 +800,11 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   __shared__ unsigned counts[MOST_BINS + 2];
   for (int bin = threadIdx.x; bin < bins + 2; bin += team_size) counts[bin] = 0;
 
+  Pace pace;
   const double *values = input.x.data();
   Range range = {lowest.value_or(INFINITY), highest.value_or(-INFINITY)};
   if (!lowest.has_value()) {
-    for (int64_t i = threadIdx.x; i < input.rows; i += team_size)
+    for (int64_t i = threadIdx.x; i < input.rows; i += team_size, pace.add(4))
       if (!input.x.is_null(i)) range = {fmin(range.low, values[i]), fmax(range.high, values[i])};
     range = kappa::team_reduce(range, [](Range a, Range b) { return Range{fmin(a.low, b.low), fmax(a.high, b.high)}; });
     if (range.low > range.high) range = {0, 1};
@@ -661,7 +820,7 @@ RETURNS TABLE (category text, bin int4, low float8, high float8, count int8) LAN
   auto low_edge = [&](int bin) { return bin > bins ? range.high : range.low + (bin - 1) * width; };
 
   __syncthreads();
-  for (int64_t i = threadIdx.x; i < input.rows; i += team_size) {
+  for (int64_t i = threadIdx.x; i < input.rows; i += team_size, pace.add(4)) {
     if (input.x.is_null(i)) continue;
     double x = values[i];
     kappa::require(!isnan(x), "x is NaN", "Replace such values with NULL, which is skipped.");
@@ -679,6 +838,7 @@ $$;
 CREATE OR REPLACE
 FUNCTION kappa.jacobi(grid float8[], tolerance float8 DEFAULT 1e-9, max_iterations int4 DEFAULT 1000000)
 RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
+  #include "pacing"
   struct Range { double low, high; };
 
   #pragma kappa team(512)
@@ -698,8 +858,9 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   };
 
   // The solution lies within the range of the border, less its corners, which no inner cell touches.
+  Pace pace;
   Range range = {INFINITY, -INFINITY};
-  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size) {
+  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4)) {
     kappa::require(fabs(given[cell]) < 1e300, "grid has NaN, infinity or a value above 1e300 in it",
                    "Replace such values, or scale the grid down. Inner cells can start at 0.");
     if (border_sides(cell) == 1) range = {fmin(range.low, given[cell]), fmax(range.high, given[cell])};
@@ -708,7 +869,7 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
   if (height < 3 || width < 3) return grid;
   // Cells are counted from the value of that range nearest to 0, so that an offset costs no digits.
   double origin = fmin(fmax(0.0, range.low), range.high), least_move = tolerance * fmin(range.high - range.low, 1.0);
-  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+  for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4))
     copies[0][cell] = copies[1][cell] = fmin(fmax(given[cell], range.low), range.high) - origin;
   __syncthreads();
 
@@ -723,9 +884,10 @@ RETURNS float8[] LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 100000 AS $$
         // Rounding can leave a cell swinging between two values for ever.
         has_moved |= fabs(mean - from[cell]) > least_move && mean != to[cell];
         to[cell] = mean;
+        pace.add(4);
       }
     if (__syncthreads_or(has_moved)) continue;
-    for (int cell = threadIdx.x; cell < grid.size(); cell += team_size)
+    for (int cell = threadIdx.x; cell < grid.size(); cell += team_size, pace.add(4))
       to[cell] = border_sides(cell) > 0 ? given[cell] : origin + to[cell];
     __syncthreads();
     return copies[1 - sweep % 2];
@@ -783,7 +945,9 @@ LANGUAGE cuda STABLE AS $$
     uint64_t hash = 0;
     for (int j = 0; j < dimensions; j++)
       hash = ((hash ^ hash >> 32) + bits_of(point[j * PANEL])) * 0x9E3779B97F4A7C15 | 1;
+    Pace pace;
     for (int64_t slot = (hash >> 32) % slots;; slot = (slot + 1) % slots) {
+      pace.add(16);
       uint64_t owner = atomicCAS(&tallies[slot].hash, (uint64_t)0, hash);
       if (owner != 0 && owner != hash) continue;
       keys[row] = hash + atomicAdd(&tallies[slot].rows, (uint64_t)1);
@@ -863,7 +1027,9 @@ LANGUAGE cuda STABLE AS $$
     T best[TILE_ROWS];
     int label[TILE_ROWS] = {};
     for (T &distance : best) distance = INFINITY;
+    Pace pace;
     for (int panel = 0; panel < k; panel += PANEL) {
+      pace.add(8 * dimensions + 16);
       T sums[TILE_ROWS][PANEL] = {};
       compare_tile<false>(points, first, centers, panel, dimensions, sums);
       #pragma unroll
@@ -916,8 +1082,11 @@ LANGUAGE cuda STABLE AS $$
   kappa::require(max_iterations >= 0 && tolerance >= 0, "max_iterations and tolerance must be at least 0",
                  "Leave them out to get the defaults.");
   int64_t count = input.rows;
-  int dimensions = input.x.width();
+  int dimensions = checked_dimensions(input.x.width());
   kappa::require(dimensions > 0, "the vectors are empty", "Give every x at least one element.");
+  // The host keeps several copies of the centers, and goes through them between launches.
+  kappa::require((int64_t)k * dimensions <= 1 << 24, "k times the length of x is above 16777216",
+                 "Lower k, or reduce the vectors' dimensions first.");
 
   using T = decltype(element_of(input.x));
   kappa::buffer<T> points(panel_floats(count, dimensions)), centers(panel_floats(k, dimensions)), nearest(count);
@@ -947,12 +1116,14 @@ LANGUAGE cuda STABLE AS $$
     kappa::buffer<uint64_t> keys(count);
     make_keys<T><<<blocks_for(count), BLOCK>>>(points, count, dimensions, tallies, tallies.size(), keys);
     nearest.fill(INFINITY);
+    Backlog backlog;
     for (int i = 0; i < k; i++) {
       Round *round = rounds.data() + i;
       draw<T><<<blocks_for(count), BLOCK>>>(points, count, dimensions, centers, i, seed, keys, nearest, round);
       fetch_trials<T><<<1, TRIALS>>>(points, dimensions, round, trials);
       weigh<T><<<weighers, TILE_BLOCK>>>(points, count, dimensions, trials, nearest, round);
       adopt<T><<<1, 32>>>(trials, dimensions, round, centers.data() + panel_place(i, dimensions));
+      backlog.add(max(count, FULL_GRID) * (32.0 * dimensions + 256));
     }
   }
 
@@ -969,8 +1140,11 @@ LANGUAGE cuda STABLE AS $$
   double earlier_inertia = 0;
   for (int iteration = 0;; iteration++) {
     kappa::buffer<double> copies(copy_count * total_count), report(total_count + 1);
-    assign<T><<<blocks_for(count, TILE_BLOCK * TILE_ROWS), TILE_BLOCK>>>(points, count, dimensions, centers, k, labels,
-                                                                         nearest, report.data() + total_count);
+    in_turns(count, FULL_GRID * TILE_ROWS, centers.size(), [&](int64_t first, int64_t length) {
+      assign<T><<<blocks_for(length, TILE_BLOCK * TILE_ROWS), TILE_BLOCK>>>(
+          points.data() + first * dimensions, length, dimensions, centers, k, labels.data() + first,
+          nearest.data() + first, report.data() + total_count);
+    });
     add_rows<T><<<blocks_for(count, adders.y), adders>>>(input.x.flat(), count, dimensions, scale, centers, labels,
                                                          nearest, k, copy_count, copies);
     add_copies<<<blocks_for(total_count), BLOCK>>>(copies, copy_count, total_count, report);
@@ -1018,7 +1192,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
 
   // Rows are taken in slabs. One kernel lists, for each query, the slab's rows that beat its k-th best so far, and
   // another moves those into the query's heap. After the first few slabs the lists are nearly empty.
-  constexpr int64_t MOST_CANDIDATES = 1 << 22;
+  constexpr int64_t MOST_CANDIDATES = 1 << 22, FETCHED_NEIGHBOURS = 1 << 20;
 
   enum Metric { L2, COSINE, INNER_PRODUCT };
   template <class T> struct Candidate { T distance; int row; };
@@ -1048,7 +1222,8 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     heap[at] = added;
   }
 
-  // Blocks that run together take the same rows, each with its own panel of queries.
+  // Blocks that run together take the same rows, each with its own panel of queries. A count can pass `slab` only
+  // after a cancel, which may keep it from being reset.
   template <bool IS_PRODUCT, class Row, class Query, class T>
   __global__ void __launch_bounds__(TILE_BLOCK, TILE_BLOCKS<T>)
   find_candidates(const Row *points, const int64_t *ids, int start, int slab, const Query *queries, int query_count,
@@ -1057,6 +1232,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int first_query = blockIdx.x % panels * PANEL;
     int first = (blockIdx.x / panels * TILE_BLOCK + threadIdx.x) * TILE_ROWS;
     if (first >= slab) return;
+    Pace().add();
     T sums[TILE_ROWS][PANEL] = {};
     compare_tile<IS_PRODUCT>(points, start + first, queries, first_query, dimensions, sums);
     #pragma unroll
@@ -1068,7 +1244,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
       for (int r = 0; r < TILE_ROWS; r++) {
         int row = start + first + r;
         if (sums[r][t] <= worst.distance && first + r < slab && is_nearer({sums[r][t], false, ids[row]}, worst))
-          candidates[query * slab + atomicAdd(&counts[query], 1)] = {sums[r][t], row};
+          candidates[query * slab + min(atomicAdd(&counts[query], 1), slab - 1)] = {sums[r][t], row};
       }
     }
   }
@@ -1094,10 +1270,13 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int64_t query = grid_index();
     if (query >= query_count) return;
     Neighbour<T> *heap = heaps + query * k;
-    for (int i = counts[query] - 1; i >= 0; i--) {
+    Pace pace;
+    for (int i = min(counts[query], slab) - 1; i >= 0; i--) {
+      pace.add(4);
       Candidate<T> found = candidates[query * slab + i];
       Neighbour<T> neighbour = {found.distance, false, ids[found.row]};
       if (!is_nearer(neighbour, heap[0])) continue;
+      pace.add(32 + dimensions / 4);
       neighbour.has_vanished = has_vanished(found.distance, kind, points + panel_place(found.row, dimensions),
                                             queries + panel_place(query, dimensions), dimensions);
       replace_top(heap, k, neighbour);
@@ -1110,7 +1289,9 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
     int64_t query = grid_index();
     if (query >= query_count) return;
     Neighbour<T> *heap = heaps + query * k;
+    Pace pace;
     for (int size = k - 1; size > 0; size--) {
+      pace.add(64);
       Neighbour<T> farthest = heap[0];
       replace_top(heap, size, heap[size]);
       heap[size] = farthest;
@@ -1124,7 +1305,8 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   kappa::require(!last_chunk || chunk_offset + input.rows >= k, "k is above the number of rows",
                  "Lower k, or leave out the categories that have too few rows.");
   if (queries.rows == 0) return;
-  int dimensions = queries.x.width();
+  kappa::require(queries.rows <= INT32_MAX / 2, "there are too many queries", "Give them in several calls.");
+  int dimensions = checked_dimensions(queries.x.width());
   kappa::require(dimensions > 0 && input.x.width() == dimensions,
                  "the rows and the queries differ in length, or are empty",
                  "Give every x the same number of elements.");
@@ -1145,6 +1327,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   int64_t largest_slab = max(MOST_CANDIDATES / queries.rows, (int64_t)PANEL);
   kappa::buffer<Candidate<T>> candidates(queries.rows * min(largest_slab, input.rows));
   kappa::buffer<int> counts(queries.rows);
+  Backlog backlog;
   for (int64_t start = 0, slab; start < input.rows; start += slab) {
     // No more rows than have been seen, of which about k then qualify.
     slab = min(min(largest_slab, chunk_offset + start + 4 * PANEL) / PANEL * PANEL, input.rows - start);
@@ -1153,23 +1336,32 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
         points, input.id, start, slab, targets, queries.rows, dimensions, heaps, k, candidates, counts);
     keep_nearest<Row, Query, T><<<blocks_for(queries.rows, 32), 32>>>(
         candidates, counts, slab, points, input.id, targets, queries.rows, dimensions, kind, heaps, k);
+    backlog.add(max(slab * queries.rows, 16 * FULL_GRID) * (dimensions + 64.0));
   }
   if (!last_chunk) return;
 
-  sort_heaps<T><<<blocks_for(queries.rows, 32), 32>>>(heaps, queries.rows, k);
-  auto nearest = heaps.host();
+  in_turns(queries.rows, FULL_GRID, (int64_t)1024 * k, [&](int64_t first, int64_t count) {
+    sort_heaps<T><<<blocks_for(count, 32), 32>>>(heaps.data() + first * k, count, k);
+  });
   auto query_ids = queries.id.host();
-  for (int64_t i = 0; i < nearest.size(); i++) {
-    kappa::require(!nearest[i].has_vanished, "the distance to a neighbour underflows",
-                   "Scale the vectors up, or cast a real[] to float8[].");
-    // Between unit vectors, one minus the cosine is half the squared distance.
-    double sum = nearest[i].distance;
-    emit(query_ids[i / k], (int)(i % k + 1), nearest[i].id, kind == L2 ? sqrt(sum) : kind == COSINE ? sum / 2 : sum);
+  // The result can be far larger than the inputs, so the host holds only a piece of it.
+  for (int64_t i = 0; i < heaps.size();) {
+    kappa::buffer<Neighbour<T>> piece(min(FETCHED_NEIGHBOURS, heaps.size() - i));
+    piece.copy_from(kappa::span<Neighbour<T>>(heaps.data() + i, piece.size()));
+    for (Neighbour<T> found : piece.host()) {
+      kappa::require(!found.has_vanished, "the distance to a neighbour underflows",
+                     "Scale the vectors up, or cast a real[] to float8[].");
+      // Between unit vectors, one minus the cosine is half the squared distance.
+      double sum = found.distance;
+      emit(query_ids[i / k], (int)(i % k + 1), found.id, kind == L2 ? sqrt(sum) : kind == COSINE ? sum / 2 : sum);
+      i++;
+    }
   }
 $$;
 
 CREATE OR REPLACE
 FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE AS $$
+  #include "pacing"
   constexpr int MOST_CHARACTERS = 4096;
 
   // A character's bytes as one number, which is all that a test for equality needs.
@@ -1181,7 +1373,10 @@ FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMMUTABLE 
 
   __device__ int count_characters(kappa::bytes text) {
     int count = 0;
-    for (int64_t at = 0; at < text.size(); at += kappa::character_size(text.data()[at])) count++;
+    int64_t at = 0;
+    for (; at < text.size(); at += kappa::character_size(text.data()[at]))
+      if (++count % 65536 == 0) end_if_cancelled();
+    kappa::require(at == text.size(), "a text ends in the middle of a character", "Repair or filter out such rows.");
     return count;
   }
 
@@ -1191,7 +1386,9 @@ FUNCTION kappa.levenshtein(a text, b text) RETURNS int4 LANGUAGE cuda IMMUTABLE 
   __device__ int edit_distance(const uint8_t *down, int height, const uint8_t *across, int width) {
     uint32_t edge_rises[MOST_CHARACTERS / 32], edge_falls[MOST_CHARACTERS / 32];  // below the strip before
     int distance = height;
+    Pace pace;
     for (int top = 0; top < height; top += 32) {
+      pace.add(4 * (width + 32));
       int strip = min(32, height - top);
       uint32_t planes[BITS] = {};  // each has one bit of every character of the strip
       for (int i = 0; i < strip; i++) {
@@ -1341,7 +1538,7 @@ RETURNS TABLE (category text, coefficients float8[], log_loss float8, status tex
   double best = INFINITY;
   bool is_full_step = false;
 
-  for (int iteration = 0; iteration <= max_iterations; iteration++) {
+  for (int64_t iteration = 0; iteration <= max_iterations; iteration++) {
     kappa::buffer<Progress> progress(1);
     on_device.copy_from(coefficients);
     linearise<<<blocks_for(input.rows), BLOCK>>>(input.x.flat(), input.y, input.rows, width, axes_on_device, on_device,
@@ -1478,6 +1675,262 @@ RETURNS TABLE (category text, frequency float8, power float8) LANGUAGE cuda STAB
   kappa::check(cufftExecD2Z(plan, samples.data(), terms.data()));
   to_density<<<blocks_for(count), BLOCK>>>(terms, n, interval, frequencies, powers);
   emit_columns(count, frequencies, powers);
+$$;
+
+CREATE OR REPLACE
+FUNCTION kappa.series() RETURNS kappa.module LANGUAGE cuda AS $$
+  #include "pacing"
+
+  // Each thread of a team takes one run of a partition's rows. The first thread takes all of a short partition.
+  __device__ int64_t run_length(int64_t rows) { return max((rows + blockDim.x - 1) / blockDim.x, (int64_t)16); }
+
+  __device__ double finite_at(const kappa::column<double> &x, int64_t i) {
+    kappa::require(isfinite(x[i]), "x is NaN or infinite", "Replace such values with NULL, which is skipped.");
+    return x[i];
+  }
+
+  __device__ int64_t first_present(const kappa::column<double> &x) {
+    int64_t i = 0;
+    for (Pace pace; i < x.size() && x.is_null(i); i++) pace.add(4);
+    return i;
+  }
+
+  // Calls write(i, state) with element(0) to element(i) combined. A thread first combines the run before its own,
+  // so that the team's scan gives it all that precedes its rows.
+  template <class State, class Element, class Combine, class Write>
+  __device__ void scan_rows(int64_t rows, State identity, Element element, Combine combine, Write write) {
+    int64_t length = run_length(rows), start = threadIdx.x * length;
+    State state = identity;
+    Pace pace;
+    if (rows > length) {
+      for (int64_t i = max(start - length, (int64_t)0); i < start && start < rows; i++, pace.add(4))
+        state = combine(state, element(i));
+      state = kappa::team_scan(state, combine);
+    }
+    for (int64_t i = start; i < min(start + length, rows); i++, pace.add(4))
+      write(i, state = combine(state, element(i)));
+  }
+$$;
+
+CREATE OR REPLACE
+FUNCTION kappa.matmul(a float8[], b float8[]) RETURNS float8[]
+LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
+  #include "launching"
+  #include "pacing"
+  #ifndef __CUDACC_RTC__
+  #include <vector>
+  #endif
+
+  // One launch serves a chunk of many small products as well as one large one. A thread works out a strip of a
+  // column, so that neighbours read b side by side, and each value of it is used several times.
+  constexpr int STRIP = 8;
+
+  struct Product {
+    int64_t first_thread, first_cell;
+    int height, depth, width;
+  };
+  using Matrices = kappa::column<kappa::array<double>>;
+
+  __global__ void multiply(const Matrices a, const Matrices b, const Product *products, int64_t first, int64_t count,
+                           double *cells) {
+    int64_t thread = first + grid_index(), row = 0;
+    if (grid_index() >= count) return;
+    Pace().add();
+    for (int64_t end = a.size(); end - row > 1;) {
+      int64_t middle = (row + end) / 2;
+      (products[middle].first_thread <= thread ? row : end) = middle;
+    }
+    Product p = products[row];
+    int64_t top = (thread - p.first_thread) / p.width * STRIP, column = (thread - p.first_thread) % p.width;
+    const double *left = a[row].data() + top * p.depth, *right = b[row].data() + column;
+    int height = min(STRIP, (int)(p.height - top));
+    double sums[STRIP] = {};
+    paced_loop(p.depth, [&](int k) {
+      #pragma unroll
+      for (int i = 0; i < STRIP; i++)
+        if (i < height) sums[i] += left[i * p.depth + k] * *right;
+      right += p.width;
+    });
+    #pragma unroll
+    for (int i = 0; i < STRIP; i++) {
+      if (i >= height) break;
+      kappa::require(isfinite(sums[i]), "a matrix has NaN or infinity in it, or the product overflows",
+                     "Filter out or replace such values.");
+      cells[p.first_cell + (top + i) * p.width + column] = sums[i];
+    }
+  }
+
+  #pragma kappa host
+  kappa::buffer<Product> products(rows);
+  auto planned = products.host();
+  auto lefts = a.host(), rights = b.host();
+  std::vector<kappa::array<double>> results(rows);
+  int64_t threads = 0, cell_count = 0, deepest = 0;
+  for (int64_t row = 0; row < rows; row++) {
+    kappa::array<double> left = lefts[row], right = rights[row];
+    kappa::require(left.size() > 0 && right.size() > 0 && !left.dim(2) && !right.dim(2),
+                   "a and b must have one or two dimensions", "Give one matrix in each, and filter out empty arrays.");
+    // An array of one dimension is a row on the left, and a column on the right.
+    int height = left.dim(1) ? left.dim(0) : 1, depth = right.dim(0), width = max(right.dim(1), 1);
+    kappa::require(left.size() / height == depth, "the shapes of a and b do not match",
+                   "A row of a must be as long as a column of b.");
+    int64_t size = (int64_t)height * width;
+    kappa::require(size < 1 << 27, "the product is too large for an array", "Multiply a few rows of a at a time.");
+    planned[row] = {threads, cell_count, height, depth, width};
+    results[row] = left.dim(1) && right.dim(1) ? kappa::array<double>{nullptr, size, {height, width}}
+                                               : kappa::array<double>{nullptr, size, {(int)size}};
+    threads += (int64_t)blocks_for(height, STRIP) * width;
+    cell_count += size;
+    deepest = max(deepest, (int64_t)depth);
+  }
+  // Small factors can have large products, and the host holds all of a chunk's at once.
+  kappa::require(cell_count < 1 << 27, "the products of one chunk of rows are larger than 1 GB",
+                 "Lower kappa.chunk_rows.");
+  products.upload();
+
+  kappa::buffer<double> cells(cell_count);
+  in_turns(threads, FULL_GRID, 4 * STRIP * deepest, [&](int64_t first, int64_t count) {
+    multiply<<<blocks_for(count), BLOCK>>>(a, b, products, first, count, cells);
+  });
+  double *fetched = cells.host().data();
+  for (int64_t row = 0; row < rows; row++) results[row].items = fetched + planned[row].first_cell;
+  result = results;
+$$;
+
+CREATE OR REPLACE
+FUNCTION kappa.point_in_polygon(points kappa.input, polygons kappa.input)
+RETURNS TABLE (category text, point_id int8, polygon_id int8) LANGUAGE cuda STABLE AS $$
+  #pragma kappa input points(id int8, x float8, y float8)
+  #pragma kappa input polygons(id int8, vertices point[])
+  #pragma kappa options(--fmad=false)
+  #include "launching"
+  #include "pacing"
+
+  using Outlines = kappa::column<kappa::array<kappa::point>>;
+  struct alignas(32) Box { double left, right, bottom, top; };
+
+  __device__ void check_place(kappa::point p) {
+    kappa::require(fabs(p.x) < 1e150 && fabs(p.y) < 1e150, "a coordinate is NaN, infinite or above 1e150",
+                   "Filter out such rows.");
+  }
+
+  __global__ void find_boxes(const Outlines outlines, Box *boxes) {
+    int64_t i = grid_index();
+    if (i >= outlines.size()) return;
+    kappa::require(outlines[i].size() >= 3, "a polygon has fewer than 3 vertices", "Filter out such rows.");
+    Box box = {INFINITY, -INFINITY, INFINITY, -INFINITY};
+    Pace pace;
+    for (kappa::point v : outlines[i]) {
+      pace.add(4);
+      check_place(v);
+      box = {fmin(box.left, v.x), fmax(box.right, v.x), fmin(box.bottom, v.y), fmax(box.top, v.y)};
+    }
+    // Products of smaller distances would vanish, which reads as a point on an edge.
+    double extents[] = {box.right - box.left, box.top - box.bottom};
+    for (double extent : extents)
+      kappa::require(extent == 0 || extent > 1e-100, "a polygon is thinner than 1e-100", "Scale the coordinates up.");
+    boxes[i] = box;
+  }
+
+  // Counts the outline's turns around the point, by the edges that cross the ray to its right. An edge gives the same
+  // product, negated, when a neighbouring polygon runs along it the other way, so no point falls between the two.
+  __device__ bool contains(kappa::array<kappa::point> outline, kappa::point p, Pace &pace) {
+    int turns = 0;
+    kappa::point a = outline[outline.size() - 1];
+    for (kappa::point b : outline) {
+      pace.add(2);
+      double side = (a.x - p.x) * (b.y - p.y) - (b.x - p.x) * (a.y - p.y);
+      if (side == 0 && (a.x - p.x) * (b.x - p.x) <= 0 && (a.y - p.y) * (b.y - p.y) <= 0) return true;
+      if ((a.y > p.y) != (b.y > p.y) && (side > 0) == (b.y > a.y)) turns += side > 0 ? 1 : -1;
+      a = b;
+    }
+    return turns != 0;
+  }
+
+  // Tries the outlines from `first` up to `end`. Pairs that do not fit are only counted.
+  __global__ void join(const int64_t *ids, const double *x, const double *y, int64_t count, const int64_t *outline_ids,
+                       const Outlines outlines, const Box *boxes, int64_t first, int64_t end, int64_t room,
+                       int64_t *found, int64_t *point_ids, int64_t *polygon_ids) {
+    int64_t row = grid_index();
+    if (row >= count) return;
+    kappa::point p = {x[row], y[row]};
+    check_place(p);
+    Pace pace;
+    for (int64_t i = first; i < end; i++) {
+      Box box = boxes[i];
+      if (p.x < box.left || p.x > box.right || p.y < box.bottom || p.y > box.top) continue;
+      if (!contains(outlines[i], p, pace)) continue;
+      int64_t place = atomicAdd(found, (int64_t)1);
+      if (place < room) point_ids[place] = ids[row], polygon_ids[place] = outline_ids[i];
+    }
+  }
+
+  #pragma kappa host per_chunk
+  auto &boxes = kappa::state<Box>("boxes", polygons.rows);
+  if (first_chunk) find_boxes<<<blocks_for(polygons.rows), BLOCK>>>(polygons.vertices, boxes);
+  for (int64_t room = 2 * points.rows;;) {
+    kappa::buffer<int64_t> found(1), point_ids(room), polygon_ids(room);
+    // Without polygons there is still one launch, which checks the points.
+    in_turns(max(polygons.rows, (int64_t)1), 1, 16 * max(points.rows, FULL_GRID), [&](int64_t first, int64_t count) {
+      join<<<blocks_for(points.rows), BLOCK>>>(points.id, points.x, points.y, points.rows, polygons.id,
+                                               polygons.vertices, boxes, first, min(first + count, polygons.rows), room,
+                                               found, point_ids, polygon_ids);
+    });
+    int64_t pairs = found.get(0);
+    if (pairs <= room) return emit_columns(pairs, point_ids, polygon_ids);
+    room = pairs;
+  }
+$$;
+
+CREATE OR REPLACE
+FUNCTION kappa.rolling_zscore(x float8, width int4) RETURNS float8
+LANGUAGE cuda WINDOW IMMUTABLE PARALLEL SAFE AS $$
+  #pragma kappa nullable(x)
+  #pragma kappa uniform(width)
+  #include "series"
+
+  // Sums of distances from a pivot, scaled so that their squares neither overflow nor vanish. Their rounding error
+  // follows the largest that the squares have been.
+  struct Frame {
+    double pivot, scale, n, sum, squares, most_squares;
+
+    __device__ void change(const kappa::column<double> &x, int64_t i, double sign) {
+      if (i < 0 || x.is_null(i)) return;
+      double distance = (finite_at(x, i) - pivot) * scale;
+      n += sign, sum += sign * distance, squares += sign * distance * distance;
+      most_squares = fmax(most_squares, squares);
+    }
+    __device__ double scatter() const { return squares - sum * (sum / n); }
+  };
+
+  #pragma kappa team
+  kappa::require(width >= 2, "width must be at least 2", "It counts the current row and those before it.");
+  int64_t start = threadIdx.x * run_length(rows), end = min(start + run_length(rows), rows);
+  Frame frame = {};
+  bool is_started = false;
+  Pace pace;
+  for (int64_t i = start; i < end; i++) {
+    pace.add(8);
+    if (is_started) frame.change(x, i, 1), frame.change(x, i - width, -1);
+    if (x.is_null(i)) {
+      result.set_null(i);
+      continue;
+    }
+    // Starts afresh when too few digits are left, as after an outlier has gone.
+    if (!is_started || !(frame.scatter() >= 1e-4 * frame.most_squares && frame.most_squares < 1e200)) {
+      int64_t first = max(i - width + 1, (int64_t)0);
+      double farthest = DBL_MIN;
+      for (int64_t j = first; j < i; j++, pace.add(4))
+        if (!x.is_null(j)) farthest = fmax(farthest, fabs(finite_at(x, j) - finite_at(x, i)));
+      frame = {x[i], 1 / farthest};
+      for (int64_t j = first; j <= i; j++, pace.add(4)) frame.change(x, j, 1);
+      is_started = true;
+    }
+    kappa::require(isfinite(frame.squares), "the range of x overflows", "Scale x down.");
+    double from_mean = (x[i] - frame.pivot) * frame.scale - frame.sum / frame.n;
+    if (frame.scatter() > 0) result[i] = from_mean / sqrt(frame.scatter() / (frame.n - 1));
+    else result.set_null(i);
+  }
 $$;
 
 -- The type of `starts` has changed, so views of the old kmeans need a function of their own. It leaves the extension, so
