@@ -17,10 +17,21 @@
 /* What is loaded once for all rows takes registers throughout, so only so many columns, uniforms and outputs are. */
 #define MOST_LOADED_ONCE 24
 
+/* Any role's SQL reaches the compilers, so these bound their time, their recursion and a thread's stack. */
+#define MOST_TERMS 8192
+#define MOST_DEPTH 256
+
+void fusion_limit(int count, int most, const char *what) {
+    if (count > most)
+        ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX), errmsg("a kernel cannot have more than %d %s", most, what),
+                errhint("Divide the statement, or compute a part of it in a MATERIALIZED common table expression."));
+}
+
 void fusion_add(Fusion *fusion, const char *format, ...) {
     int needed;
 
     fusion->depth -= format[0] == '}';
+    fusion_limit(fusion->depth, MOST_DEPTH, "levels of nested conditions");
     appendStringInfoSpaces(fusion->step, 4 * (2 + fusion->depth));
     do {
         va_list arguments;
@@ -158,6 +169,7 @@ const char *fuse(Fusion *fusion, Expr *expression) {
 
     check_stack_depth();
     CHECK_FOR_INTERRUPTS();
+    fusion_limit(++fusion->term_count, MOST_TERMS, "operands and operations");
     if (IsA(expression, Var))
         return fuse_column(fusion, fusion_column_index(fusion, (Var *)expression));
     if (IsA(expression, CaseTestExpr))

@@ -20,6 +20,7 @@ typedef struct Fusion {
     int depth;
     int variable_count;
     int uniform_count;
+    int term_count;            /* the columns, values and operations so far */
     int operations;            /* in the step, outside its parts */
     bool notes_rows;           /* the kernel calls note_row, so that an error can show the row */
     struct HTAB *device_nodes; /* Node *: those found so far that have a Var or a cuda call in them */
@@ -46,6 +47,9 @@ KappaType *type_of(const Expr *expression);
 /* Fills in what the program's functions decide, and returns the source up to its kernel, with any kappa/`header`.cuh.
  */
 StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header);
+
+/* Refuses a kernel with more than `most` of `what`. Plain SQL then runs in PostgreSQL. */
+void fusion_limit(int count, int most, const char *what);
 
 /* Adds a line to the kernel's step, indented by its braces. */
 void fusion_add(Fusion *fusion, const char *format, ...) pg_attribute_printf(2, 3);

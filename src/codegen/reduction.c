@@ -22,6 +22,9 @@
 /* Reading a column ahead takes registers, and the loads of many columns overlap anyway. */
 #define MOST_COLUMNS_AHEAD 6
 
+/* A thread has several copies of a key on its stack, and a GPU sets that much aside for every thread it can hold. */
+#define MOST_KEYS 64
+
 /* A state in the cell, and one of the calls that share it. */
 typedef struct State {
     const Aggref *call;
@@ -176,6 +179,7 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     StringInfo source;
     FusionPart part;
 
+    fusion_limit(list_length(request->keys), MOST_KEYS, "grouping keys");
     *program = (KappaProgram){.name = request->aggregates ? ((KappaAggregate *)linitial(request->aggregates))->name
                                                           : "GROUP BY",
                               .shape = {.body = KAPPA_ROW}};

@@ -204,21 +204,39 @@ inline bool at_least(A a, B b) {
     return !less(a, b);
 }
 
+// A parameter's list can have any length, so a long one looks for a cancel now and then. On the CPU that is free.
+template <class Step>
+inline void for_each_place(int64_t count, Step step) {
+#ifdef KAPPA_CPU
+    constexpr int64_t stretch = 256;
+#else
+    constexpr int64_t stretch = 32768;
+#endif
+
+    for (int64_t place = 0;; refuse(is_cancelled(), "57014", "the statement has ended")) {
+        for (const int64_t end = count - place > stretch ? place + stretch : count; place < end; place++)
+            step(place);
+        if (place >= count)
+            return;
+    }
+}
+
 template <class T, class Visit>
 inline void for_each_item(array<T> list, Visit visit) {
-    for (T item : list)
-        visit(item);
+    for_each_place(list.count, [&](int64_t place) { visit(list.items[place]); });
 }
 
 // A list of texts has a zero byte after each.
 template <class Visit>
 inline void for_each_item(bytes list, Visit visit) {
-    for (int64_t start = 0, end = 0; end < list.count; end++) {
+    int64_t start = 0;
+
+    for_each_place(list.count, [&](int64_t end) {
         if (list.items[end] == 0) {
             visit(bytes{list.items + start, end - start});
             start = end + 1;
         }
-    }
+    });
 }
 
 } // namespace kappa::sql
