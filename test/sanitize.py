@@ -37,6 +37,10 @@ KERNEL_TESTS = {
     "analytics_statistics": "aggregates linear_regression logistic_regression histogram histogram_without_a_range",
     "analytics_vectors": "knn kmeans_from_given_starts seeded_kmeans_finds_the_blobs_of_each_category",
 }
+# Generated code and the ready-made functions, with the worst that any role can give them.
+HOSTILE_TESTS = ["test/test_hostile_sql.py", "test/test_hostile_arguments.py", "test/test_cancel_ready_made.py"]
+# Has the engine build kernels for the CPU, and host bodies, with AddressSanitizer.
+SANITIZE_KERNELS = "KAPPA_SANITIZE_KERNELS"
 # Each tool must find its own fault here, or its silence about the other kernels would mean nothing.
 CANARY = """
     __global__ void careless(int *out) {
@@ -48,6 +52,25 @@ CANARY = """
     kappa::buffer<int> out(64);
     careless<<<1, 128>>>(out);
 """
+# The same for AddressSanitizer, by what its report must say. Nothing else would notice these reads.
+STRAY_READS = {
+    "READ of size 4": """
+        __global__ void stray(const int *from, int *to) { *to = from[68]; }
+        #pragma kappa host
+        kappa::buffer<int> from(64), to(1);
+        stray<<<1, 1>>>(from, to);
+        result.fill(to.get(0));""",
+    "READ of size 2": """
+        #pragma kappa host
+        kappa::buffer<short> from(32);
+        result.fill(from.host().data()[36]);""",
+    "index 5 out of bounds": """
+        #pragma kappa team(32)
+        __shared__ int few[4];
+        few[threadIdx.x % 4] = x;
+        __syncthreads();
+        return few[x + 4];""",
+}
 
 
 def use_address_sanitizer(reports: Path) -> None:
@@ -92,13 +115,31 @@ def take_findings(reports: Path) -> str:
     return "\n".join(lines)
 
 
-def run_canary(installation: Installation) -> None:
-    cluster = Cluster.create(installation, {"kappa.device": "gpu"})
+def require_finding(installation: Installation, reports: Path, device: str, source: str, words: str) -> None:
+    cluster = Cluster.create(installation, {"kappa.device": device})
     with cluster.create_extension() as db:
-        define(db, "canary(x int4) RETURNS int4", CANARY)
+        define(db, "canary(x int4) RETURNS int4", source)
         with contextlib.suppress(psycopg.errors.ExternalRoutineException):
             db.execute("SELECT canary(1)")
     cluster.remove()
+    if words not in (found := take_findings(reports)):
+        sys.exit(f"the sanitizer overlooked a deliberate fault:\n{source}\n{found}")
+
+
+def run_tests(arguments: list[str]) -> int:
+    return subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=REPO, check=False).returncode
+
+
+def run_with_address_sanitizer(installation: Installation, reports: Path, arguments: list[str], own: list[str]) -> int:
+    """Some suites' kernels stray on purpose, so the whole suite runs with plain kernels, and kappa's own run again."""
+    names_tests = any(argument.startswith("test/") for argument in arguments)
+    status = 0 if names_tests else run_tests(arguments)
+    if findings := take_findings(reports):
+        sys.exit(findings[:20000])
+    os.environ[SANITIZE_KERNELS] = "1"
+    for words, source in STRAY_READS.items():
+        require_finding(installation, reports, "cpu", source, words)
+    return run_tests(arguments if names_tests else [*arguments, *own, *HOSTILE_TESTS]) or status
 
 
 def main() -> int:
@@ -114,14 +155,14 @@ def main() -> int:
         installation = stack.enter_context(Installation.temporary())
         if options.tool != "address":
             wrap_engine(installation, options.tool, reports)
-            run_canary(installation)
-            if "careless" not in (found := take_findings(reports)):
-                sys.exit(f"{options.tool} overlooked a deliberate fault:\n{found}")
-            for suite, names in KERNEL_TESTS.items():
-                arguments += [f"test/test_{suite}.py::test_{name}" for name in names.split()]
+            require_finding(installation, reports, "gpu", CANARY, "careless")
+        own = [f"test/test_{suite}.py::test_{name}" for suite, names in KERNEL_TESTS.items() for name in names.split()]
         status = 1
         with contextlib.suppress(KeyboardInterrupt):  # what was found until then still counts
-            status = subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=REPO, check=False).returncode
+            if options.tool == "address":
+                status = run_with_address_sanitizer(installation, reports, arguments, own)
+            else:
+                status = run_tests([*arguments, *own])
         findings = take_findings(reports)
         print(findings[:20000] or f"{options.tool}: nothing reported")
     return 1 if status or findings else 0

@@ -25,6 +25,19 @@
     "-fno-strict-aliasing\n-march=native\n-ffp-contract=off\n-fmax-errors=8\n"                                         \
     "-Wl,-Bsymbolic\n-fstack-clash-protection\n-fno-diagnostics-show-caret\n-fdiagnostics-color=never\n" WARNINGS
 
+/*
+ * Only an engine that has AddressSanitizer's runtime can load code that is built for it. Fibers switch stacks behind
+ * its back, and its list of globals would keep the host's unused copies of device variables. The checks of bounds cover
+ * local and __shared__ arrays instead.
+ */
+static const char *sanitizer_options(void) {
+#ifdef __SANITIZE_ADDRESS__
+    if (getenv("KAPPA_SANITIZE_KERNELS"))
+        return "-fsanitize=address,bounds\n--param=asan-stack=0\n--param=asan-globals=0\n-g1\n";
+#endif
+    return "";
+}
+
 /* The compiler's version, and what -march=native means here. */
 bool gcc_identify(Bytes *identity) {
     static Bytes known;
@@ -36,7 +49,7 @@ bool gcc_identify(Bytes *identity) {
             return fail(SQLSTATE_SYSTEM, "g++ does not work");
         }
     }
-    bytes_printf(identity, "%zx\n", (size_t)hash_bytes(known.data, known.size));
+    bytes_printf(identity, "%zx\n%s", (size_t)hash_bytes(known.data, known.size), sanitizer_options());
     return true;
 }
 
@@ -168,7 +181,7 @@ bool gcc_compile_host(const Sources *sources, bool for_gpu, Build *build, Bytes 
         bytes_free(&libraries);
         return false;
     }
-    bytes_printf(&command, GCC DROP_UNUSED "-O2\n-fopenmp\n-DKAPPA_HOST\n");
+    bytes_printf(&command, GCC DROP_UNUSED "-O2\n-fopenmp\n-DKAPPA_HOST\n%s", sanitizer_options());
     if (for_gpu)
         toolkit_list_header_folders("-isystem\n", &command);
     else
@@ -191,6 +204,8 @@ static void add_options(const char *options, Bytes *command) {
     if (strstr(options, "-DKAPPA_WATCHES_VOLATILE"))
         bytes_printf(command, "-fsanitize=thread\n--param=tsan-distinguish-volatile=1\n"
                               "--param=tsan-instrument-func-entry-exit=0\n-Wno-tsan\n-include\nkappa_cpu/in_step.h\n");
+    else
+        bytes_printf(command, "%s", sanitizer_options());
 }
 
 /* Exports each expression under a plain name: the first `kernel_count` are kernels, the rest variables. */
