@@ -23,7 +23,7 @@ MODULE_big = kappa
 EXTENSION = kappa
 DATA = $(call find,sql/extension -name 'kappa--*.sql')
 DATA_built = kappa--$(KAPPA_VERSION).sql
-OBJS = $(SHARED_OBJS) \
+OBJS = $(SHARED_OBJS) shipped_sql.o \
 	$(patsubst %.c,%.o,$(call find,src -name '*.c' -not -path 'src/engine/*' -not -path 'src/protocol/*'))
 REGRESS = $(basename $(notdir $(wildcard $(SOURCE)/sql/*.sql)))
 REGRESS_OPTS = --load-extension=kappa
@@ -46,7 +46,7 @@ ENGINE_C_OBJS := $(patsubst %.c,%.o,$(filter-out $(LEFT_OUT),$(call find,src/eng
 ENGINE_CXX_OBJS := $(patsubst %.cpp,%.o,$(call find,kernels/cpu -name '*.cpp'))
 ENGINE_FLAGS = -O2 -g $(COPT) -MMD -MP $(WARNINGS) -I$(SOURCE)/src -I$(SOURCE)/kernels/cpu/include
 DEPENDENCIES = $(patsubst %.o,%.d,$(OBJS) $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS))
-EXTRA_CLEAN = kappa-engine build_id.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES) $(LEFT_OUT:.c=.[od])
+EXTRA_CLEAN = kappa-engine build_id.c shipped_sql.c $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(DEPENDENCIES) $(LEFT_OUT:.c=.[od])
 
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
@@ -75,6 +75,10 @@ kappa-engine: $(ENGINE_C_OBJS) $(ENGINE_CXX_OBJS) $(SHARED_OBJS)
 build_id.c: $(addprefix $(SOURCE)/,$(call find,src/protocol src/engine/compile kernels/cpu -name '*.[ch]') \
 		$(call find,kernels/include -type f))
 	@echo "const char kappa_build_id[] = \"$$(cat $^ | sha256sum | cut -c1-32)\";" >$@
+
+# Only these sources may run in the shared engine.
+shipped_sql.c: $(wildcard $(SOURCE)/kernels/analytics/*.sql)
+	@(echo 'const char kappa_shipped_sql[] = {'; od -An -v -td1 $^ | sed 's/[0-9][0-9]*/&,/g'; echo '0};') >$@
 
 HEADERS_HOME = $(DESTDIR)$(pkglibdir)/kappa-include
 # Users' headers on disk include these. For the CPU device each is empty or an error, so that g++ never reads a toolkit's.

@@ -6,7 +6,7 @@
 #include "utils/guc.h"
 
 #include "settings.h"
-#include "settings/device_choice.h"
+#include "settings/memory.h"
 
 #define MEGABYTE 1024
 #define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))
@@ -35,12 +35,13 @@ int kappa_max_engines = 4;
 int kappa_queue_timeout = 5 * 60 * 1000;
 int kappa_engine_idle_timeout = 60 * 1000;
 int kappa_pinned_memory = 128 * MEGABYTE;
-int kappa_device_memory_limit = 16 * 1024 * MEGABYTE;
+int kappa_device_memory = FOLLOWS_DEVICE;
+int kappa_device_memory_limit = FOLLOWS_DEVICE;
 int kappa_host_memory_limit = 4 * 1024 * MEGABYTE;
 int kappa_emit_limit = 1024 * MEGABYTE;
 int kappa_print_limit = 4 * MEGABYTE;
 int kappa_compile_cache_size = 256 * MEGABYTE;
-int kappa_cache_size = 4 * 1024 * MEGABYTE;
+int kappa_cache_size = FOLLOWS_DEVICE;
 int kappa_cache_naptime = 5000;
 
 static bool check_device(char **value, void **extra, GucSource source) {
@@ -80,6 +81,13 @@ static bool check_cuda_home(char **value, void **extra, GucSource source) {
     return false;
 }
 
+static bool check_memory(int *value, void **extra, GucSource source) {
+    if (*value == FOLLOWS_DEVICE || *value >= MEGABYTE)
+        return true;
+    GUC_check_errhint("Give at least 1MB, or -1 to follow the size of the device.");
+    return false;
+}
+
 /* The postmaster runs this, so kappa.device is still the server's own. */
 static void define_storing(void) {
     DefineCustomStringVariable(
@@ -100,8 +108,12 @@ static void define_server_settings(void) {
     DefineCustomStringVariable("kappa.cuda_home", "Sets the directory of the CUDA toolkit.",
                                "Empty means the one that kappa was built with.", &kappa_cuda_home, "", PGC_POSTMASTER,
                                GUC_SUPERUSER_ONLY, check_cuda_home, NULL, NULL);
-    DefineCustomIntVariable("kappa.max_engines", "Sets how many connections may use one device at a time.", NULL,
+    DefineCustomIntVariable("kappa.max_engines", "Sets how many engines of a device may run users' own code.", NULL,
                             &kappa_max_engines, kappa_max_engines, 1, MAX_ENGINES, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.device_memory", "Sets the most memory that kappa takes of each device.",
+                            "-1 means all of a GPU's, and half of the CPU's.", &kappa_device_memory,
+                            kappa_device_memory, FOLLOWS_DEVICE, INT_MAX, PGC_POSTMASTER, GUC_UNIT_KB, check_memory,
+                            NULL, NULL);
     DefineCustomIntVariable("kappa.pinned_memory", "Sets the memory in which each engine receives chunks.", NULL,
                             &kappa_pinned_memory, kappa_pinned_memory, 2 * BUFFER_KB, KAPPA_MAX_BUFFERS * BUFFER_KB,
                             PGC_POSTMASTER, GUC_UNIT_KB, NULL, NULL, NULL);
@@ -129,13 +141,14 @@ void settings_define(void) {
     DefineCustomBoolVariable("kappa.equal_hashes", "Gives every group key the same hash, for tests.", NULL,
                              &kappa_equal_hashes, false, PGC_SUSET, GUC_NO_SHOW_ALL | GUC_NOT_IN_SAMPLE, NULL, NULL,
                              NULL);
-    DefineCustomIntVariable("kappa.queue_timeout", "Sets how long a statement waits for an engine.",
+    DefineCustomIntVariable("kappa.queue_timeout",
+                            "Sets how long a statement waits for an engine or for device memory.",
                             "Zero waits without limit.", &kappa_queue_timeout, kappa_queue_timeout, 0, INT_MAX,
                             PGC_USERSET, GUC_UNIT_MS, NULL, NULL, NULL);
-    DefineCustomIntVariable("kappa.device_memory_limit",
-                            "Sets the most device memory that a statement may use on each device.", NULL,
-                            &kappa_device_memory_limit, kappa_device_memory_limit, MEGABYTE, INT_MAX, PGC_SUSET,
-                            GUC_UNIT_KB, NULL, NULL, NULL);
+    DefineCustomIntVariable(
+        "kappa.device_memory_limit", "Sets the most device memory that a statement may use on each device.",
+        "-1 means half of kappa.device_memory.", &kappa_device_memory_limit, kappa_device_memory_limit, FOLLOWS_DEVICE,
+        INT_MAX, PGC_SUSET, GUC_UNIT_KB, check_memory, NULL, NULL);
     DefineCustomIntVariable("kappa.host_memory_limit", "Sets the most host memory for an engine, and for a compiler.",
                             NULL, &kappa_host_memory_limit, kappa_host_memory_limit, 256 * MEGABYTE, INT_MAX, PGC_SUSET,
                             GUC_UNIT_KB, NULL, NULL, NULL);
@@ -151,8 +164,9 @@ void settings_define(void) {
     DefineCustomIntVariable("kappa.compile_cache_size", "Sets the disk space for compiled kernels.", NULL,
                             &kappa_compile_cache_size, kappa_compile_cache_size, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_KB,
                             NULL, NULL, NULL);
-    DefineCustomIntVariable("kappa.cache_size", "Sets the memory for cached tables on each device.", NULL,
-                            &kappa_cache_size, kappa_cache_size, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
+    DefineCustomIntVariable("kappa.cache_size", "Sets the memory for cached tables on each device.",
+                            "-1 means half of kappa.device_memory.", &kappa_cache_size, kappa_cache_size,
+                            FOLLOWS_DEVICE, INT_MAX, PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
     DefineCustomIntVariable("kappa.cache_naptime", "Sets the time between looks for cached tables to reload.", NULL,
                             &kappa_cache_naptime, kappa_cache_naptime, 10, INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL,
                             NULL);

@@ -20,6 +20,7 @@ extern int kappa_max_engines;
 extern int kappa_queue_timeout;       /* ms */
 extern int kappa_engine_idle_timeout; /* ms */
 extern int kappa_pinned_memory;
+extern int kappa_device_memory; /* see settings/memory.h for this, the next and kappa_cache_size */
 extern int kappa_device_memory_limit;
 extern int kappa_host_memory_limit;
 extern int kappa_emit_limit;
@@ -41,10 +42,6 @@ static inline const char *device_setting_name(void) {
 /* Stored values come from one compiled code, whatever the session has set. */
 static inline bool debug_in_effect(void) {
     return kappa_debug && !kappa_is_storing;
-}
-
-static inline int64 device_limit_bytes(void) {
-    return (int64)kappa_device_memory_limit * 1024;
 }
 
 #endif

@@ -52,6 +52,11 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice gpu) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice gpu) {
+    *bytes = (size_t)8 << 30;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice gpu) {
     *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? gpus[gpu].capability / 10
              : attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? gpus[gpu].capability % 10
@@ -177,8 +182,9 @@ CUresult succeed(void) {
 
 /* clang-format off */
 #define X(name) extern __typeof__(name) name __attribute__((alias("succeed"))); /* NOLINT(bugprone-macro-parentheses) */
-X(cuGetErrorString) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) X(cuCtxSetLimit)
-X(cuMemHostRegister) X(cuMemFreeHost) X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute) X(cuStreamCreate)
+X(cuGetErrorString) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) X(cuCtxSetLimit)
+X(cuMemHostRegister) X(cuMemFreeHost) X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute)
+X(cuStreamCreateWithPriority)
 X(cuStreamSynchronize) X(cuStreamQuery) X(cuEventCreate) X(cuEventRecord) X(cuEventElapsedTime) X(cuModuleUnload)
 X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchCooperativeKernel) X(cuMemGetAllocationGranularity)
 X(cuMemUnmap) X(cuMemSetAccess)

@@ -8,7 +8,7 @@
 
 #include "cache/coverage.h"
 #include "compat.h"
-#include "settings.h"
+#include "settings/memory.h"
 
 /* Copies have room for this many times what they were estimated at. */
 #define TOLERATED_SKEW 4

@@ -7,6 +7,8 @@
 #include "cache/registry.h"
 #include "pool/leasing/mappings.h"
 #include "pool/leasing/privileges.h"
+#include "pool/ledgers.h"
+#include "settings/memory.h"
 
 static dsa_area *area;
 
@@ -37,7 +39,7 @@ const RangeContents *range_contents(const CachedRange *range) {
 static void count_bytes(DeviceSet devices, int64 bytes) {
     for (int device = 0; device < DEVICE_COUNT; device++)
         if (devices & DEVICE_BIT(device))
-            registry->used_bytes[device] += bytes;
+            __atomic_add_fetch(&ledger_of(device)->cache_bytes, bytes, __ATOMIC_SEQ_CST);
 }
 
 static void free_if_unused(CachedRange *range) {
@@ -150,14 +152,20 @@ static bool evict_one(DeviceSet devices, TimestampTz cutoff) {
     return victim != NULL;
 }
 
+/* What statements hold is no reason to evict, since they will give it back. */
 static bool make_room(DeviceSet devices, int64 bytes, TimestampTz cutoff) {
-    int64 most = (int64)kappa_cache_size * 1024 - bytes;
+    for (; devices; devices &= devices - 1) {
+        int device = ffs((int)devices) - 1;
+        const KappaLedger *ledger = ledger_of(device);
+        int64 most = cache_limit_bytes(DEVICE_BIT(device)) - bytes;
 
-    for (int device = 0; device < DEVICE_COUNT && most >= 0; device++)
-        while ((devices & DEVICE_BIT(device)) && registry->used_bytes[device] > most)
-            if (!evict_one(DEVICE_BIT(device), cutoff))
+        while (ledger->cache_bytes > most)
+            if (most < 0 || !evict_one(DEVICE_BIT(device), cutoff))
                 return false;
-    return most >= 0;
+        if (ledger_free_bytes(ledger) < bytes)
+            return false;
+    }
+    return true;
 }
 
 /* Spares reading pages that would again find no room. */
@@ -179,7 +187,8 @@ void ranges_fit_setting(void) {
     ranges_prepare();
     LWLockAcquire(registry->lock, LW_EXCLUSIVE);
     for (int device = 0; device < DEVICE_COUNT; device++)
-        make_room(DEVICE_BIT(device), 0, DT_NOEND);
+        if (ledger_of(device)->cache_bytes > 0)
+            make_room(DEVICE_BIT(device), 0, DT_NOEND);
     LWLockRelease(registry->lock);
 }
 

@@ -98,7 +98,6 @@ typedef struct Registry {
     uint64 first_stored_serial; /* earlier ranges went to an earlier supervisor */
     uint64 freed_ranges;        /* tells the supervisor to look for descriptors to close */
     bool has_unfinished_reload;
-    int64 used_bytes[DEVICE_COUNT];
     pg_atomic_uint64 vacuums[VACUUM_COUNTERS];
     CachedRange ranges[KAPPA_MAX_RANGES];
 } Registry;

@@ -4,9 +4,11 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "client/readiness.h"
 #include "client/run_state.h"
 #include "client/scope.h"
 #include "client/split.h"
+#include "settings/memory.h"
 
 /* Unique among the processes that share an engine. */
 static uint64 new_id(void) {
@@ -78,16 +80,20 @@ static void add_step(Request *request, List *steps, int index) {
 
 static void add_run(Request *request, const KappaRun *run) {
     List *steps = run->options.steps;
-    KappaOpen open = {.step_count = list_length(steps),
+    KappaOpen open = {.statement = statement_number(),
+                      .step_count = list_length(steps),
                       .streams = kappa_streams,
                       .chunk_rows = kappa_chunk_rows,
                       .is_table = run->is_table,
                       .is_chain = steps_are_chain(steps),
+                      .is_optional = run->options.errors_are_hints,
                       .is_partitioned = run->options.is_partitioned,
                       .is_timed = run->options.is_timed || trace_is_on(),
                       .is_traced = trace_is_on(),
                       .wants_compile_log = run->options.compile_log != NULL,
                       .memory_limit = device_limit_bytes(),
+                      .expected_bytes = run->options.expected_bytes / run->engine_count,
+                      .patience_ms = kappa_queue_timeout,
                       .host_memory_limit = (int64)kappa_host_memory_limit * 1024,
                       .emit_limit = (int64)kappa_emit_limit * 1024,
                       .print_limit = (int64)kappa_print_limit * 1024,
@@ -136,14 +142,39 @@ static bool is_placement_in_use(void) {
     return false;
 }
 
+/*
+ * A compiler can take any time and memory, so the shared engine leaves it to the supervisor's. If that fails, an
+ * engine of the statement's own tries again, and says why. Plain SQL has seen to its builds already.
+ */
+static void build_for_shared_engine(KappaRun *run) {
+    List *programs = steps_programs(run->options.steps);
+    KappaCounters work = {0};
+
+    run->is_trusted = run->is_built = programs_build(programs, &work);
+    stats_note_build(run, &work);
+    list_free(programs);
+}
+
+/* Plain SQL does not wait for an engine that has ended since it asked. */
+static bool connect_engines(KappaRun *run) {
+    if (!run->options.errors_are_hints)
+        links_connect(run->section.first, run->section.count);
+    else if (!links_try_connect(run->section.first, run->section.count))
+        run->why_given_up = "the shared engine has ended";
+    return !run->why_given_up;
+}
+
 /* A table-like run stays with the scope that made it, since its first rows come from inside the input query's. */
 void run_open_branches(KappaRun *run, bool is_awaited) {
     if (replies_check_failure(run))
         return;
     run->depth = run->is_table ? Min(run->depth, scope_depth) : scope_depth;
     activity_begin(run->name);
+    if (run->is_trusted && !run->is_built && !run->options.errors_are_hints && !run->options.cache_device)
+        build_for_shared_engine(run);
     scope_lease(run);
-    links_connect(run->section.first, run->section.count);
+    if (!connect_engines(run))
+        return;
     if (!run->is_open && !run->is_joined)
         run->id = new_id();
     run->engine_count = run->spread == SPREAD_NOTHING ? 1 : run->section.count;

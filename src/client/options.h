@@ -46,9 +46,10 @@ typedef struct KappaRunOptions {
     bool is_partitioned;
     bool keeps_order; /* outputs must come in the order of the partitions, so one engine runs them all */
     bool is_timed;
-    bool is_unbatched;   /* each chunk is one call by PostgreSQL */
-    uint32 cache_device; /* the DEVICE_BIT that it loads the cache on, with an engine that runs no user's code; or 0 */
-    KappaStats *stats;   /* added to as replies arrive; may be NULL */
+    bool is_unbatched;      /* each chunk is one call by PostgreSQL */
+    uint32 cache_device;    /* the DEVICE_BIT that it loads the cache on; or 0 */
+    int64 expected_bytes;   /* of device memory. The run opens once it can reserve them */
+    KappaStats *stats;      /* added to as replies arrive; may be NULL */
     StringInfo compile_log; /* gets the compilers' warnings as the run opens; may be NULL */
     /*
      * Takes each output. Called only from this run's own calls below, never for another run's. It makes the run

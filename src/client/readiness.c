@@ -20,7 +20,7 @@ static const char *const compilation_reasons[] = {[COMPILATION_PENDING] = "the p
                                                   [COMPILATION_FAILED] = "the program could not be compiled"};
 
 static void sleep_in(Phase phase) {
-    activity_begin("plain SQL");
+    activity_begin(NULL);
     activity_enter(phase, NULL);
     ConditionVariableTimedSleep(&pool->changed, 100, activity_wait_event());
 }
@@ -34,40 +34,45 @@ static bool sleep_during_start(TimestampTz *since) {
     return true;
 }
 
-static List *add_own_kernel(List *builds, const char *source, int device) {
-    return lappend(builds, build_describe((const char *[]){source, "", "", "", "", ""}, device));
+/* What the engine adds by itself. It would compile these too, but plain SQL must not wait for that. */
+static List *with_own_kernels(List *programs, bool needs_sort) {
+#define OWN_KERNEL(source)                                                                                             \
+    { .device_source = (source), .host_source = "", .options = "", .libraries = "", .symbols = "" }
+    static KappaProgram own[] = {OWN_KERNEL(KAPPA_GATHER_SOURCE), OWN_KERNEL(KAPPA_WIDEN_SOURCE),
+                                 OWN_KERNEL(KAPPA_SORT_SOURCE)};
+
+    return list_concat_copy(programs, needs_sort ? list_make3(own, own + 1, own + 2) : list_make2(own, own + 1));
 }
 
-/* What opening.c will ask of an engine on the device, and what the engine adds by itself. */
-static List *add_builds(List *builds, List *programs, bool needs_sort, int device) {
+/* What opening.c will ask of an engine on the device. */
+static List *add_builds(List *builds, List *programs, int device) {
     ListCell *cell;
 
     foreach (cell, programs) {
         const KappaProgram *program = lfirst(cell);
+        bool crosses = device == CPU_DEVICE && program->name; /* the engine's own kernels have none */
         const char *parts[] = {[KAPPA_DEVICE_SOURCE] = program->device_source,
                                [KAPPA_HOST_SOURCE] = program->host_source,
                                [KAPPA_OPTIONS] = program->options,
                                [KAPPA_LIBRARIES] = program->libraries,
                                [KAPPA_SYMBOLS] = program->symbols,
-                               [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : ""};
+                               [KAPPA_CROSS_ARCHITECTURE] = crosses ? kappa_cross_compile : ""};
 
         /* That of a sort or a window only describes its columns. */
         if (program->device_source && *program->device_source)
             builds = lappend(builds, build_describe(parts, device));
     }
-    builds = add_own_kernel(builds, KAPPA_GATHER_SOURCE, device);
-    builds = add_own_kernel(builds, KAPPA_WIDEN_SOURCE, device);
-    return needs_sort ? add_own_kernel(builds, KAPPA_SORT_SOURCE, device) : builds;
+    return builds;
 }
 
 /* The lease may be on any of the devices. Those of one architecture share their builds. */
-static List *list_builds(List *programs, bool needs_sort, DeviceSet devices) {
+static List *list_builds(List *programs, DeviceSet devices) {
     List *builds = NIL;
 
     while (devices) {
         int device = ffs((int)devices) - 1;
 
-        builds = add_builds(builds, programs, needs_sort, device);
+        builds = add_builds(builds, programs, device);
         for (int other = device; other < DEVICE_COUNT; other++)
             if (strcmp(device_architecture(other), device_architecture(device)) == 0)
                 devices &= ~DEVICE_BIT(other);
@@ -98,13 +103,16 @@ static CompilationAnswer await_all(List *builds) {
 
 /* An engine may turn out to have ended while it was idle. */
 static Offer take_engines(const Demand *demand) {
-    int held_before = lease.count;
+    int held_before;
     Section section;
     Offer offer;
 
+    if (lease_has_lost_slots())
+        scope_shed_engines();
+    held_before = lease.count;
     scope_expect_lease(scope_depth);
     offer = lease_offer(demand, &section);
-    if (offer != OFFER_READY || links_try_connect(section.first, section.count))
+    if (offer != OFFER_READY || (parking_end(section) && links_try_connect(section.first, section.count)))
         return offer;
     lease_shrink(held_before);
     offer = lease_offer(demand, NULL);
@@ -124,10 +132,9 @@ static const char *find_obstacle(List *programs, bool needs_sort, bool may_wait)
             return STARTING;
     if (!pool->supervisor || !devices_find(&demand))
         return UNUSABLE;
-    demand.owner = owner_now();
     demand.is_optional = true;
 
-    builds = list_builds(programs, needs_sort, demand_devices(&demand));
+    builds = list_builds(with_own_kernels(programs, needs_sort), demand_devices(&demand));
     compiled = request_all(builds, may_wait);
     /* An engine starts meanwhile. Nobody waits for the compiler only to find that there is no engine. */
     if (compiled == COMPILATION_PENDING && lease_offer(&demand, NULL) <= OFFER_STARTING && may_wait)
@@ -150,6 +157,24 @@ const char *programs_unready(List *programs, bool needs_sort, bool may_wait) {
     ConditionVariableCancelSleep();
     activity_enter(dlist_is_empty(&open_runs) ? PHASE_ELSEWHERE : PHASE_READING, NULL);
     return reason;
+}
+
+bool programs_build(List *programs, KappaCounters *work) {
+    Demand demand = devices_require(KAPPA_ITSELF, activity_wait_event());
+    List *builds = list_builds(programs, demand_devices(&demand));
+    CompilationAnswer answer = request_all(builds, true);
+
+    if (answer == COMPILATION_PENDING) {
+        int64 since = clock_ns();
+
+        answer = await_all(builds);
+        ConditionVariableCancelSleep();
+        work->compile_ns = clock_ns() - since;
+        for (int i = 0; i < list_length(builds); i++)
+            work->compilations += compilation_was_needed(list_nth(builds, i));
+    }
+    list_free_deep(builds);
+    return answer == COMPILATION_DONE;
 }
 
 void engines_give_back(void) {

@@ -4,6 +4,8 @@
 
 #include "nodes/pg_list.h"
 
+#include "protocol/messages.h"
+
 /*
  * Returns NULL if these KappaPrograms and the engine's own kernels are compiled, and the statement now holds the
  * engines of kappa.device. Open the run next. Otherwise returns a literal for EXPLAIN and holds nothing more; the
@@ -14,6 +16,9 @@
  * test/readiness_probe.c.
  */
 PGDLLEXPORT const char *programs_unready(List *programs, bool needs_sort, bool may_wait);
+
+/* For ready-made functions, which have nowhere else to run: waits for the compiler, and says whether it succeeded. */
+bool programs_build(List *programs, KappaCounters *work);
 
 /* Gives up the engines that no open run needs, as before a fallback plan that may take long. */
 void engines_give_back(void);

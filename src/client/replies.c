@@ -240,7 +240,7 @@ void replies_detach(KappaRun *run, int engine) {
             job_lose(run, job);
     }
     if (run->engine == engine)
-        run->buffer = NO_BUFFER;
+        run->buffer = KAPPA_NO_BUFFER;
     run->branches[engine].is_open = run->is_open = false;
     for (int i = 0; i < MAX_LEASED; i++)
         run->is_open |= run->branches[i].is_open;
@@ -337,7 +337,7 @@ KappaOutput *reply_output(KappaRun *run, Reply *reply) {
             return &reply->output;
     }
     if (reply && run->branches[reply->engine].is_open)
-        link_retire(reply->engine);
+        link_drop(reply->engine);
     if (!run->is_table || !run->options.errors_are_hints)
         report_failure(run->name, &damaged, NULL, 0);
     run->why_given_up = damaged.message;

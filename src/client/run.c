@@ -50,7 +50,7 @@ static KappaRun *allocate_run(const char *name) {
     run->name = name;
     run->depth = scope_depth;
     run->subtransaction = GetCurrentSubTransactionId();
-    run->buffer = NO_BUFFER;
+    run->buffer = KAPPA_NO_BUFFER;
     run->next_engine = ParallelWorkerNumber + 1;
     dlist_init(&run->jobs);
     dlist_init(&run->inbox);
@@ -69,6 +69,9 @@ KappaRun *run_create(const KappaRunOptions *options) {
 
     if (list_length(options->steps) > KAPPA_MAX_STEPS)
         elog(ERROR, "a run cannot have %d steps", list_length(options->steps));
+    /* Only an engine's own compiler gives a log. */
+    run->is_trusted = !options->compile_log;
+    run->has_state = options->consume != NULL;
     foreach (cell, options->steps) {
         const KappaProgram *program = ((const KappaStep *)lfirst(cell))->program;
 
@@ -76,6 +79,8 @@ KappaRun *run_create(const KappaRunOptions *options) {
             run->name = program->name;
         functions = list_concat_unique_oid(functions, program->functions);
         run->is_host |= program->shape.body == KAPPA_HOST;
+        run->is_trusted &= !program->has_users_code;
+        run->has_state |= program->shape.has_globals;
     }
     run->options = *options;
     run->sort = ((const KappaStep *)linitial(options->steps))->sort;
@@ -90,7 +95,7 @@ KappaRun *run_join(const KappaInvitation *invitation, const char *name, KappaSta
     KappaRun *run = allocate_run(pstrdup(name));
 
     run->options.stats = stats;
-    run->is_table = run->is_joined = true;
+    run->is_table = run->is_joined = run->has_state = true;
     run->id = invitation->id;
     run->owner = invitation->owner;
     run->invited_to = invitation->slots;
@@ -108,7 +113,7 @@ static void add_wait(KappaRun *run, int64 since) {
 }
 
 Owner run_owner_now(const KappaRun *run) {
-    return run->options.cache_device ? CACHE_LOADER : owner_now();
+    return run->is_trusted ? KAPPA_ITSELF : owner_now();
 }
 
 static bool is_wholly_open(const KappaRun *run) {
@@ -118,9 +123,10 @@ static bool is_wholly_open(const KappaRun *run) {
     return run->is_open;
 }
 
-/* A plain function's run can outlast a change of role, as in PL/pgSQL, and then moves to the new owner's engines. */
+/* A plain function's run moves to other engines if its own are taken, or if the role changes, as it may in PL/pgSQL. */
 static void begin_use(KappaRun *run) {
-    if (!run->is_table && run->is_open && !owner_equals(run->owner, run_owner_now(run))) {
+    if (!run->is_table && run->is_open &&
+        (!parking_end(run->section) || !owner_equals(run->owner, run_owner_now(run)))) {
         run_drain(run);
         run_close(run);
     }
@@ -136,11 +142,18 @@ void run_prepare(KappaRun *run) {
         run_open_branches(run, false);
 }
 
+static Phase waiting_phase(const KappaRun *run, Phase usual) {
+    FOR_EACH_ENGINE (engine, run)
+        if (ledger_shows_wait(lease.slots[engine], statement_number()))
+            return PHASE_AWAITING_MEMORY;
+    return run->openings > 0 ? PHASE_COMPILING : usual;
+}
+
 static void wait_once(KappaRun *run) {
     int64 since = run->options.stats ? clock_ns() : 0;
 
     CHECK_FOR_INTERRUPTS();
-    activity_enter(run->openings > 0 ? PHASE_COMPILING : PHASE_COMPUTING, run->name);
+    activity_enter(waiting_phase(run, PHASE_COMPUTING), run->name);
     links_wait(INTERRUPTIBLY);
     add_wait(run, since);
 }
@@ -150,13 +163,14 @@ void run_nap(KappaRun *run, Phase phase) {
     int64 since = clock_ns();
 
     CHECK_FOR_INTERRUPTS();
-    activity_enter(run->openings > 0 ? PHASE_COMPILING : phase, run->name);
+    activity_enter(waiting_phase(run, phase), run->name);
     links_nap();
     add_wait(run, since);
 }
 
-/* For the monitor, as a call returns. */
+/* As a call returns. */
 void run_resume_caller(const KappaRun *run) {
+    parking_begin();
     activity_enter(dlist_is_empty(&open_runs) ? PHASE_ELSEWHERE : PHASE_READING, run->name);
 }
 
@@ -308,16 +322,17 @@ const char *run_why_given_up(const KappaRun *run) {
     return run->why_given_up;
 }
 
-/* An engine that is not done by the deadline is ended. */
+/* An engine that is not done by the deadline is ended. The shared one stops the run by itself, and is not awaited. */
 static void await_closing(KappaRun *run, int64 deadline) {
     activity_enter(PHASE_COMPUTING, run->name);
     links_expect_reply();
     FOR_EACH_ENGINE (engine, run) {
-        while (run->branches[engine].is_open && !run->branches[engine].is_closed_there) {
+        while (run->branches[engine].is_open && !run->branches[engine].is_closed_there &&
+               !slot_is_shared(lease.slots[engine])) {
             if (deadline == INTERRUPTIBLY || clock_ns() < deadline)
                 links_wait(deadline);
             else
-                link_retire(engine);
+                link_drop(engine);
         }
     }
 }
@@ -329,9 +344,14 @@ static void close_on_engines(KappaRun *run, int64 deadline) {
     run_drop_reservation(run);
     if (!run->is_open)
         return;
-    FOR_EACH_ENGINE (engine, run)
-        if (run->branches[engine].is_open && !run->is_joined)
-            link_send(engine, &(KappaMessage){.type = KAPPA_CLOSE, .run = run->id}, NULL, deadline);
+    parking_end(run->section);
+    FOR_EACH_ENGINE (engine, run) {
+        if (!run->branches[engine].is_open || run->is_joined)
+            continue;
+        if (run->unanswered > 0 || run->may_be_working)
+            arena_cancel(engine, run->id);
+        link_send(engine, &(KappaMessage){.type = KAPPA_CLOSE, .run = run->id}, NULL, deadline);
+    }
     if (must_wait && !run->is_joined)
         await_closing(run, deadline);
     FOR_EACH_ENGINE (engine, run)

@@ -52,6 +52,9 @@ struct KappaRun {
     bool is_table; /* table-like: it has `consume`, or is joined */
     bool is_host;
     bool is_joined;
+    bool is_trusted; /* it may use the shared engine */
+    bool is_built;   /* and its programs are in the compile cache */
+    bool has_state;  /* its engine keeps something of it from one chunk to the next */
     bool is_counted_as_call;
     Spread spread;
 
@@ -118,6 +121,7 @@ void stats_note_sizes(KappaRun *run, const KappaSize *more, int64 count);
 void stats_note_engines(KappaRun *run);
 void stats_note(KappaRun *run, int engine, const KappaCounters *totals);
 void stats_note_steps(KappaRun *run, int engine, const KappaStepCounters *totals, int count);
+void stats_note_build(KappaRun *run, const KappaCounters *work);
 void stats_note_call(KappaRun *run);
 void stats_note_all_done(KappaRun *run);
 void stats_note_fault(KappaRun *run);
@@ -138,6 +142,10 @@ void run_resume_caller(const KappaRun *run);
 void run_drain(KappaRun *run);
 void run_close(KappaRun *run);
 void run_abandon(KappaRun *run);
+
+/* parking.c */
+void parking_begin(void);
+bool parking_end(Section section);
 
 /* scope.c */
 void scope_lease(KappaRun *run);

@@ -47,11 +47,12 @@ static bool is_idle(const KappaRun *run, uint32 unused) {
         if (job->is_awaited && !job->is_answered)
             return false;
     }
-    return !run->is_table && run->buffer == NO_BUFFER && !run->local_chunk;
+    return !run->is_table && run->buffer == KAPPA_NO_BUFFER && !run->local_chunk;
 }
 
 static bool is_outer_and_busy(const KappaRun *run, uint32 subtransaction) {
-    return !run->is_table && run->unanswered > 0 && (run->depth < scope_depth || run->subtransaction != subtransaction);
+    return !run->is_table && run->unanswered > 0 && !slot_is_shared(lease.slots[run->section.first]) &&
+           (run->depth < scope_depth || run->subtransaction != subtransaction);
 }
 
 static bool is_aborted(const KappaRun *run, uint32 subtransaction) {
@@ -77,6 +78,7 @@ void scope_release_unused(void) {
     }
     links_check();
     lease_shrink(count);
+    parking_begin();
 }
 
 static void end_activity_if_idle(void) {
@@ -106,13 +108,15 @@ void scope_shed_engines(void) {
 
 /* A process that waits holds as little as it can, or two could each wait for what the other has. */
 static Section lease_for(const KappaRun *run) {
-    Demand demand =
-        run->options.cache_device ? (Demand){1, {run->options.cache_device}} : devices_require(activity_wait_event());
-    Section section;
+    Demand demand = run->options.cache_device ? (Demand){1, {run->options.cache_device}, run->owner}
+                                              : devices_require(run->owner, activity_wait_event());
+    Section section = lease_find(&demand);
 
-    demand.owner = run->owner;
-    section = lease_find(&demand);
-    if (section.count > 0 || (section = lease_try(&demand)).count > 0)
+    if (section.count > 0 && parking_end(section))
+        return section;
+    if (lease_has_lost_slots())
+        scope_shed_engines();
+    if ((section = lease_try(&demand)).count > 0)
         return section;
     if (lease.count > 0)
         scope_shed_engines();
@@ -140,6 +144,7 @@ void scope_lease(KappaRun *run) {
     if (!run->is_joined)
         run->owner = run_owner_now(run);
     run->section = run->is_joined ? lease_join(&run->invited_to, run->owner) : lease_for(run);
+    parking_end(run->section);
 }
 
 /* An inner error may be caught, and yet cost the engine. The outer runs then must have nothing left on it. */

@@ -9,26 +9,32 @@
 #include "pool/leasing/mappings.h"
 #include "protocol/cache.h"
 
-/* Returns NO_BUFFER if the run has lost the engine. */
+/* Other statements may keep all of the shared engine's buffers, so after a moment a chunk takes the socket instead. */
+#define SHARED_BUFFER_NAPS 3
+#define SMALL_CHUNK_BYTES ((int64)64 << 10)
+
+/* Returns KAPPA_NO_BUFFER then, or if the run has lost the engine. */
 static int take_buffer(KappaRun *run, int engine, int64 bytes) {
-    while (run->branches[engine].is_open) {
+    for (int naps = 0; run->branches[engine].is_open; naps++) {
         int buffer = arena_take_buffer(engine, bytes);
 
-        if (buffer != NO_BUFFER) {
+        if (buffer != KAPPA_NO_BUFFER) {
             activity_enter(PHASE_PACKING, run->name);
             return buffer;
         }
+        if (slot_is_shared(lease.slots[engine]) && (naps == SHARED_BUFFER_NAPS || bytes <= SMALL_CHUNK_BYTES))
+            break;
         run_nap(run, PHASE_COMPUTING);
     }
-    return NO_BUFFER;
+    return KAPPA_NO_BUFFER;
 }
 
 void run_drop_reservation(KappaRun *run) {
-    if (run->buffer != NO_BUFFER)
+    if (run->buffer != KAPPA_NO_BUFFER)
         arena_free_buffer(run->engine, run->buffer);
     if (run->local_chunk)
         pfree(run->local_chunk);
-    run->buffer = NO_BUFFER;
+    run->buffer = KAPPA_NO_BUFFER;
     run->local_chunk = NULL;
 }
 
@@ -39,7 +45,7 @@ static KappaChunk *reserved_chunk(const KappaRun *run) {
 static KappaChunk *reserve_on(KappaRun *run, int engine, int64 bytes) {
     run->engine = engine;
     /* Local also if the engine has just gone, so that the loss is reported in its turn, as this job's. */
-    if (bytes > KAPPA_BUFFER_BYTES || (run->buffer = take_buffer(run, engine, bytes)) == NO_BUFFER)
+    if (bytes > KAPPA_BUFFER_BYTES || (run->buffer = take_buffer(run, engine, bytes)) == KAPPA_NO_BUFFER)
         run->local_chunk = MemoryContextAllocHuge(run->context, bytes);
     return reserved_chunk(run);
 }
@@ -72,17 +78,33 @@ KappaChunk *run_reserve(KappaRun *run, int64 bytes) {
     return reserve_on(run, least_loaded(run), bytes);
 }
 
+static void send_without_buffer(KappaRun *run, KappaMessage message, const char *part, const KappaChunk *segments) {
+    char *payload = MemoryContextAllocHuge(run->context, message.bytes + message.payload_bytes);
+
+    memcpy(payload, part, message.bytes);
+    if (message.payload_bytes > 0)
+        memcpy(payload + message.bytes, segments, message.payload_bytes);
+    message.payload_bytes += message.bytes;
+    link_send(run->engine, &message, payload, INTERRUPTIBLY);
+    pfree(payload);
+}
+
 static void send_in_parts(KappaRun *run, KappaMessage message, const KappaChunk *segments) {
     int64 segment_bytes = message.payload_bytes;
 
     link_set_sending(run->engine, true);
-    for (; message.offset < message.chunk_bytes; message.offset += message.bytes) {
+    for (; message.offset < message.chunk_bytes && run->branches[run->engine].is_open;
+         message.offset += message.bytes) {
+        const char *part = (char *)run->local_chunk + message.offset;
+
         message.bytes = Min(message.chunk_bytes - message.offset, KAPPA_BUFFER_BYTES);
         message.payload_bytes = message.offset + message.bytes == message.chunk_bytes ? segment_bytes : 0;
-        if ((message.buffer = take_buffer(run, run->engine, message.bytes)) == NO_BUFFER)
-            break;
-        memcpy(arena_buffer(run->engine, message.buffer), (char *)run->local_chunk + message.offset, message.bytes);
-        link_send(run->engine, &message, segments, INTERRUPTIBLY);
+        if ((message.buffer = take_buffer(run, run->engine, message.bytes)) == KAPPA_NO_BUFFER) {
+            send_without_buffer(run, message, part, segments);
+        } else {
+            memcpy(arena_buffer(run->engine, message.buffer), part, message.bytes);
+            link_send(run->engine, &message, segments, INTERRUPTIBLY);
+        }
     }
     link_set_sending(run->engine, false);
 }
@@ -97,13 +119,17 @@ static int64 count_rows(const KappaChunk *chunk, int flags) {
     return rows;
 }
 
-static void note_mappings(const KappaRun *run, const KappaChunk *request) {
+/* kappa's own code reads only what it is sent, so its engine keeps every range mapped. */
+static void note_mappings(const KappaRun *run, KappaChunk *request) {
     for (int64 i = 0; i < request->rows; i++) {
-        const KappaSource *sources = KAPPA_SOURCES(slice_at(request, i));
+        KappaSource *sources = KAPPA_SOURCES(slice_at(request, i));
 
-        for (int column = 0; column < request->column_count; column++)
-            if (!sources[column].is_borrowed)
+        for (int column = 0; column < request->column_count; column++) {
+            if (owner_is_kappa(run->owner))
+                sources[column].is_borrowed = false;
+            else if (!sources[column].is_borrowed)
                 mappings_note(lease.slots[run->engine], sources[column].range);
+        }
     }
 }
 
@@ -131,7 +157,7 @@ static int64 send_reserved(KappaRun *run, int input, const KappaChunk *segments,
         send_in_parts(run, message, segments);
     } else {
         message.bytes = message.chunk_bytes = reserved_chunk(run)->bytes;
-        run->buffer = NO_BUFFER;
+        run->buffer = KAPPA_NO_BUFFER;
         link_send(run->engine, &message, segments, INTERRUPTIBLY);
     }
     run_drop_reservation(run);

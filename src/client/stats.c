@@ -93,6 +93,14 @@ void stats_note_steps(KappaRun *run, int engine, const KappaStepCounters *totals
     }
 }
 
+/* For what the supervisor's compilers have done while the run waited. */
+void stats_note_build(KappaRun *run, const KappaCounters *work) {
+    run->usage.compilations += work->compilations;
+    run->usage.compile_ns += work->compile_ns;
+    if (run->options.stats)
+        add_growth(&run->options.stats->engine, work, &(KappaCounters){0});
+}
+
 /* For each chunk and finish. Only the first is a call, unless PostgreSQL makes a call for each. */
 void stats_note_call(KappaRun *run) {
     run->usage.calls += run->options.is_unbatched || (!run->is_counted_as_call && !run->is_joined);

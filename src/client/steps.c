@@ -41,6 +41,7 @@ KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *c
         /* Any body may call set_null, and the next step must look for that. */
         outputs = lappend(outputs, nullable_value(result->name, result->type));
         program->functions = list_concat_unique_oid(program->functions, called->functions);
+        program->has_users_code |= called->has_users_code;
         program->shape.one_flow |= called->shape.one_flow;
         if (called->shape.body == KAPPA_HOST)
             program->shape.body = KAPPA_HOST;
@@ -58,6 +59,21 @@ KappaStep *step_for_load(const KappaChunk *uniforms) {
 
     program->device_source = KAPPA_WIDEN_SOURCE;
     return step_for_program(KAPPA_STEP_LOAD, program, uniforms);
+}
+
+List *steps_programs(List *steps) {
+    List *programs = NIL;
+    ListCell *cell;
+
+    foreach (cell, steps) {
+        const KappaStep *step = lfirst(cell);
+
+        programs = lappend(programs, unconstify(KappaProgram *, step->program));
+        for (int i = 0; i < list_length(step->calls); i++)
+            programs =
+                lappend(programs, unconstify(KappaProgram *, ((KappaWindowCall *)list_nth(step->calls, i))->program));
+    }
+    return programs;
 }
 
 bool steps_are_chain(List *steps) {

@@ -31,6 +31,8 @@ KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *c
 /* Its one uniform is the range's id. */
 KappaStep *step_for_load(const KappaChunk *uniforms);
 
+/* KappaProgram: those of the steps and of their calls. */
+List *steps_programs(List *steps);
 /* Whether there is more than one step, not counting a first SORT. A chain keeps to one engine. */
 bool steps_are_chain(List *steps);
 

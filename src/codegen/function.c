@@ -69,6 +69,7 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
     /* Copies, because a program may outlive its function's cache entry. */
     program->name = pstrdup(function->name);
     program->functions = list_make1_oid(function->oid);
+    program->has_users_code = function->has_users_code;
     program->options = compiler_options(function->options);
     program->shape = (KappaShape){.body = function->body,
                                   .team_size = function->team_size,
@@ -78,7 +79,8 @@ static KappaProgram *make_program(const KappaFunction *function, const NullableD
                                   .one_flow = *function->symbols != '\0',
                                   .has_globals = function->has_globals,
                                   .accumulates = may_accumulate(function),
-                                  .prints = function->prints};
+                                  .prints = function->prints,
+                                  .has_calls = true};
     for (int i = 0; has_row_arguments(function) && i < list_length(function->arguments); i++)
         if (!((KappaValue *)list_nth(function->arguments, i))->is_uniform)
             program->inputs = lappend(program->inputs, list_nth(function->arguments, i));

@@ -141,7 +141,9 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
         functions = lappend(functions, unconstify(KappaFunction *, function));
         append_item(name, function->name);
         program->functions = list_append_unique_oid(program->functions, function->oid);
+        program->has_users_code |= function->has_users_code;
         program->options = function->options;
+        program->shape.has_calls = true;
         program->shape.has_globals |= function->has_globals;
         program->shape.accumulates |= may_accumulate(function);
         program->shape.prints |= function->prints;

@@ -10,6 +10,7 @@
 typedef struct KappaProgram {
     const char *name; /* of its functions, for messages */
     List *functions;  /* their OIDs, for kappa.stat_functions */
+    bool has_users_code;
     KappaShape shape;
     const char *device_source;
     const char *host_source; /* "" without a host body */

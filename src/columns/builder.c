@@ -8,7 +8,7 @@
 
 #include "columns/builder.h"
 #include "compat.h"
-#include "settings.h"
+#include "settings/memory.h"
 
 /* Steep, because room costs nothing until it is used, and each move touches fresh pages. */
 #define GROWTH 8

@@ -3,7 +3,8 @@
  *
  *   kappa-engine probe          describes the GPUs on standard output
  *   kappa-engine compile        puts one program into the compile cache
- *   kappa-engine cpu | N        serves one device, on an inherited socket and arena
+ *   kappa-engine cpu | N        serves one device, on an inherited socket, ledger and arena
+ *   kappa-engine cpu | N shared does so for many statements at a time, with none of the users' code
  */
 #include <libgen.h>
 #include <malloc.h>
@@ -16,13 +17,16 @@
 #include <unistd.h>
 
 #include "engine/compile/compile.h"
+#include "engine/registry.h"
 #include "engine/runs/report.h"
 #include "engine/serve.h"
 #include "engine/server/console.h"
 #include "engine/server/crash.h"
+#include "engine/server/ledger.h"
 #include "engine/server/limits.h"
 
 const Device *device;
+bool engine_is_shared;
 KappaControl *control;
 KappaControl *device_control;
 
@@ -47,7 +51,7 @@ static void find_headers(void) {
 static void prepare_process(void) {
     struct rlimit files;
 
-    /* Each connection takes two descriptors, and each loaded object one. */
+    /* Each connection takes three descriptors, and each loaded object one. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
@@ -60,6 +64,9 @@ static void prepare_process(void) {
     /* The CUDA cache would sit in the server's home, and compilers' messages are parsed. */
     setenv("CUDA_CACHE_DISABLE", "1", 1);
     setenv("LC_ALL", "C", 1);
+    /* Streams that share one of the GPU's queues wait for each other, and by default there are only 8. */
+    if (engine_is_shared)
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     /* Debian starts a server without a PATH, and g++ needs one to find its own parts. */
     setenv("PATH", "/usr/local/bin:/usr/bin:/bin", 0);
     setenv("TMPDIR", KAPPA_SCRATCH_DIRECTORY, 1);
@@ -75,8 +82,10 @@ static bool open_device(const char *name) {
     if (arena == MAP_FAILED)
         return fail(SQLSTATE_SYSTEM, "could not map kappa.pinned_memory: %m");
     control = arena;
+    if (!ledger_open(control->seat))
+        return false;
     device = strcmp(name, "cpu") == 0 ? &cpu_device : &cuda_device;
-    device_control = device->open((int)strtol(name, NULL, 10), arena, (size_t)bytes);
+    device_control = device->open((int)strtol(name, NULL, 10), arena, (size_t)bytes, ledger_kept_bytes(ledger));
     return device_control != NULL;
 }
 
@@ -98,7 +107,8 @@ static bool is_own_user(int fd) {
 int main(int argc, char **argv) {
     bool is_open;
 
-    if (argc != 2) {
+    engine_is_shared = argc == 3 && strcmp(argv[2], "shared") == 0;
+    if (argc != 2 + engine_is_shared) {
         fputs("kappa-engine is started by kappa's supervisor, not by hand\n", stderr);
         return 1;
     }
@@ -113,6 +123,8 @@ int main(int argc, char **argv) {
     is_open = open_device(argv[1]);
     announce_start(is_open);
     limits_start_watch();
+    if (engine_is_shared)
+        registry_start_watch();
     for (;;) {
         int fd = accept4(KAPPA_LISTEN_FD, NULL, NULL, SOCK_CLOEXEC);
 

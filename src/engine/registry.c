@@ -1,6 +1,14 @@
 #include "engine/registry.h"
 
+#include <unistd.h>
+
+#include "engine/runs/memory.h"
+#include "engine/server/limits.h"
 #include "engine/steps/schedule.h"
+
+#define WATCH_US 10000
+/* A statement keeps a backend and a thread of the engine busy. */
+#define CORES_PER_SPINNER 4
 
 static const StepKind *const kinds[KAPPA_STEP_KINDS] = {
     [KAPPA_STEP_MAP] = &map_step,       [KAPPA_STEP_GROUPS] = &groups_step, [KAPPA_STEP_SORT] = &sort_step,
@@ -27,10 +35,11 @@ void registry_open(Connection *owner, Lane *lane, const KappaMessage *message, c
     Run *run = run_create(owner, message->run, (const KappaOpen *)payload);
 
     payload += sizeof(KappaOpen);
+    memory_admit(run);
     while (run->step_count < run->open.step_count && !failure.status.is_set)
         open_step(run, lane, &payload);
     /* If the first chunk comes this way too, it follows the uniforms on this lane's stream. */
-    if (!failure.status.is_set && lanes_start(run->lanes, run->open.streams) && !(message->flags & KAPPA_ALONE))
+    if (!failure.status.is_set && !(message->flags & KAPPA_ALONE))
         lane_settle(lane);
     run_note_failure(run, lane);
 
@@ -79,4 +88,30 @@ void registry_close(uint64_t id, Lane *lane) {
 void registry_close_all(const Connection *owner, Lane *lane) {
     while (close_first(0, owner, lane))
         continue;
+}
+
+static void stop_cancelled_runs(void) {
+    pthread_mutex_lock(&runs_lock);
+    for (Run *run = runs; run; run = run->next)
+        if (run_is_cancelled(run) && !LOAD(run->is_over))
+            run_stop(run);
+    pthread_mutex_unlock(&runs_lock);
+}
+
+static void *watch(void *unused) {
+    long most_spinners = MAX(sysconf(_SC_NPROCESSORS_ONLN) / CORES_PER_SPINNER, 1);
+
+    for (;;) {
+        int statements = statements_take_peak();
+
+        STORE(control->is_crowded, statements > most_spinners);
+        limits_share_host_memory(statements);
+        stop_cancelled_runs();
+        usleep(WATCH_US);
+    }
+    return unused;
+}
+
+void registry_start_watch(void) {
+    start_thread(watch, NULL);
 }

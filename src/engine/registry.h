@@ -10,5 +10,7 @@ void registry_open(Connection *owner, Lane *lane, const KappaMessage *message, c
 Run *registry_find(uint64_t id);
 void registry_close(uint64_t id, Lane *lane);
 void registry_close_all(const Connection *owner, Lane *lane);
+/* For the shared engine, which is not ended to cancel a run. */
+void registry_start_watch(void);
 
 #endif

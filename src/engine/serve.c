@@ -1,38 +1,31 @@
 #include "engine/serve.h"
 
-#include <sys/socket.h>
-
 #include "engine/registry.h"
 #include "engine/relations/slices.h"
 #include "engine/runs/report.h"
+#include "engine/server/ledger.h"
 #include "engine/steps/schedule.h"
 #include "protocol/cache.h"
-#include "protocol/descriptors.h"
 
 typedef struct Server {
     Connection *connection;
     Lane *lane;
     Block *arriving; /* a chunk that takes several buffers */
+    Run *receiver;   /* its run, which is held meanwhile */
 } Server;
 
-static void send_hello(int fd) {
-    size_t id_bytes = strlen(kappa_build_id) + 1;
-    KappaMessage message = {.type = KAPPA_HELLO, .payload_bytes = (int64_t)id_bytes};
-    Bytes hello = {0};
-
-    bytes_add(&hello, &message, sizeof(message));
-    bytes_add(&hello, kappa_build_id, id_bytes);
-    packet_send(fd, hello.data, hello.size, KAPPA_ARENA_FD);
-    bytes_free(&hello);
+static const char *part_of(const KappaMessage *message, const char *payload) {
+    return message->buffer == KAPPA_NO_BUFFER
+               ? payload
+               : (char *)control + KAPPA_CONTROL_BYTES + message->buffer * KAPPA_BUFFER_BYTES;
 }
 
-static const char *buffer_of(const KappaMessage *message) {
-    return (char *)control + KAPPA_CONTROL_BYTES + message->buffer * KAPPA_BUFFER_BYTES;
+static void free_buffer(const KappaMessage *message) {
+    if (message->buffer != KAPPA_NO_BUFFER)
+        STORE(control->takers[message->buffer], 0);
 }
 
-static void upload(Server *server, Run *run, const KappaMessage *message) {
-    const char *buffer = buffer_of(message);
-
+static void upload(Server *server, Run *run, const KappaMessage *message, const char *buffer) {
     report_begin(run, server->lane, KAPPA_EVENT_UPLOAD);
     if (message->offset == 0)
         server->arriving = block_create(run, server->lane, (const KappaChunk *)buffer);
@@ -44,29 +37,44 @@ static void upload(Server *server, Run *run, const KappaMessage *message) {
     run_note_failure(run, server->lane);
 }
 
+/* Also when the backend hangs up before the last part, or its leader closes the run. */
+static void drop_arriving(Server *server) {
+    if (!server->receiver)
+        return;
+    block_release(server->receiver, server->lane, server->arriving);
+    run_release(server->receiver, server->lane);
+    server->arriving = NULL;
+    server->receiver = NULL;
+}
+
 static Ticket ticket_for(Server *server, const KappaMessage *message) {
     return (Ticket){connection_hold(server->connection), message->job};
 }
 
-static void receive_chunk(Server *server, Run *run, const KappaMessage *message, const KappaChunk *segments) {
+static void receive_chunk(Server *server, Run *run, const KappaMessage *message, const char *payload) {
+    const KappaChunk *segments =
+        (const KappaChunk *)(payload + (message->buffer == KAPPA_NO_BUFFER ? message->bytes : 0));
     Relation relation = {.input = message->input, .count = 1, .segments = segments};
 
     if (!LOAD(run->is_over))
-        upload(server, run, message);
-    STORE(control->is_busy[message->buffer], 0);
-    if (message->offset + message->bytes < message->chunk_bytes && !LOAD(run->is_over))
+        upload(server, run, message, part_of(message, payload));
+    free_buffer(message);
+    if (message->offset + message->bytes < message->chunk_bytes && !LOAD(run->is_over)) {
+        server->receiver = server->receiver ? server->receiver : run_hold(run);
         return;
+    }
     relation.ticket = ticket_for(server, message);
     relation.blocks = duplicate(&server->arriving, sizeof(Block *));
     server->arriving = NULL;
+    drop_arriving(server);
     schedule_input(run, server->lane, relation, message->flags & KAPPA_ALONE);
 }
 
-static void receive_slices(Server *server, Run *run, const KappaMessage *message) {
-    KappaChunk *request = duplicate(buffer_of(message), (size_t)message->bytes);
+static void receive_slices(Server *server, Run *run, const KappaMessage *message, const char *payload) {
+    KappaChunk *request = duplicate(part_of(message, payload), (size_t)message->bytes);
     Relation relation = {.input = message->input, .ticket = ticket_for(server, message)};
 
-    STORE(control->is_busy[message->buffer], 0);
+    free_buffer(message);
     if (message->flags & KAPPA_ALONE)
         device_spins_until = now_ns() + KAPPA_CACHED_SPIN_NS;
     ADD(run->counters.bytes_in, message->bytes);
@@ -81,16 +89,17 @@ static void receive_work(Server *server, const KappaMessage *message, const char
     Run *run = registry_find(message->run);
 
     if (!run) {
+        drop_arriving(server);
         if (message->type == KAPPA_CHUNK)
-            STORE(control->is_busy[message->buffer], 0);
+            free_buffer(message);
         fail(SQLSTATE_CANCELED, "the statement has ended");
         connection_send_failure(server->connection, message->run, message->job, &failure);
         return;
     }
     if (message->type == KAPPA_CHUNK && (message->flags & KAPPA_CACHED))
-        receive_slices(server, run, message);
+        receive_slices(server, run, message, payload);
     else if (message->type == KAPPA_CHUNK)
-        receive_chunk(server, run, message, (const KappaChunk *)payload);
+        receive_chunk(server, run, message, payload);
     else if (LOAD(run->is_over) || (message->flags & KAPPA_ONLY_ASKING))
         run_answer(run, ticket_for(server, message), 0);
     else
@@ -106,7 +115,7 @@ void *serve_connection(void *fd) {
     guard_stack();
     device->enter_thread();
     if ((server.lane = lane_borrow()))
-        send_hello((int)(intptr_t)fd);
+        connection_greet(server.connection);
     else
         connection_send_failure(server.connection, 0, 0, &failure);
     while (server.lane && connection_receive(server.connection, &message, &payload)) {
@@ -118,8 +127,11 @@ void *serve_connection(void *fd) {
             receive_work(&server, &message, payload);
         free(payload);
         clear_failure();
+        ADD(own_sheet->unsettled, -1);
     }
     if (server.lane) {
+        drop_arriving(&server);
+        connection_free_buffers(server.connection);
         registry_close_all(server.connection, server.lane);
         lane_return(server.lane);
     }

@@ -11,6 +11,7 @@
 #include "executor/nodes.h"
 #include "rows/feed.h"
 #include "settings.h"
+#include "settings/memory.h"
 #include "stored/device.h"
 
 /* Kept in fn_extra, so that a body's globals last from one row of a statement to the next. */

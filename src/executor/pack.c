@@ -12,6 +12,7 @@
 #include "plan/nodes.h"
 #include "client/errors/failed_row.h"
 #include "settings.h"
+#include "settings/memory.h"
 
 /* custom_private, and its description of each value */
 enum { PACK_NUMBERS, PACK_NAME, PACK_VALUES, PACK_SOURCES, PACK_KEY_SOURCES, PACK_KEY_EXPRESSIONS, PACK_SORT_KEYS };
@@ -20,6 +21,7 @@ enum { VALUE_NAME, VALUE_TYPE, VALUE_TYPMOD, VALUE_IS_NULLABLE, VALUE_IS_OPAQUE,
 typedef struct SharedPack {
     KappaInvitation run;
     pg_atomic_uint32 busy_workers;
+    bool has_given_up; /* a worker has, which the engine need not know */
     SharedStats stats;
 } SharedPack;
 
@@ -83,10 +85,28 @@ List *pack_values(const Plan *plan) {
     return values;
 }
 
+int64 pack_sorting_bytes(const Plan *plan) {
+    double processes = 1;
+    double rows;
+
+    for (; !is_pack(plan); plan = plan->lefttree)
+        if (IsA(plan, Gather))
+            processes = ((const Gather *)plan)->num_workers + 1;
+    rows = outerPlan(plan)->plan_rows * processes;
+    return (int64)Min(sort_bytes(&(KappaSort){.key_count = 1}, rows * outerPlan(plan)->plan_width, rows),
+                      (double)device_limit_bytes());
+}
+
 void pack_attach(PlanState *node, Packing *packing) {
     while (!is_pack(node->plan))
         node = outerPlanState(node);
     ((PackState *)node)->packing = packing;
+}
+
+bool pack_has_lost_rows(const PlanState *node) {
+    while (!is_pack(node->plan))
+        node = outerPlanState(node);
+    return ((const PackState *)node)->shared && ((const PackState *)node)->shared->has_given_up;
 }
 
 Reader *pack_reader(PlanState *node) {
@@ -165,6 +185,8 @@ static void pack_in_worker(PackState *state) {
     packing.run = run_join(&state->shared->run, state->request.name, &stats);
     joined_run_inputs = state->request.values;
     pack_rows(state, &packing);
+    if (run_why_given_up(packing.run))
+        state->shared->has_given_up = true;
     run_destroy(packing.run);
     shared_stats_give(&state->shared->stats, &stats);
     pg_atomic_sub_fetch_u32(&state->shared->busy_workers, 1);
@@ -224,6 +246,7 @@ static void pack_create_shared(CustomScanState *node, ParallelContext *context, 
     state->shared = memory;
     run_invite(packing_run(state->packing), &state->shared->run);
     pg_atomic_init_u32(&state->shared->busy_workers, 0);
+    state->shared->has_given_up = false;
     shared_stats_reset(&state->shared->stats);
 }
 

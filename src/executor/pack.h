@@ -31,6 +31,10 @@ struct Reader *pack_reader(PlanState *node);
 
 /* These take the KappaPack, or a node above it. */
 List *pack_values(const Plan *plan);
+/* An estimate of the device memory that sorting its rows takes. */
+int64 pack_sorting_bytes(const Plan *plan);
 void pack_attach(PlanState *node, Packing *packing);
+/* Once the workers have finished: whether one of them has given up. */
+bool pack_has_lost_rows(const PlanState *node);
 
 #endif

@@ -38,7 +38,8 @@ typedef struct KappaFunction {
     const char *libraries; /* one a line */
     const char *symbols;   /* the arguments of kappa::symbol, one a line, each once */
     int link_line;
-    List *macros; /* char *: the names that it #defines */
+    List *macros;        /* char *: the names that it #defines */
+    bool has_users_code; /* it or one of its modules is not as kappa ships it */
     bool has_globals;
     bool prints;
     bool allocates;   /* mentions new_array or new_bytes */

@@ -134,6 +134,7 @@ static void read_source(KappaFunction *function, HeapTuple procedure) {
 
     MemoryContextSwitchTo(scratch);
     scanned = scan_procedure(procedure);
+    function->has_users_code = has_users_code(procedure);
     MemoryContextSwitchTo(function->context);
 
     refuse_certain_slips(scanned);

@@ -19,6 +19,7 @@ static const struct {
     [PHASE_COMPUTING] = {"computing", "KappaDevice"},
     [PHASE_COMPILING] = {"compiling", "KappaCompile"},
     [PHASE_STARTING] = {"starting", "KappaEngineStart"},
+    [PHASE_AWAITING_MEMORY] = {"awaiting memory", "KappaMemory"},
     [PHASE_QUEUED] = {"queued", "KappaQueue"},
 };
 
@@ -34,13 +35,14 @@ const char *phase_name(Phase phase) {
     return phases[phase].name;
 }
 
-/* For each run that opens. The process is shown until activity_end. */
+/* For each run that opens, and before that for plain SQL that waits. The process is shown until activity_end. */
 void activity_begin(const char *function) {
     Activity *own = own_activity();
     Doing doing = {.phase = PHASE_ELSEWHERE,
                    .leader = (int)(leaders_activity() - activities),
                    .database = MyDatabaseId,
-                   .user = GetSessionUserId()};
+                   .user = GetSessionUserId(),
+                   .function = "plain SQL"};
 
     if (own->doing.phase == PHASE_INACTIVE) {
         SpinLockAcquire(&own->lock);

@@ -1,14 +1,17 @@
 /* kappa.stat_activity: a row for each statement that has used a device, whichever of its processes did. */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/tuplestore.h"
 
 #include "monitor/state.h"
 #include "pool/devices.h"
+#include "pool/leasing/slots.h"
 
 enum {
     PID,
@@ -22,6 +25,9 @@ enum {
     ROWS_EXPECTED,
     CATEGORIES_DONE,
     CATEGORIES,
+    ENGINE,
+    MEMORY,
+    BLOCKED_BY,
     COLUMN_COUNT
 };
 
@@ -29,7 +35,25 @@ typedef struct Statement {
     Doing doing; /* of the process that speaks for it */
     int processes;
     Lease lease;
+    List *blockers;
 } Statement;
+
+/* Without the slots that it has parked or lost. Needs the pool's lock, as does the next. */
+static Lease held_slots(const Tenant *tenant, int group) {
+    Lease held = {0};
+
+    for (const int *slot = tenant->lease.slots; slot < tenant->lease.slots + tenant->lease.count; slot++)
+        if (slot_is_shared(*slot) || (pool->slots[*slot].holder == group && slot_is_busy(*slot)))
+            held.slots[held.count++] = *slot;
+    return held;
+}
+
+static List *add_engine_holders(List *pids, const Tenant *waiter, int group) {
+    for (int slot = 0; waiter->is_queued && slot < SLOT_COUNT; slot++)
+        if (slot_is_on(slot, waiter->candidates) && pool->slots[slot].holder != 0 && pool->slots[slot].holder != group)
+            pids = list_append_unique_int(pids, pool->slots[slot].holder);
+    return pids;
+}
 
 /* By the index of the leader. */
 static Statement *collect_statements(void) {
@@ -39,6 +63,7 @@ static Statement *collect_statements(void) {
     for (int i = 0; i < MaxBackends; i++) {
         Statement *statement;
         Doing doing;
+        Lease held;
 
         SpinLockAcquire(&activities[i].lock);
         doing = activities[i].doing;
@@ -49,8 +74,11 @@ static Statement *collect_statements(void) {
         statement->processes++;
         if (doing.phase > statement->doing.phase)
             statement->doing = doing;
-        if (pool->tenants[i].lease.count > 0)
-            statement->lease = pool->tenants[i].lease;
+        held = held_slots(&pool->tenants[i], ProcGlobal->allProcs[doing.leader].pid);
+        if (held.count > statement->lease.count)
+            statement->lease = held;
+        statement->blockers =
+            add_engine_holders(statement->blockers, &pool->tenants[i], ProcGlobal->allProcs[doing.leader].pid);
     }
     LWLockRelease(pool->lock);
     return statements;
@@ -63,6 +91,44 @@ static char *list_devices(const Lease *slots) {
     for (int i = 0; i < slots->count; i++)
         appendStringInfo(list, "%s%s", i > 0 ? "," : "", device_label(slot_device(slots->slots[i])));
     return list->data;
+}
+
+static const char *name_engines(const Lease *slots) {
+    int shared = 0;
+
+    for (int i = 0; i < slots->count; i++)
+        shared += slot_is_shared(slots->slots[i]);
+    return shared == 0 ? "own" : shared == slots->count ? "shared" : "shared,own";
+}
+
+static int64 held_memory(int leader) {
+    int64 bytes = 0;
+
+    for (int device = 0; device < DEVICE_COUNT; device++)
+        if (ledger_of(device)->capacity > 0)
+            bytes += ledger_holding(ledger_of(device), leader).bytes;
+    return bytes;
+}
+
+static List *add_memory_holders(List *pids, int leader) {
+    for (int device = 0; device < DEVICE_COUNT; device++) {
+        const KappaLedger *ledger = ledger_of(device);
+
+        if (ledger->capacity == 0 || ledger_holding(ledger, leader).wanted == 0)
+            continue;
+        for (int other = 0; other < MaxBackends; other++)
+            if (other != leader && ledger_holding(ledger, other).bytes > 0)
+                pids = list_append_unique_int(pids, ProcGlobal->allProcs[other].pid);
+    }
+    return pids;
+}
+
+static Datum array_of(List *pids) {
+    ArrayBuildState *array = initArrayResult(INT4OID, CurrentMemoryContext, false);
+
+    for (int i = 0; i < list_length(pids); i++)
+        accumArrayResult(array, Int32GetDatum(list_nth_int(pids, i)), false, INT4OID, CurrentMemoryContext);
+    return makeArrayResult(array, CurrentMemoryContext);
 }
 
 /* The name may have been cut inside a character, or be in another database's encoding. */
@@ -85,11 +151,15 @@ static void add_row(ReturnSetInfo *result, const Statement *statement, int leade
                                   [ROWS_DONE] = Int64GetDatum((int64)pg_atomic_read_u64(&progress->rows_done)),
                                   [ROWS_EXPECTED] = Int64GetDatum(rows_expected),
                                   [CATEGORIES_DONE] = Int64GetDatum(partitions_done),
-                                  [CATEGORIES] = Int64GetDatum(partitions)};
+                                  [CATEGORIES] = Int64GetDatum(partitions),
+                                  [ENGINE] = CStringGetTextDatum(name_engines(&statement->lease)),
+                                  [MEMORY] = Int64GetDatum(held_memory(leader)),
+                                  [BLOCKED_BY] = array_of(add_memory_holders(statement->blockers, leader))};
     bool nulls[COLUMN_COUNT] = {[DEVICE] = statement->lease.count == 0,
                                 [ROWS_EXPECTED] = rows_expected == 0,
                                 [CATEGORIES_DONE] = partitions == 0,
-                                [CATEGORIES] = partitions == 0};
+                                [CATEGORIES] = partitions == 0,
+                                [ENGINE] = statement->lease.count == 0};
 
     if (!may_see_stats_of(statement->doing.user))
         memset(&nulls[FUNCTION], true, COLUMN_COUNT - FUNCTION);

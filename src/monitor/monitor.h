@@ -18,6 +18,7 @@ typedef enum Phase {
     PHASE_COMPUTING,
     PHASE_COMPILING,
     PHASE_STARTING,
+    PHASE_AWAITING_MEMORY,
     PHASE_QUEUED,
     PHASE_COUNT
 } Phase;

@@ -56,7 +56,9 @@ static void write_name(StringInfo out, const char *what, Track track, const char
 static const char *process_name(const Span *span) {
     if (span->slot == NO_SLOT)
         return "PostgreSQL";
-    return psprintf("engine %d on %s", span->slot % kappa_max_engines, device_describe(slot_device(span->slot)));
+    if (slot_is_shared(span->slot))
+        return psprintf("shared engine on %s", device_describe(slot_device(span->slot)));
+    return psprintf("engine %d on %s", span->slot % SLOTS_PER_DEVICE, device_describe(slot_device(span->slot)));
 }
 
 static const char *lane_name(const Span *span) {

@@ -12,6 +12,7 @@
 
 #include "pool/compilations.h"
 
+/* Statements that wait for their builds are limited by max_connections. */
 #define MAX_PENDING 32
 /* How long a build is believed to be in the compile cache without a look. */
 #define TRUST_MS 1000
@@ -54,7 +55,7 @@ static Compilation *find(uint64 hash) {
 }
 
 /* A free entry, or else the one that has been of no use for longest. NULL if the queue is full. Needs the lock. */
-static Compilation *claim(uint64 hash, TimestampTz now) {
+static Compilation *claim(uint64 hash, bool is_awaited, TimestampTz now) {
     Compilation *oldest = NULL;
     int pending = 0;
 
@@ -64,7 +65,7 @@ static Compilation *claim(uint64 hash, TimestampTz now) {
         else if (!oldest || entry->since < oldest->since)
             oldest = entry;
     }
-    if (!oldest || pending >= MAX_PENDING)
+    if (!oldest || (pending >= MAX_PENDING && !is_awaited))
         return NULL;
     *oldest = (Compilation){.hash = hash, .state = BUILD_CLAIMED, .since = now};
     return oldest;
@@ -130,9 +131,9 @@ CompilationAnswer compilation_request(const BuildSources *build, bool is_awaited
     if (entry && has_lapsed(entry, now))
         *entry = (Compilation){0};
     if ((is_new = !entry || entry->state == BUILD_UNKNOWN))
-        entry = claim(build->hash, now);
+        entry = claim(build->hash, is_awaited, now);
     if (entry) {
-        if (is_awaited && !entry->is_awaited && entry->state == BUILD_QUEUED)
+        if (is_awaited && entry->state == BUILD_QUEUED)
             pool_wake_supervisor();
         entry->is_awaited |= is_awaited;
         answer = is_pending(entry)              ? COMPILATION_PENDING
@@ -144,4 +145,14 @@ CompilationAnswer compilation_request(const BuildSources *build, bool is_awaited
         answer = submit(entry, build, now);
     RESUME_INTERRUPTS();
     return answer;
+}
+
+bool compilation_was_needed(const BuildSources *build) {
+    const Compilation *entry;
+    bool has_compiled;
+
+    LWLockAcquire(pool->lock, LW_SHARED);
+    has_compiled = (entry = find(build->hash)) && entry->has_compiled;
+    LWLockRelease(pool->lock);
+    return has_compiled;
 }

@@ -34,6 +34,8 @@ static inline void compilation_enter(Compilation *compilation, BuildState state,
 BuildSources *build_describe(const char *const *parts, int device);
 /* Neither waits nor throws. */
 CompilationAnswer compilation_request(const BuildSources *build, bool is_awaited);
+/* Whether a build that is done was not in the compile cache already. */
+bool compilation_was_needed(const BuildSources *build);
 bool cache_file_exists(uint64 file);
 
 #endif

@@ -11,6 +11,7 @@
 #include "utils/wait_event.h"
 
 #include "pool/devices.h"
+#include "pool/leasing/slots.h"
 
 #define CPU_HINT "To run kernels on the CPU, set %s to cpu."
 
@@ -103,15 +104,23 @@ bool devices_are_known(void) {
     return is_only_cpu(&choice) || is_probed();
 }
 
-/* As devices_require, but returns false where that raises an error. */
-bool devices_find(Demand *demand) {
-    *demand = devices_asked_for(PG_WAIT_EXTENSION);
-    for (int i = 0; i < demand->count; i++) {
-        int device = ffs((int)demand->entries[i]) - 1;
+/* A device has one shared engine, however often it is listed. */
+static Demand demand_for(Owner owner, uint32 wait_event) {
+    Demand listed = devices_asked_for(wait_event);
+    Demand demand = {.owner = owner};
 
-        if (!is_usable(device) || demand_repeats(demand, i) > device_capacity(device))
+    for (int i = 0; i < listed.count; i++)
+        if (!owner_is_kappa(owner) || !(demand_devices(&demand) & listed.entries[i]))
+            demand.entries[demand.count++] = listed.entries[i];
+    return demand;
+}
+
+/* As devices_require for kappa's own code, but returns false where that raises an error. */
+bool devices_find(Demand *demand) {
+    *demand = demand_for(KAPPA_ITSELF, PG_WAIT_EXTENSION);
+    for (int i = 0; i < demand->count; i++)
+        if (!is_usable(ffs((int)demand->entries[i]) - 1))
             return false;
-    }
     return true;
 }
 
@@ -138,7 +147,7 @@ static void refuse_too_many(const Demand *demand) {
                     errmsg("kappa.device asks for %d engines on %s, but kappa.max_engines is %d", needed,
                            device_describe(device), kappa_max_engines),
                     errhint("Name the device fewer times, or raise kappa.max_engines and restart the server."));
-        if (needed > device_capacity(device))
+        if (needed > device_slots(device))
             ereport(ERROR, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
                     errmsg("kappa.device asks for %d engines on %s, which is in exclusive-process mode", needed,
                            device_describe(device)),
@@ -147,12 +156,12 @@ static void refuse_too_many(const Demand *demand) {
 }
 
 /* The engines of kappa.device, whose devices must all work. */
-Demand devices_require(uint32 wait_event) {
+Demand devices_require(Owner owner, uint32 wait_event) {
     Demand demand;
     DeviceSet devices;
 
     pool_require();
-    demand = devices_asked_for(wait_event);
+    demand = demand_for(owner, wait_event);
     devices = demand_devices(&demand);
     for (int gpu = 0; gpu < KAPPA_MAX_GPUS; gpu++) {
         if (!(devices & DEVICE_BIT(gpu)) || is_usable(gpu))
@@ -197,7 +206,7 @@ static void add_device_row(ReturnSetInfo *result, int device) {
     dlist_iter iter;
 
     if (is_cpu) {
-        report.memory = (int64)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+        report.memory = cpu_memory();
         snprintf(report.name, sizeof(report.name), "CPU with %ld threads", sysconf(_SC_NPROCESSORS_ONLN));
     } else {
         report = pool->gpus[device];
@@ -205,7 +214,7 @@ static void add_device_row(ReturnSetInfo *result, int device) {
     LWLockAcquire(pool->lock, LW_SHARED);
     for (int i = first_slot(device); i < first_slot(device + 1); i++) {
         engines += slot_is_ready(&pool->slots[i]);
-        busy += pool->slots[i].holder != 0;
+        busy += slot_is_busy(i);
     }
     dlist_foreach (iter, &pool->queue)
         waiting += (dlist_container(Tenant, node, iter.cur)->candidates & DEVICE_BIT(device)) != 0;

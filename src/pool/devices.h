@@ -16,7 +16,7 @@ DeviceKind device_kind(void);
 
 bool devices_are_known(void);
 bool devices_find(Demand *demand);
-Demand devices_require(uint32 wait_event);
+Demand devices_require(Owner owner, uint32 wait_event);
 DeviceSet devices_usable(void);
 
 /* How many engines kappa.device asks for. */

@@ -16,11 +16,15 @@ typedef struct Owner {
     Oid cursor_role;  /* that opened the cursor, if it is neither of the last two */
 } Owner;
 
-/* Loads the table cache, which all roles rely on, and so runs no code but kappa's. */
-#define CACHE_LOADER ((Owner){InvalidOid})
+/* Runs the code that kappa has generated or ships, for any role, and loads the table cache. */
+#define KAPPA_ITSELF ((Owner){InvalidOid})
 
 static inline bool owner_equals(Owner a, Owner b) {
     return memcmp(&a, &b, sizeof(Owner)) == 0;
+}
+
+static inline bool owner_is_kappa(Owner owner) {
+    return !OidIsValid(owner.database);
 }
 
 /* The role whose privileges were checked for the statement. */

@@ -42,6 +42,7 @@ static void attach_memory(void) {
         pool->tenants = (Tenant *)&pool->slots[SLOT_COUNT];
         ConditionVariableInit(&pool->changed);
         dlist_init(&pool->queue);
+        ledgers_create();
     }
     LWLockRelease(AddinShmemInitLock);
 }

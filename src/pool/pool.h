@@ -10,12 +10,13 @@
 #include "storage/lwlock.h"
 #include "storage/proc.h"
 
+#include "pool/ledgers.h"
 #include "pool/owner.h"
 #include "protocol/cache.h"
 #include "settings.h"
 #include "settings/device_choice.h"
 
-#define SLOT_COUNT (DEVICE_COUNT * kappa_max_engines)
+#define SLOT_COUNT (DEVICE_COUNT * SLOTS_PER_DEVICE)
 #define NO_SLOT (-1)
 
 /* Some of the pool's slots. */
@@ -33,8 +34,11 @@ typedef struct EngineSlot {
     bool has_served; /* it has greeted a backend, so a successor is likely to start too */
     KappaStart start;
     int start_errno; /* of the last try */
-    int holder;      /* the process id of the lock group's leader; 0 if the slot is free */
-    int references;  /* how many of that group hold it */
+    int holder;      /* the process id of the lock group's leader; 0 if the slot is free or shared */
+    int references;  /* how many processes hold it */
+    int users;       /* those of them that have not parked it */
+    uint32 tenure;   /* changes when a parked slot is taken from its holder */
+    TimestampTz parked_since;
     TimestampTz idle_since;
     bool has_owner; /* false until the engine is first leased */
     Owner owner;    /* does not change while the slot is held */
@@ -88,6 +92,7 @@ typedef struct Compilation {
     uint64 hash;
     BuildState state;
     bool is_awaited;
+    bool has_compiled; /* the compile cache did not have it */
     uint64 cache_file;
     TimestampTz since; /* it took this state, or its file was last seen */
 } Compilation;
@@ -119,16 +124,29 @@ typedef struct Pool {
 extern Pool *pool;
 
 static inline int slot_device(int slot) {
-    return slot / kappa_max_engines;
+    return slot / SLOTS_PER_DEVICE;
 }
 
 static inline int first_slot(int device) {
-    return device * kappa_max_engines;
+    return device * SLOTS_PER_DEVICE;
 }
 
-/* How many of its slots a device uses. Those of a GPU are known once it has been probed. */
-static inline int device_capacity(int device) {
-    return device != CPU_DEVICE && pool->gpus[device].is_exclusive ? 1 : kappa_max_engines;
+/* Known once the GPU has been probed. Its one engine then runs kappa's code too, for one statement at a time. */
+static inline bool device_is_exclusive(int device) {
+    return device != CPU_DEVICE && pool->gpus[device].is_exclusive;
+}
+
+/* How many of a device's slots can be leased. */
+static inline int device_slots(int device) {
+    return device_is_exclusive(device) ? 1 : kappa_max_engines;
+}
+
+static inline int shared_slot(int device) {
+    return first_slot(device) + kappa_max_engines;
+}
+
+static inline bool slot_is_shared(int slot) {
+    return slot == shared_slot(slot_device(slot));
 }
 
 /* Empty for the CPU. */
@@ -139,7 +157,7 @@ static inline const char *device_architecture(int device) {
 static inline bool slot_is_on(int slot, DeviceSet devices) {
     int device = slot_device(slot);
 
-    return (devices & DEVICE_BIT(device)) && slot - first_slot(device) < device_capacity(device);
+    return (devices & DEVICE_BIT(device)) && slot - first_slot(device) < device_slots(device);
 }
 
 static inline bool slot_is_ready(const EngineSlot *slot) {
@@ -151,7 +169,7 @@ static inline bool slot_has_started(const EngineSlot *slot) {
 }
 
 /* Whether a lock group holds the slot for this owner, so that any of its processes may use it too. */
-static inline bool slot_is_shared_with(const EngineSlot *slot, int group, Owner owner) {
+static inline bool slot_is_held_for(const EngineSlot *slot, int group, Owner owner) {
     return slot->holder == group && owner_equals(slot->owner, owner);
 }
 
@@ -180,6 +198,11 @@ static inline int leader_of(const PGPROC *process) {
 
 static inline PGPROC *group_leader(void) {
     return MyProc->lockGroupLeader ? MyProc->lockGroupLeader : MyProc;
+}
+
+/* In the ledgers. */
+static inline int statement_number(void) {
+    return (int)(group_leader() - ProcGlobal->allProcs);
 }
 
 /* Called while preloading. */

@@ -68,7 +68,7 @@ typedef struct KappaReduction {
     uint32_t *slots;
     char *replicas;
     KappaChunk *groups;
-    const KappaChunk *const *chunks; /* instead of the frame's input: a whole chunk for each blockIdx.y */
+    const KappaChunk *const *chunks; /* instead of the frame's input: a chunk for each blockIdx.y */
 } KappaReduction;
 
 /* The argument of a generated kernel, which runs rows or partitions [first, first + count). */
@@ -80,6 +80,7 @@ typedef struct KappaFrame {
     int64_t partition_count; /* for a WINDOW function, whose `count` is of rows */
     int64_t first;
     int64_t count;
+    int64_t first_block; /* the blocks that earlier bursts of this launch have run */
     KappaReduction reduction;
 } KappaFrame;
 

@@ -17,6 +17,7 @@
 
 typedef struct KappaCompilationOutcome {
     bool is_built;
+    bool has_compiled;   /* the compile cache did not have it */
     uint64_t cache_file; /* for KAPPA_CACHE_FILE_FORMAT */
     char failure[1000];  /* empty if the process was killed */
 } KappaCompilationOutcome;

@@ -11,14 +11,17 @@
 /* What an engine inherits from the supervisor. */
 #define KAPPA_SUPERVISOR_VARIABLE "KAPPA_SUPERVISOR_PID"
 #define KAPPA_LISTEN_FD 3
-#define KAPPA_ARENA_FD 4
+#define KAPPA_LEDGER_FD 4
+#define KAPPA_ARENA_FD 5
 #define KAPPA_CUDA_HOME_VARIABLE "KAPPA_CUDA_HOME"
 
 #define KAPPA_MAX_STREAMS 32
-#define KAPPA_MAX_RUNS 1024
+#define KAPPA_MAX_RUNS 1024        /* programs in use, for one statement */
+#define KAPPA_MAX_SHARED_RUNS 4096 /* and for all in the shared engine */
+#define KAPPA_CANCEL_PLACES 4096
 #define KAPPA_MAX_BUFFERS 1024
 #define KAPPA_BUFFER_BYTES ((int64_t)8 << 20)
-#define KAPPA_CONTROL_BYTES ((int64_t)2 << 20)
+#define KAPPA_CONTROL_BYTES ((int64_t)8 << 20)
 
 /* A hash of the sources that a backend and an engine must agree on. */
 extern const char kappa_build_id[];
@@ -26,14 +29,31 @@ extern const char kappa_build_id[];
 /* How far an engine has come with its device. It sends the supervisor SIGCHLD when this changes. */
 typedef enum KappaStart { KAPPA_STARTING, KAPPA_STARTED, KAPPA_START_FAILED } KappaStart;
 
+/* Where in KAPPA_LEDGER_FD an engine finds its device's ledger, and which sheet is its own. */
+typedef struct KappaSeat {
+    int64_t offset;
+    int64_t bytes;
+    int32_t sheet;
+} KappaSeat;
+
 /* The start of the pinned arena; the buffers that carry chunks follow at KAPPA_CONTROL_BYTES. */
 typedef struct KappaControl {
-    int32_t start;                      /* KappaStart */
-    int32_t is_broken;                  /* the engine must not be lent again */
-    KappaStatus last_words;             /* why it is broken or has ended, if it could say */
-    int32_t is_busy[KAPPA_MAX_BUFFERS]; /* set by the backend that takes a buffer, cleared once it is uploaded */
-    KappaStatus statuses[KAPPA_MAX_RUNS];
+    KappaSeat seat;         /* written by the supervisor */
+    int32_t start;          /* KappaStart */
+    int32_t is_broken;      /* the engine must not be lent again */
+    int32_t is_crowded;     /* so many statements are at work that a thread which spins takes a core from another */
+    KappaStatus last_words; /* why it is broken or has ended, if it could say */
+    /* The number of the connection that has taken each buffer. It is 0 again once the buffer is uploaded. */
+    int32_t takers[KAPPA_MAX_BUFFERS];
+    /* The runs that are to stop. A CLOSE is not read while the connection's thread is itself at work on the run. */
+    uint64_t cancelled[KAPPA_CANCEL_PLACES];
+    KappaStatus statuses[KAPPA_MAX_SHARED_RUNS];
 } KappaControl;
+
+#define KAPPA_CANCEL_PLACE(run) ((((run) >> 32) * 61 + (run)) % KAPPA_CANCEL_PLACES)
+#define KAPPA_NO_BUFFER (-1)
+/* The backend frees what it has read of an outbox, which works only for whole pages. */
+#define KAPPA_OUTBOX_ALIGNMENT 65536
 
 typedef enum KappaMessageType {
     /* to the engine */
@@ -42,13 +62,13 @@ typedef enum KappaMessageType {
     KAPPA_FINISH, /* a table-like run's input has ended; answered by DONE */
     KAPPA_CLOSE,  /* answered by CLOSED, once nothing of the run is left running */
     /* to the backend */
-    KAPPA_HELLO,       /* the build id, with the arena's descriptor */
-    KAPPA_OUTPUT,      /* a chunk; in a table-like run, a chunk of partition keys follows it */
-    KAPPA_DONE,        /* KappaCounters; for a FINISH, then each step's KappaStepCounters */
-    KAPPA_SIZES,       /* KappaSizes, of the partitions that have just arrived in full */
-    KAPPA_PROGRESS,    /* KappaCounters, unasked */
-    KAPPA_EVENT,       /* KappaEvent */
-    KAPPA_NOTICE,      /* what the body printed */
+    KAPPA_HELLO,    /* with the arena's descriptor and the connection's number; then the build id, with the outbox's */
+    KAPPA_OUTPUT,   /* a chunk; in a table-like run, a chunk of partition keys follows it */
+    KAPPA_DONE,     /* KappaCounters; for a FINISH, then each step's KappaStepCounters */
+    KAPPA_SIZES,    /* KappaSizes, of the partitions that have just arrived in full */
+    KAPPA_PROGRESS, /* KappaCounters, unasked */
+    KAPPA_EVENT,    /* KappaEvent */
+    KAPPA_NOTICE,   /* what the body printed */
     KAPPA_COMPILE_LOG, /* before the DONE of an OPEN that wants it */
     KAPPA_ERROR,       /* KappaStatus, then a detail text; stands in for DONE */
     KAPPA_CLOSED
@@ -59,6 +79,7 @@ typedef enum KappaMessageType {
 #define KAPPA_STOPPED 4   /* DONE: the only flow has stopped, and wants no more rows */
 #define KAPPA_TOO_LARGE 8 /* ERROR: the run has given up for lack of room, which the backend can work around */
 #define KAPPA_ONLY_ASKING 16 /* FINISH: run nothing yet, and just say whether the run has failed */
+#define KAPPA_IN_OUTBOX 32   /* OUTPUT: the payload is the `bytes` at `offset` of the connection's outbox */
 
 typedef struct KappaMessage {
     int32_t type;
@@ -70,7 +91,7 @@ typedef struct KappaMessage {
         int32_t input; /* CHUNK: 0 goes to the first step, and any other to the last */
         int32_t step;  /* ERROR: the one that failed, or -1 */
     };
-    /* CHUNK only: `bytes` in `buffer` belong at `offset` of the chunk */
+    /* CHUNK: `bytes` in `buffer` belong at `offset` of the chunk. With KAPPA_NO_BUFFER they start the payload. */
     int32_t buffer;
     int64_t offset;
     int64_t bytes;
@@ -91,6 +112,7 @@ typedef struct KappaShape {
     bool has_globals; /* needs a freshly loaded module for each run */
     bool accumulates; /* has globals and atomics, so a repeated launch could count its rows twice */
     bool prints;
+    bool has_calls; /* of functions, whose time for a row may depend on their arguments in any way */
 } KappaShape;
 
 /* The parts that follow KappaOpenProgram, each padded to 8 bytes. Lists have one item a line. */
@@ -125,16 +147,20 @@ typedef struct KappaOpenStep {
 /* Each step's KappaOpenStep follows. */
 typedef struct KappaOpen {
     char name[KAPPA_NAME_BYTES];
+    int32_t statement; /* its number in the ledger */
     int32_t step_count;
     int32_t streams;
     int32_t chunk_rows;
-    bool is_table; /* outputs go to the run's owner as they come, and not one to each chunk's job */
-    bool is_chain; /* it could also be run in parts, so a lack of memory is KAPPA_TOO_LARGE */
+    bool is_table;    /* outputs go to the run's owner as they come, and not one to each chunk's job */
+    bool is_chain;    /* it could also be run in parts, so a lack of memory is KAPPA_TOO_LARGE */
+    bool is_optional; /* PostgreSQL can do the work instead, so it never waits for memory */
     bool is_partitioned;
     bool is_timed;
     bool is_traced;
     bool wants_compile_log;
     int64_t memory_limit;
+    int64_t expected_bytes; /* of memory, which are reserved as it opens */
+    int64_t patience_ms;    /* of a wait for memory; 0 for no limit */
     int64_t host_memory_limit;
     int64_t emit_limit;
     int64_t print_limit;

@@ -40,10 +40,13 @@ typedef struct KappaPlace {
     int32_t peers;
 } KappaPlace;
 
-/* Whether rows that take `bytes` can be sorted and run. That needs two copies, and room for words and row numbers. */
+/* What it takes to sort and run rows that take `bytes`: two copies, and room for words and row numbers. */
+static inline double sort_bytes(const KappaSort *sort, double bytes, double rows) {
+    return 2 * bytes + ((sort->key_count > 0 ? 32 : 0) + sort->extra_row_bytes) * rows;
+}
+
 static inline bool sort_fits(const KappaSort *sort, double bytes, double rows, int64_t memory_limit) {
-    return rows < 0x7FFFFFFF &&
-           2 * bytes + ((sort->key_count > 0 ? 32 : 0) + sort->extra_row_bytes) * rows <= 0.75 * (double)memory_limit;
+    return rows < 0x7FFFFFFF && sort_bytes(sort, bytes, rows) <= 0.75 * (double)memory_limit;
 }
 
 #endif

@@ -5,6 +5,7 @@
 #include "rows/feed.h"
 #include "rows/partitioner.h"
 #include "settings.h"
+#include "settings/memory.h"
 
 #define JOBS_IN_FLIGHT 2
 #define MAX_REQUEST_BYTES (1 << 20)

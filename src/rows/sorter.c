@@ -8,7 +8,7 @@
 #include "utils/typcache.h"
 
 #include "rows/sorter.h"
-#include "settings.h"
+#include "settings/memory.h"
 
 #define MAX_BATCH_MEMORY ((int64)256 << 20)
 
@@ -172,7 +172,7 @@ bool sort_finish(KappaRun *run) {
 void refuse_partition(const char *function) {
     ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY),
                     errmsg("a partition of %s does not fit in kappa.device_memory_limit (%d MB)", function,
-                           kappa_device_memory_limit / 1024),
+                           (int)(device_limit_bytes() >> 20)),
                     errhint("Raise the limit, or use a table function with a \"host per_chunk\" body, which takes a "
                             "partition a chunk at a time.")));
 }

@@ -21,16 +21,20 @@ def descendants(cluster: Cluster) -> list[psutil.Process]:
     return psutil.Process(cluster.pid).children(recursive=True)
 
 
-def titled(cluster: Cluster, words: str) -> Iterator[psutil.Process]:
+def titled(cluster: Cluster, words: str, mode: str | None = None) -> Iterator[psutil.Process]:
     for process in descendants(cluster):
         with contextlib.suppress(psutil.NoSuchProcess):
             command = process.cmdline()
-            if words in "".join(command[:1]) and command[-1] != "compile":
+            if words in "".join(command[:1]) and command[-1] != "compile" and mode in (None, command[-1]):
                 yield process
 
 
 def engines(cluster: Cluster) -> list[psutil.Process]:
     return list(titled(cluster, "kappa-engine"))
+
+
+def shared_engines(cluster: Cluster) -> list[psutil.Process]:
+    return list(titled(cluster, "kappa-engine", "shared"))
 
 
 def compilers(cluster: Cluster) -> list[psutil.Process]:

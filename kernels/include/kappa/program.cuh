@@ -238,7 +238,7 @@ KAPPA_APART void run_apart(Part part) {
 template <class Body>
 inline void for_each_row(const KappaFrame &frame, Body body) {
     int64_t first = frame.first;
-    int64_t start = (int64_t)blockIdx.x * row_block_threads;
+    int64_t start = (frame.first_block + blockIdx.x) * row_block_threads;
 #ifdef KAPPA_CPU
     // One plain loop is what the compiler can vectorise.
     if (threadIdx.x != 0)
@@ -260,7 +260,7 @@ template <class Body>
 inline void for_each_team(const KappaFrame &frame, Body body) {
     current_output = frame.output;
     start_team();
-    body(frame.first + blockIdx.x, (int64_t)blockIdx.x);
+    body(frame.first + frame.first_block + blockIdx.x, frame.first_block + blockIdx.x);
 }
 
 } // namespace detail

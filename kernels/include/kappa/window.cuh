@@ -46,8 +46,9 @@ inline void for_each_partition(const KappaFrame &frame, Body body) {
     const int64_t *starts = frame.partition_starts;
     current_output = frame.output;
     start_team();
-    int64_t start = starts ? starts[blockIdx.x] : 0;
-    body(start, starts ? starts[blockIdx.x + 1] - start : frame.count);
+    int64_t partition = frame.first_block + blockIdx.x;
+    int64_t start = starts ? starts[partition] : 0;
+    body(start, starts ? starts[partition + 1] - start : frame.count);
 }
 
 } // namespace kappa::detail

@@ -1,13 +1,14 @@
-CREATE FUNCTION kappa.list_activity(OUT pid int4, OUT datid oid, OUT usesysid oid, OUT function text, OUT phase text,
-                                    OUT device text, OUT processes int4, OUT rows_done int8, OUT rows_expected int8,
-                                    OUT categories_done int8, OUT categories int8)
+CREATE FUNCTION kappa.list_statements(OUT pid int4, OUT datid oid, OUT usesysid oid, OUT function text, OUT phase text,
+                                      OUT device text, OUT processes int4, OUT rows_done int8, OUT rows_expected int8,
+                                      OUT categories_done int8, OUT categories int8, OUT engine text, OUT memory int8,
+                                      OUT blocked_by int4[])
 RETURNS SETOF record
 LANGUAGE c PARALLEL RESTRICTED ROWS 10 AS 'MODULE_PATHNAME', 'kappa_list_activity';
 
 CREATE VIEW kappa.stat_activity AS
 SELECT a.pid, d.datname, r.rolname AS usename, a.function, a.phase, a.device, a.processes,
-       a.rows_done, a.rows_expected, a.categories_done, a.categories
-FROM kappa.list_activity() a
+       a.rows_done, a.rows_expected, a.categories_done, a.categories, a.engine, a.memory, a.blocked_by
+FROM kappa.list_statements() a
 LEFT JOIN pg_catalog.pg_database d ON d.oid OPERATOR(pg_catalog.=) a.datid
 LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.usesysid;
 COMMENT ON VIEW kappa.stat_activity IS 'the statements that use a device, and their progress';

@@ -1,6 +1,7 @@
 /* The sockets to engines. They never block, so a cancel is always heard and a message can be resumed at any byte. */
 #include "postgres.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -25,6 +26,7 @@
 typedef struct Link {
     uint64 generation; /* 0 without a socket */
     int fd;
+    int outbox; /* 0 until it has come */
     int slot;
     Owner owner;
     bool is_sending; /* if an error leaves this set, the engine has half a message */
@@ -52,7 +54,7 @@ static void disconnect(int engine) {
     if (is_up(engine)) {
         KappaStatus why;
 
-        arena_explain_end(engine, &why);
+        arena_explain_end(engine, !owner_is_kappa(links[engine].owner), &why);
         replies_lost(engine, &why);
         arena_unmap(engine);
     }
@@ -60,21 +62,35 @@ static void disconnect(int engine) {
         close(links[engine].fd);
         ReleaseExternalFD();
     }
+    if (links[engine].outbox != 0) {
+        close(links[engine].outbox);
+        ReleaseExternalFD();
+    }
     memset(&links[engine], 0, offsetof(Link, staged));
 }
 
-/* Gives up on the engine, and with it on whatever runs have there. */
-void link_retire(int engine) {
+static void retire(int engine) {
     if (links[engine].generation != 0)
         engine_retire(links[engine].slot, links[engine].generation);
     disconnect(engine);
 }
 
-/* Retires the engines that can no longer be trusted, before they are used again or handed back. */
+/* Gives up on whatever runs have there. The shared engine closes them when this process hangs up; others are ended. */
+void link_drop(int engine) {
+    if (slot_is_shared(links[engine].slot))
+        disconnect(engine);
+    else
+        retire(engine);
+}
+
+/* Drops the engines that can no longer be trusted, before they are used again or handed back. */
 void links_check(void) {
-    for (int engine = 0; engine < lease.count; engine++)
-        if (is_up(engine) && (links[engine].is_sending || arena_control(engine)->is_broken))
-            link_retire(engine);
+    for (int engine = 0; engine < lease.count; engine++) {
+        if (is_up(engine) && arena_control(engine)->is_broken)
+            retire(engine);
+        else if (is_up(engine) && links[engine].is_sending)
+            link_drop(engine);
+    }
 }
 
 static void sleep_until(int first, int end, bool to_write, int64 deadline) {
@@ -117,8 +133,18 @@ static bool would_block(ssize_t result) {
     return result < 0 && (errno == EAGAIN || errno == EINTR);
 }
 
-/* Reads part of the greeting, and maps the arena if its descriptor comes along. False if the engine has gone. */
-static bool read_greeting(int engine, void *data, size_t bytes) {
+static void take_descriptor(int engine, const KappaMessage *greeting, int fd) {
+    if (greeting) {
+        arena_map(engine, fd, (int32)greeting->job);
+        close(fd);
+    } else {
+        links[engine].outbox = fd;
+        ReserveExternalFD();
+    }
+}
+
+/* The header comes with the arena, and the payload with the outbox. False if the engine has gone. */
+static bool read_greeting(int engine, void *data, size_t bytes, bool is_header) {
     for (size_t done = 0; done < bytes;) {
         DescriptorRoom rights = {0};
         struct iovec piece = {(char *)data + done, bytes - done};
@@ -137,9 +163,7 @@ static bool read_greeting(int engine, void *data, size_t bytes) {
         if (packet.msg_controllen == 0 || rights.header.cmsg_type != SCM_RIGHTS)
             continue;
         memcpy(&fd, CMSG_DATA(&rights.header), sizeof(fd));
-        if (!is_up(engine))
-            arena_map(engine, fd);
-        close(fd);
+        take_descriptor(engine, is_header ? data : NULL, fd);
     }
     return true;
 }
@@ -151,27 +175,30 @@ static bool await_greeting(int engine, int error_level) {
         char build_id[sizeof(KappaStatus)];
     } payload = {0};
 
-    if (!read_greeting(engine, &message, sizeof(message)) ||
-        !read_greeting(engine, &payload, Min((size_t)message.payload_bytes, sizeof(payload))))
+    if (!read_greeting(engine, &message, sizeof(message), true) ||
+        !read_greeting(engine, &payload, Min((size_t)message.payload_bytes, sizeof(payload)), false)) {
+        retire(engine);
         return false;
+    }
     if (message.type == KAPPA_ERROR) {
-        link_retire(engine);
+        /* A shared engine that has no room for one more connection still serves the others. */
+        (pool->slots[links[engine].slot].has_served ? link_drop : retire)(engine);
         if (error_level >= ERROR)
             report_failure(NULL, &payload.status, NULL, 0);
         ereport(error_level, errmsg("could not start kappa-engine: %.800s", payload.status.message));
         return false;
     }
     if (message.type != KAPPA_HELLO || strcmp(kappa_build_id, payload.build_id) != 0) {
-        link_retire(engine);
+        retire(engine);
         ereport(error_level, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
                 errmsg("kappa-engine is from another build of kappa than the one that the server has loaded"),
                 errhint("Restart the server."));
         return false;
     }
-    if (!is_up(engine))
+    if (!is_up(engine) || links[engine].outbox == 0)
         ereport(error_level, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("could not map an engine's pinned memory"),
                 errhint("Lower kappa.pinned_memory, or raise the server's limits on memory and open files."));
-    return is_up(engine);
+    return is_up(engine) && links[engine].outbox != 0;
 }
 
 static bool try_to_connect(int engine, uint64 generation, int error_level) {
@@ -192,8 +219,10 @@ static bool try_to_connect(int engine, uint64 generation, int error_level) {
     engine_address(generation, &address);
     PG_TRY();
     {
-        is_greeted =
-            connect(link->fd, (struct sockaddr *)&address, sizeof(address)) == 0 && await_greeting(engine, error_level);
+        if (connect(link->fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+            is_greeted = await_greeting(engine, error_level);
+        else
+            (errno == EAGAIN ? link_drop : retire)(engine);
     }
     PG_CATCH();
     {
@@ -204,7 +233,7 @@ static bool try_to_connect(int engine, uint64 generation, int error_level) {
     if (is_greeted)
         engine_note_greeting(link->slot, generation);
     else
-        link_retire(engine);
+        disconnect(engine);
     return is_greeted;
 }
 
@@ -214,6 +243,13 @@ static bool receive(int engine);
 static void notice_hang_up(int engine) {
     while (is_up(engine) && receive(engine))
         CHECK_FOR_INTERRUPTS();
+}
+
+/* For an engine that another statement has taken. */
+void link_leave(int engine) {
+    while (is_up(engine) && receive(engine))
+        continue;
+    disconnect(engine);
 }
 
 static void connect_link(int engine) {
@@ -315,7 +351,7 @@ static bool fill(int engine, char *to, int64 bytes, int64 *done) {
                              : recv(link->fd, link->staged, sizeof(link->staged), 0);
         if (received <= 0) {
             if (!would_block(received))
-                link_retire(engine);
+                retire(engine);
             return false;
         }
         if (is_direct) {
@@ -328,6 +364,21 @@ static bool fill(int engine, char *to, int64 bytes, int64 *done) {
     return true;
 }
 
+static bool empty_outbox(Link *link) {
+    const KappaMessage *message = &link->message;
+    ssize_t received = 1;
+
+    while (link->payload && link->payload_bytes < message->bytes && received > 0) {
+        received = pread(link->outbox, link->payload + link->payload_bytes, message->bytes - link->payload_bytes,
+                         message->offset + link->payload_bytes);
+        link->payload_bytes += Max(received, 0);
+    }
+    fallocate(link->outbox, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, message->offset,
+              (off_t)TYPEALIGN64(KAPPA_OUTBOX_ALIGNMENT, message->bytes));
+    link->payload_bytes = message->bytes;
+    return received > 0;
+}
+
 /* Takes in at most one message, without waiting. Returns whether anything has changed for the runs. */
 static bool receive(int engine) {
     Link *link = &links[engine];
@@ -335,8 +386,11 @@ static bool receive(int engine) {
     if (link->header_bytes < (int64)sizeof(KappaMessage)) {
         if (!fill(engine, (char *)&link->message, sizeof(KappaMessage), &link->header_bytes))
             return !is_up(engine);
-        if (!replies_make_room(engine, &link->message, &link->payload)) {
-            link_retire(engine);
+        if (link->message.flags & KAPPA_IN_OUTBOX)
+            link->message.payload_bytes = link->message.bytes;
+        if (!replies_make_room(engine, &link->message, &link->payload) ||
+            ((link->message.flags & KAPPA_IN_OUTBOX) && !empty_outbox(link))) {
+            link_drop(engine);
             return true;
         }
     }
@@ -377,6 +431,9 @@ void links_expect_reply(void) {
 }
 
 void links_expect_reply_within(int64 ns) {
+    for (int engine = 0; engine < lease.count; engine++)
+        if (is_up(engine) && arena_control(engine)->is_crowded)
+            return;
     spin_until = Max(spin_until, clock_ns() + ns);
 }
 
@@ -401,13 +458,15 @@ void link_set_sending(int engine, bool is_sending) {
     links[engine].is_sending = is_sending && is_up(engine);
 }
 
-/* An engine that has not taken the whole message by the deadline is retired. */
+/* An engine that has not taken the whole message by the deadline is dropped. */
 void link_send(int engine, const KappaMessage *message, const void *payload, int64 deadline) {
     struct iovec pieces[] = {{(void *)message, sizeof(*message)}, {(void *)payload, message->payload_bytes}};
     struct msghdr packet = {.msg_iov = pieces, .msg_iovlen = lengthof(pieces)};
     bool was_sending = links[engine].is_sending;
 
     link_set_sending(engine, true);
+    if (is_up(engine) && pool->slots[links[engine].slot].generation == links[engine].generation)
+        __atomic_add_fetch(&sheet_of(links[engine].slot)->unsettled, 1, __ATOMIC_SEQ_CST);
     while (is_up(engine) && pieces[0].iov_len + pieces[1].iov_len > 0) {
         ssize_t sent = sendmsg(links[engine].fd, &packet, MSG_NOSIGNAL);
         bool is_full = would_block(sent);
@@ -423,7 +482,7 @@ void link_send(int engine, const KappaMessage *message, const void *payload, int
         if (sent >= 0 || receive(engine))
             continue;
         if (!is_full || (deadline != INTERRUPTIBLY && clock_ns() >= deadline))
-            link_retire(engine);
+            link_drop(engine);
         else
             sleep_on_sockets(engine, engine + 1, true, deadline, -1);
     }

@@ -10,7 +10,6 @@
 /* As a deadline: wait without limit, but take interrupts. With any other deadline a call never throws. */
 #define INTERRUPTIBLY 0
 #define MILLISECONDS(n) ((int64)(n)*1000000)
-#define NO_BUFFER (-1)
 
 /* link.c. When an engine goes, these tell replies_lost and return; none raises an error for it. */
 void links_connect(int first, int count);
@@ -21,20 +20,22 @@ void links_expect_reply_within(int64 ns);
 void links_wait(int64 deadline);
 void links_nap(void);
 void links_catch_up(void);
-void link_retire(int engine);
+void link_drop(int engine);
+void link_leave(int engine);
 void link_send(int engine, const KappaMessage *message, const void *payload, int64 deadline);
 void link_set_sending(int engine, bool is_sending);
 void link_skip_payload(int engine);
 
 /* arena.c. The control block is NULL while the arena is not mapped. */
 KappaControl *arena_control(int engine);
-bool arena_map(int engine, int fd);
+bool arena_map(int engine, int fd, int32 connection);
 void arena_unmap(int engine);
 void arena_swap(int engine, int other);
 int arena_take_buffer(int engine, int64 bytes);
 char *arena_buffer(int engine, int buffer);
 void arena_free_buffer(int engine, int buffer);
-void arena_explain_end(int engine, KappaStatus *status);
+void arena_cancel(int engine, uint64 run);
+void arena_explain_end(int engine, bool is_private, KappaStatus *status);
 
 /* replies.c, which the links call; none throws. Without a place for it, a message's payload is dropped. */
 bool replies_make_room(int engine, const KappaMessage *message, char **place);

@@ -48,7 +48,7 @@ void compile_in_background(void) {
         limits_set_host_memory(request->host_memory_limit);
         limits_start_watch();
         outcome.is_built = build_into_cache(&sources, *request->architecture ? request->architecture : NULL,
-                                            request->compile_cache_bytes, &outcome.cache_file);
+                                            request->compile_cache_bytes, &outcome.cache_file, &outcome.has_compiled);
     }
     snprintf(outcome.failure, sizeof(outcome.failure), "%.200s%s%.790s", failure.status.message,
              failure.detail.size > 0 ? "\n" : "", bytes_text(&failure.detail));

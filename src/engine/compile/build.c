@@ -47,12 +47,17 @@ static bool compile(const Sources *sources, const char *architecture, Build *bui
 
 /* Everything that a build depends on, but for its HEADER_STAMPS. The build id stands for kappa's own headers. */
 static bool make_key(const Sources *sources, const char *architecture, Bytes *key) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* each compiler is looked at once */
+    bool ok;
+
     bytes_printf(key, "%s\n%s\n", kappa_build_id, architecture ? architecture : "cpu");
     for (size_t i = 0; i < LENGTH(sources->parts); i++)
         bytes_add(key, sources->parts[i], strlen(sources->parts[i]) + 1);
-    if (architecture && !nvrtc_identify(key))
-        return false;
-    return (architecture && !*sources->parts[KAPPA_HOST_SOURCE]) || gcc_identify(key);
+    pthread_mutex_lock(&lock);
+    ok = (!architecture || nvrtc_identify(key)) &&
+         ((architecture && !*sources->parts[KAPPA_HOST_SOURCE]) || gcc_identify(key));
+    pthread_mutex_unlock(&lock);
+    return ok;
 }
 
 static bool is_same_file(const char *path, const char *other_path) {
@@ -83,13 +88,16 @@ static bool headers_are_own(void) {
 
 static bool build_for(const Sources *sources, const char *architecture, int64_t cache_bytes, Build *build,
                       bool *compiled) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* one compiler at a time, within its limit on memory */
     Bytes key = {0};
     bool ok = make_key(sources, architecture, &key);
 
     if (ok && !(cache_read(&key, build) && headers_are_unchanged(&build->parts[HEADER_STAMPS], ALL_HEADERS))) {
         build_free(build);
         *compiled = true;
+        pthread_mutex_lock(&lock);
         ok = headers_are_own() && compile(sources, architecture, build);
+        pthread_mutex_unlock(&lock);
         if (ok)
             cache_write(&key, build, cache_bytes);
         else
@@ -118,18 +126,18 @@ static bool build_with_cross(const Sources *sources, const char *architecture, i
     return ok;
 }
 
-/* Builds for the engine's device. Not thread-safe. */
+/* Builds for the engine's device. */
 bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled) {
     return build_with_cross(sources, device->architecture(), cache_bytes, build, compiled);
 }
 
 /* For engines to find later, in `file`. */
-bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file) {
+bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file,
+                      bool *compiled) {
     Build build = {0};
     Bytes key = {0};
-    bool compiled;
-    bool ok = build_with_cross(sources, architecture, cache_bytes, &build, &compiled) &&
-              make_key(sources, architecture, &key);
+    bool ok =
+        build_with_cross(sources, architecture, cache_bytes, &build, compiled) && make_key(sources, architecture, &key);
 
     *file = cache_file_of(&key);
     bytes_free(&key);

@@ -33,7 +33,8 @@ void compile_in_background(void);
 
 /* build.c */
 bool build_program(const Sources *sources, int64_t cache_bytes, Build *build, bool *compiled);
-bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file);
+bool build_into_cache(const Sources *sources, const char *architecture, int64_t cache_bytes, uint64_t *file,
+                      bool *compiled);
 void build_add_second_opinion(const Sources *sources, int64_t cache_bytes, Bytes *log);
 void build_free(Build *build);
 

@@ -4,13 +4,15 @@
 
 #include "engine/device/device.h"
 
-#define MAX_IDLE_PROGRAMS 64
+#define MAX_IDLE_PROGRAMS (engine_is_shared ? 512 : 64)
 /* How often a program in use is compared with the hundreds of headers that CUB or the C++ library bring in. */
 #define LIBRARY_CHECK_NS 1000000000
 
 struct Program {
     struct Program *next; /* most recently used first */
     Sources sources;
+    pthread_mutex_t build_lock; /* so that parallel workers build it once */
+    bool is_built;
     Build build;
     Instance *idle;
     int users;
@@ -19,8 +21,7 @@ struct Program {
     int64_t libraries_checked_ns;
 };
 
-/* Held while compiling, so that parallel workers build a program once. */
-static pthread_mutex_t compile_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 static Program *programs;
 
@@ -53,6 +54,8 @@ static bool is_current(Program *program) {
     const Bytes *stamps = &program->build.parts[HEADER_STAMPS];
     HeaderScope scope = OWN_HEADERS;
 
+    if (!LOAD(program->is_built))
+        return true;
     if (stamps->size > 0 && now_ns() - program->libraries_checked_ns > LIBRARY_CHECK_NS) {
         program->libraries_checked_ns = now_ns();
         scope = ALL_HEADERS;
@@ -80,26 +83,36 @@ static Program *unlink_program(const Sources *sources) {
     return NULL;
 }
 
-static Program *program_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled) {
-    Build build = {0};
+static Program *find_or_add(const Sources *sources) {
     Program *program;
 
-    pthread_mutex_lock(&compile_lock);
-    program = unlink_program(sources);
-    if (!program && build_program(sources, cache_bytes, &build, compiled)) {
-        program = allocate_zeroed(sizeof(Program));
-        program->build = build;
-        program->libraries_checked_ns = now_ns();
+    pthread_mutex_lock(&list_lock);
+    if (!(program = unlink_program(sources))) {
+        program = duplicate(&(Program){.build_lock = PTHREAD_MUTEX_INITIALIZER}, sizeof(Program));
         for (size_t i = 0; i < LENGTH(sources->parts); i++)
             program->sources.parts[i] = strdup(sources->parts[i]);
     }
-    if (program) {
-        ADD(program->users, 1);
-        program->next = programs;
-        programs = program;
-    }
-    pthread_mutex_unlock(&compile_lock);
+    ADD(program->users, 1);
+    program->next = programs;
+    programs = program;
+    pthread_mutex_unlock(&list_lock);
     return program;
+}
+
+static Program *program_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled) {
+    Program *program = find_or_add(sources);
+    bool is_built;
+
+    pthread_mutex_lock(&program->build_lock);
+    if (!program->is_built && build_program(sources, cache_bytes, &program->build, compiled)) {
+        program->libraries_checked_ns = now_ns();
+        STORE(program->is_built, true);
+    }
+    is_built = program->is_built;
+    pthread_mutex_unlock(&program->build_lock);
+    if (!is_built)
+        ADD(program->users, -1);
+    return is_built ? program : NULL;
 }
 
 /* Vendor libraries take seconds to load, so they outlive the bodies that link them. */
@@ -203,10 +216,14 @@ void instance_release(Instance *instance, bool keep_module) {
 void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log) {
     const Program *program = instance->program;
 
-    pthread_mutex_lock(&compile_lock);
     build_add_second_opinion(&program->sources, cache_bytes, log);
-    pthread_mutex_unlock(&compile_lock);
     bytes_add(log, program->build.parts[COMPILE_LOG].data, program->build.parts[COMPILE_LOG].size);
+}
+
+int instance_resident_blocks(Instance *instance, int threads) {
+    if (LOAD(instance->resident_blocks) == 0)
+        STORE(instance->resident_blocks, MAX(device->max_blocks(instance->kernel, threads, 0), 1));
+    return LOAD(instance->resident_blocks);
 }
 
 void *instance_symbol(const Instance *instance, const char *name) {

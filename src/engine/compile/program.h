@@ -16,6 +16,8 @@ typedef struct Instance {
     void *status_variable; /* the module's KappaModuleState */
     int status_index;      /* the status that it names; -1 if it must be set up */
     int registers;         /* the most that one of its kernels uses */
+    int resident_blocks;   /* 0 until it is asked for */
+    int64_t burst_blocks;  /* see steps/bursts.h */
     void **symbols;
     Library *host;
     __typeof__(kappa_call) *call;
@@ -25,6 +27,8 @@ typedef struct Instance {
 Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled);
 void instance_release(Instance *instance, bool keep_module);
 void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log);
+/* How many blocks of kappa_main run at once. Each program has one size of block. */
+int instance_resident_blocks(Instance *instance, int threads);
 void *instance_symbol(const Instance *instance, const char *name);
 
 #endif

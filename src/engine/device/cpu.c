@@ -108,7 +108,8 @@ static bool enqueue(Stream *stream, Operation operation) {
     return true;
 }
 
-static void *cpu_open(int ordinal, void *arena, size_t bytes) {
+static void *cpu_open(int ordinal, void *arena, size_t bytes, int64_t kept_bytes) {
+    (void)kept_bytes;
     (void)ordinal;
     (void)bytes;
     return arena;
@@ -120,9 +121,10 @@ static const char *cpu_architecture(void) {
     return NULL;
 }
 
-static void *cpu_create_stream(void) {
+static void *cpu_create_stream(bool is_urgent) {
     Stream *stream = allocate(sizeof(Stream));
 
+    (void)is_urgent;
     *stream = (Stream){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     start_thread(stream_main, stream);
     return stream;

@@ -4,8 +4,6 @@
 
 #include "engine/device/cuda_driver.h"
 
-/* Freed memory up to this much stays with the engine, because growing the pool costs milliseconds. */
-#define POOL_BYTES MEGABYTES(256)
 /* Long enough for a chunk's copy. A wait then sleeps; yielding would lose a time slice to the busy workers. */
 #define SPIN_NS 100000
 #define PRINTF_BYTES MEGABYTES(8)
@@ -23,10 +21,10 @@ static int multiprocessors;
 static char architecture[KAPPA_ARCHITECTURE_BYTES];
 
 static bool cuda_wait(void *stream) {
-    int64_t spin_until = MAX(now_ns() + SPIN_NS, device_spins_until);
+    int64_t spin_until = spin_deadline(SPIN_NS);
     CUresult result;
 
-    while (driver.cuStreamQuery(((Stream *)stream)->stream) == CUDA_ERROR_NOT_READY && now_ns() < spin_until)
+    while (now_ns() < spin_until && driver.cuStreamQuery(((Stream *)stream)->stream) == CUDA_ERROR_NOT_READY)
         continue;
     /* Even on an idle stream, as this is what flushes printf and trims the pool. */
     result = driver.cuStreamSynchronize(((Stream *)stream)->stream);
@@ -41,8 +39,7 @@ static void cuda_enter_thread(void) {
     driver.cuCtxSetCurrent(context);
 }
 
-static bool fill_pool(CUdevice gpu) {
-    cuuint64_t keep = POOL_BYTES;
+static bool fill_pool(CUdevice gpu, cuuint64_t keep) {
     CUmemoryPool pool;
     CUdeviceptr memory;
 
@@ -71,7 +68,7 @@ static bool create_context(CUdevice gpu) {
     return check(result, "create a context") && check(driver.cuCtxSetCurrent(context), "enter its context");
 }
 
-static void *cuda_open(int ordinal, void *arena, size_t bytes) {
+static void *cuda_open(int ordinal, void *arena, size_t bytes, int64_t kept_bytes) {
     CUdevice gpu;
     CUdeviceptr mapped;
 
@@ -85,7 +82,8 @@ static void *cuda_open(int ordinal, void *arena, size_t bytes) {
         !create_context(gpu) ||
         !check(driver.cuCtxSetLimit(CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BYTES), "size its printf buffer") ||
         !check(driver.cuMemHostRegister(arena, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "pin kappa.pinned_memory") ||
-        !check(driver.cuMemHostGetDevicePointer(&mapped, arena, 0), "map pinned memory") || !fill_pool(gpu))
+        !check(driver.cuMemHostGetDevicePointer(&mapped, arena, 0), "map pinned memory") ||
+        !fill_pool(gpu, (cuuint64_t)kept_bytes))
         return NULL;
     multiprocessors = attribute_of(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     name_architecture(gpu, architecture);
@@ -96,10 +94,11 @@ static const char *cuda_architecture(void) {
     return architecture;
 }
 
-static void *cuda_create_stream(void) {
+static void *cuda_create_stream(bool is_urgent) {
     Stream stream;
 
-    if (check(driver.cuStreamCreate(&stream.stream, CU_STREAM_NON_BLOCKING), "create a stream") &&
+    if (check(driver.cuStreamCreateWithPriority(&stream.stream, CU_STREAM_NON_BLOCKING, is_urgent ? -1 : 0),
+              "create a stream") &&
         check(driver.cuEventCreate(&stream.started, CU_EVENT_DEFAULT), "create an event") &&
         check(driver.cuEventCreate(&stream.stopped, CU_EVENT_DEFAULT), "create an event"))
         return duplicate(&stream, sizeof(stream));

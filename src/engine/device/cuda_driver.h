@@ -13,7 +13,7 @@
     X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) \
     X(cuCtxSetLimit) X(cuMemHostRegister) X(cuMemHostGetDevicePointer) X(cuMemHostAlloc) X(cuMemFreeHost) \
     X(cuDeviceGetDefaultMemPool) X(cuMemPoolSetAttribute) X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8Async) \
-    X(cuMemcpyAsync) X(cuStreamCreate) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) \
+    X(cuMemcpyAsync) X(cuStreamCreateWithPriority) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) \
     X(cuStreamQuery) X(cuEventElapsedTime) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuModuleGetGlobal) \
     X(cuFuncSetAttribute) X(cuFuncGetAttribute) X(cuLaunchKernel) X(cuLaunchCooperativeKernel) \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) \

@@ -9,13 +9,14 @@
 #include "protocol/host.h"
 
 typedef struct Device {
-    /* Pins the arena, and returns the address at which kernels see it. */
-    void *(*open)(int ordinal, void *arena, size_t bytes);
+    /* Pins the arena, and returns the address at which kernels see it. It may keep so many bytes that are freed. */
+    void *(*open)(int ordinal, void *arena, size_t bytes, int64_t kept_bytes);
     void (*enter_thread)(void);
     /* "sm_90" or the like; NULL for the CPU. */
     const char *(*architecture)(void);
 
-    void *(*create_stream)(void);
+    /* On a GPU, an urgent stream's blocks start before any that other streams have waiting. */
+    void *(*create_stream)(bool is_urgent);
     bool (*wait)(void *stream);
     void (*start_timer)(void *stream);
     void (*stop_timer)(void *stream);
@@ -53,8 +54,14 @@ extern const Device cuda_device;
 extern const Device *device;
 extern int device_gpu;                           /* -1 for the CPU */
 extern _Thread_local int64_t device_spins_until; /* a wait on a GPU does not sleep before this time */
+extern bool engine_is_shared;                    /* it runs only kappa's own code, for many statements at a time */
 extern KappaControl *control;
 extern KappaControl *device_control;
+
+/* Until when a thread that waits may spin, if it would otherwise do so for this long. */
+static inline int64_t spin_deadline(int64_t ns) {
+    return LOAD(control->is_crowded) ? 0 : MAX(now_ns() + ns, device_spins_until);
+}
 
 /* Describes the machine's GPUs, and returns how many there are. */
 int cuda_probe(KappaGpuReport *reports);

@@ -16,7 +16,8 @@ int cuda_probe(KappaGpuReport *reports) {
     return 1;
 }
 
-static void *refuse_to_open(int ordinal, void *arena, size_t bytes) {
+static void *refuse_to_open(int ordinal, void *arena, size_t bytes, int64_t kept_bytes) {
+    (void)kept_bytes;
     (void)ordinal;
     (void)arena;
     (void)bytes;

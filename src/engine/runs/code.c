@@ -62,6 +62,8 @@ static bool load(Code *code, Lane *lane, const Sources *sources) {
     run->counters.compilations += compiled;
     if (code->instance && run->open.wants_compile_log)
         send_compile_log(code);
+    if (code->instance && code->open.shape.has_calls)
+        code->instance->burst_blocks = 0;
     if (code->instance)
         run->counters.registers = MAX(run->counters.registers, code->instance->registers);
     report_end_of_build(run, lane, compiled);

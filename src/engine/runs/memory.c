@@ -1,8 +1,15 @@
 #include "engine/runs/memory.h"
 
+#include <inttypes.h>
 #include <search.h>
+#include <unistd.h>
 
-#include "engine/server/limits.h"
+#include "engine/runs/report.h"
+#include "engine/server/ledger.h"
+
+#define RETRY_US 5000
+/* While one thread of a statement waits, its others may still be about to free memory. */
+#define DEADLOCK_NS 1000000000
 
 typedef struct Allocation {
     char *memory;
@@ -23,14 +30,72 @@ static int by_address(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
+static bool refuse_excess(const Run *run, int64_t bytes) {
+    return fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes would exceed %s (%" PRId64 " MB)", (uint64_t)bytes,
+                run->is_short_of_room ? "what the device has beside its engines and the table cache"
+                                      : "kappa.device_memory_limit",
+                run->open.memory_limit >> 20);
+}
+
+static bool may_wait_longer(const Run *run, int64_t since, int64_t *hoped_at) {
+    if (!ledger_is_deadlocked(run->open.statement))
+        *hoped_at = now_ns();
+    if (LOAD(run->is_over) || run_is_cancelled(run))
+        return fail(SQLSTATE_CANCELED, "the statement has ended");
+    if (now_ns() - *hoped_at > DEADLOCK_NS)
+        return fail(SQLSTATE_MEMORY,
+                    "the device has no more memory, and the statements that hold it all wait for more\n"
+                    "Try again, or lower kappa.device_memory_limit or kappa.cache_size.");
+    return run->open.patience_ms == 0 || (now_ns() - since) / 1000000 < run->open.patience_ms ||
+           fail(SQLSTATE_NOT_AVAILABLE, "no device memory became free within kappa.queue_timeout\n"
+                                        "Try again later. The view kappa.stat_activity shows who holds it.");
+}
+
+/* Other processes free memory too, so this polls. The reports wake the backend, which then shows the wait. */
+static Verdict await_room(Run *run, Claim *claim) {
+    int64_t since = now_ns();
+    int64_t hoped_at = since;
+    Verdict verdict = NO_ROOM;
+
+    ledger_start_waiting(run->open.statement, *claim);
+    report_progress(run);
+    while (verdict == NO_ROOM && may_wait_longer(run, since, &hoped_at)) {
+        usleep(RETRY_US);
+        verdict = ledger_claim(run->open.statement, claim, MIN(run->open.memory_limit, ledger_room(ledger)));
+    }
+    ledger_end_waiting(run->open.statement);
+    report_progress(run);
+    return verdict;
+}
+
+static bool make_claim(Run *run, Claim *claim) {
+    Verdict verdict = ledger_claim(run->open.statement, claim, run->open.memory_limit);
+
+    if (verdict == NO_ROOM && !run->open.is_optional)
+        verdict = await_room(run, claim);
+    if (verdict == OVER_LIMIT)
+        return refuse_excess(run, claim->used);
+    return verdict == GRANTED || fail(SQLSTATE_MEMORY, "other statements hold the device's memory");
+}
+
+void memory_admit(Run *run) {
+    int64_t room = MAX(ledger_room(ledger), 1);
+    Claim claim = {.reserved = run->open.expected_bytes};
+
+    run->is_short_of_room = room < run->open.memory_limit;
+    run->open.memory_limit = MIN(run->open.memory_limit, room);
+    if (claim.reserved > 0 && make_claim(run, &claim))
+        run->reserved_bytes = claim.reserved;
+}
+
 /* The memory is not zeroed, and belongs to the lane's stream until that has been waited for. */
 void *memory_allocate(Run *run, Lane *lane, int64_t bytes) {
     Allocation allocation = {.bytes = bytes < 0 || bytes > INT64_MAX / 2 ? bytes : kappa_align(MAX(bytes, 1))};
 
-    if (!limits_take_device_memory(allocation.bytes, run->open.memory_limit))
+    if (!make_claim(run, &(Claim){.used = allocation.bytes}))
         return NULL;
     if (!(allocation.memory = device->allocate(lane->stream, (size_t)allocation.bytes + guard_bytes()))) {
-        limits_return_device_memory(allocation.bytes);
+        ledger_return(run->open.statement, (Claim){.used = allocation.bytes});
         return NULL;
     }
     memcpy(allocation.memory + allocation.bytes, guard, guard_bytes());
@@ -53,7 +118,6 @@ void memory_free(Run *run, Lane *lane, void *memory) {
 
         key = *allocation;
         run->memory_bytes -= allocation->bytes;
-        limits_return_device_memory(allocation->bytes);
         tdelete(&key, &run->allocations, by_address);
         free(allocation);
     }
@@ -63,6 +127,7 @@ void memory_free(Run *run, Lane *lane, void *memory) {
     if (memcmp(key.memory + key.bytes, guard, guard_bytes()) != 0)
         engine_end(SQLSTATE_FAULT, "a kernel wrote past the end of its memory");
     device->free(lane->stream, memory);
+    ledger_return(run->open.statement, (Claim){.used = key.bytes});
 }
 
 /* The driver shrinks its pool at a wait, so a large run ends with one. */

@@ -101,13 +101,17 @@ void report_partition_sizes(Run *run, const int64_t *starts, int64_t count) {
     bytes_free(&sizes);
 }
 
+void report_progress(Run *run) {
+    connection_send(run->owner, (KappaMessage){.type = KAPPA_PROGRESS, .run = run->id}, &run->counters,
+                    sizeof(run->counters), NULL, 0);
+}
+
 void report_partitions_done(Run *run, int64_t count) {
     int64_t stride = LOAD(run->counters.partitions) / PROGRESS_MESSAGES + 1;
     int64_t done = ADD(run->counters.partitions_done, count);
 
     if (done / stride > (done - count) / stride)
-        connection_send(run->owner, (KappaMessage){.type = KAPPA_PROGRESS, .run = run->id}, &run->counters,
-                        sizeof(run->counters), NULL, 0);
+        report_progress(run);
 }
 
 /* The API gives only the CUDA version. The driver's own is in the name of its library's file. */

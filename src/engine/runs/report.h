@@ -17,6 +17,7 @@ bool report_await_work(Run *run, Lane *lane, int step);
 
 /* `starts` has each partition's first row, and then the number of rows. */
 void report_partition_sizes(Run *run, const int64_t *starts, int64_t count);
+void report_progress(Run *run);
 void report_partitions_done(Run *run, int64_t count);
 
 /* Such as "580.65.06 (CUDA 13.0)". Leaves the text alone if the driver is not loaded. */

@@ -1,6 +1,7 @@
 #include "engine/runs/run.h"
 
 #include "engine/server/blame.h"
+#include "engine/server/ledger.h"
 #include "engine/server/limits.h"
 
 typedef struct TakenStatus {
@@ -8,11 +9,16 @@ typedef struct TakenStatus {
     int step;
 } TakenStatus;
 
-static bool status_is_taken[KAPPA_MAX_RUNS];
+static bool status_is_taken[KAPPA_MAX_SHARED_RUNS];
 
 static const TakenStatus *statuses_of(const Run *run, size_t *count) {
     *count = run->statuses.size / sizeof(TakenStatus);
     return (const TakenStatus *)run->statuses.data;
+}
+
+/* A table-like run's lanes may wait for the backend. On the CPU, whole chunks are the best unit of parallel work. */
+static bool needs_own_lanes(const KappaOpen *open) {
+    return open->is_table || (device == &cpu_device && !lanes_are_scarce());
 }
 
 Run *run_create(Connection *owner, uint64_t id, const KappaOpen *open) {
@@ -22,9 +28,11 @@ Run *run_create(Connection *owner, uint64_t id, const KappaOpen *open) {
                  .owner = connection_hold(owner),
                  .references = 1,
                  .open = *open,
-                 .lanes = open->is_table || device == &cpu_device ? lanes_acquire(!open->is_table) : lanes_shared(),
+                 .statement = statement_enter(open->statement),
+                 .own_lanes.lock = PTHREAD_MUTEX_INITIALIZER,
                  .lock = PTHREAD_MUTEX_INITIALIZER};
-    run->open.streams = lanes_allowed(run->lanes, open->streams);
+    run->lanes = needs_own_lanes(open) ? &run->own_lanes : &run->statement->lanes;
+    run->open.streams = lanes_acquire(run->lanes, open->streams);
     limits_open_run(open);
     return run;
 }
@@ -39,7 +47,10 @@ void run_free(Run *run) {
         STORE(status_is_taken[taken[i].status - control->statuses], false);
     }
     limits_close_run(run->has_host_code);
-    lanes_release(run->lanes);
+    ledger_return(run->open.statement, (Claim){.reserved = run->reserved_bytes});
+    lanes_release(&run->own_lanes);
+    ADD(run->statement->programs, -(int)count);
+    statement_leave(run->statement);
     connection_send(run->owner, (KappaMessage){.type = KAPPA_CLOSED, .run = run->id}, NULL, 0, NULL, 0);
     connection_release(run->owner);
     bytes_free(&run->statuses);
@@ -48,15 +59,22 @@ void run_free(Run *run) {
 }
 
 int run_take_status(Run *run, int step, int wanted) {
-    for (int tries = 0; tries < KAPPA_MAX_RUNS; tries++) {
-        int index = (wanted + tries) % KAPPA_MAX_RUNS;
+    int count = engine_is_shared ? KAPPA_MAX_SHARED_RUNS : KAPPA_MAX_RUNS;
+
+    if (LOAD(run->statement->programs) >= KAPPA_MAX_RUNS) {
+        fail(SQLSTATE_LIMIT, "a statement cannot have more than %d kernels in use at once", KAPPA_MAX_RUNS);
+        return -1;
+    }
+    for (int tries = 0; tries < count; tries++) {
+        int index = (wanted + tries) % count;
 
         if (!__atomic_exchange_n(&status_is_taken[index], true, __ATOMIC_ACQ_REL)) {
             bytes_add(&run->statuses, &(TakenStatus){&control->statuses[index], step}, sizeof(TakenStatus));
+            ADD(run->statement->programs, 1);
             return index;
         }
     }
-    fail(SQLSTATE_LIMIT, "a statement cannot have more than %d kernels in use at once", KAPPA_MAX_RUNS);
+    fail(SQLSTATE_LIMIT, "an engine cannot have more than %d kernels in use at once", count);
     return -1;
 }
 
@@ -78,7 +96,8 @@ bool run_wait(Run *run, Lane *lane) {
             return false;
         }
     }
-    if (!ok)
+    /* In the shared engine that would tell one statement of another. */
+    if (!ok && !engine_is_shared)
         blame_device_fault(run->open.name);
     return ok;
 }
@@ -143,6 +162,7 @@ void run_send_output(Run *run, int64_t job, const KappaChunk *output, const Kapp
         };
         char bytes[KAPPA_ALIGNMENT];
     } no_keys = {{{.bytes = KAPPA_ALIGNMENT, .column_count = 1}, {.width = sizeof(KappaSpan), .is_variable = true}}};
+    KappaMessage message = {.type = KAPPA_OUTPUT, .run = run->id, .job = job};
 
     if (run->open.is_table) {
         keys = keys ? keys : &no_keys.chunk;
@@ -151,6 +171,8 @@ void run_send_output(Run *run, int64_t job, const KappaChunk *output, const Kapp
     if (LOAD(run->is_over))
         return;
     ADD(run->counters.bytes_out, output->bytes);
-    connection_send(run->owner, (KappaMessage){.type = KAPPA_OUTPUT, .run = run->id, .job = job}, output,
-                    (size_t)output->bytes, keys, keys ? (size_t)keys->bytes : 0);
+    if (run->open.is_table || engine_is_shared)
+        connection_send(run->owner, message, output, (size_t)output->bytes, keys, keys ? (size_t)keys->bytes : 0);
+    else
+        connection_deposit(run->owner, message, output, (size_t)output->bytes);
 }

@@ -3,7 +3,7 @@
 #define KAPPA_ENGINE_RUN_H
 
 #include "engine/server/connection.h"
-#include "engine/server/lane.h"
+#include "engine/server/statements.h"
 
 /* A request that awaits its DONE. */
 typedef struct Ticket {
@@ -17,7 +17,9 @@ typedef struct Run {
     Connection *owner;
     int references;
     KappaOpen open;
-    LaneSet *lanes;
+    Statement *statement;
+    LaneSet *lanes; /* its own, or its statement's */
+    LaneSet own_lanes;
     int next_lane;
     struct Step *steps[KAPPA_MAX_STEPS];
     int step_count; /* fewer than were asked for, if one could not be opened */
@@ -29,6 +31,7 @@ typedef struct Run {
     KappaCounters counters;
     KappaStepCounters step_counters[KAPPA_MAX_STEPS];
     int64_t printed_bytes;
+    bool is_short_of_room; /* its memory_limit is what the device has, which is less than the setting */
 
     pthread_mutex_t lock; /* for the failure, and all that follows */
     int tasks;            /* queued or running */
@@ -37,6 +40,7 @@ typedef struct Run {
     bool wants_again; /* its answer has KAPPA_AGAIN */
 
     void *allocations; /* a search tree */
+    int64_t reserved_bytes;
     int64_t memory_bytes;
     int64_t block_bytes; /* the share of that in blocks */
     int64_t side_bytes;  /* and of those in a table function's side tables */
@@ -59,6 +63,10 @@ void run_answer(Run *run, Ticket ticket, int flags);
 void run_answer_finish(Run *run, Ticket ticket, int flags);
 /* Without `keys`, a table-like run's output has none. */
 void run_send_output(Run *run, int64_t job, const KappaChunk *output, const KappaChunk *keys);
+
+static inline bool run_is_cancelled(const Run *run) {
+    return LOAD(control->cancelled[KAPPA_CANCEL_PLACE(run->id)]) == run->id;
+}
 
 /* Whether the calling thread should do more for the run. */
 static inline bool run_goes_on(const Run *run) {

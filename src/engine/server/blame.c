@@ -8,7 +8,7 @@
 static struct {
     int threads;
     char name[KAPPA_NAME_BYTES];
-} workers[KAPPA_MAX_RUNS];
+} workers[KAPPA_MAX_SHARED_RUNS];
 
 static _Thread_local const char *own_work;
 

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "engine/device/device.h"
+#include "engine/server/ledger.h"
+#include "protocol/descriptors.h"
 
 /*
  * Waking a sleeping thread costs as much as a whole call, so keep looking for a moment. After cached rows, that
@@ -15,6 +17,8 @@
  */
 #define SPIN_NS 200000
 #define QUEUE_BYTES MEGABYTES(16)
+/* Several of these fit the socket at once. */
+#define SMALL_PAYLOAD_BYTES 8192
 
 typedef struct Packet {
     struct Packet *next;
@@ -25,6 +29,9 @@ typedef struct Packet {
 struct Connection {
     int fd;
     int wake_fd;
+    int outbox;
+    int64_t outbox_end;
+    int32_t number;
     int references;
     pthread_t thread; /* which reads the socket, and sends the queue */
     pthread_mutex_t lock;
@@ -35,14 +42,31 @@ struct Connection {
 };
 
 Connection *connection_open(int fd) {
+    static uint32_t count;
     Connection connection = {.fd = fd,
                              .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                             .outbox = memory_file(NULL, 0),
+                             .number = (int32_t)(ADD(count, 1) % INT32_MAX) + 1,
                              .references = 1,
                              .thread = pthread_self(),
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .drained = PTHREAD_COND_INITIALIZER};
 
     return duplicate(&connection, sizeof(connection));
+}
+
+void connection_greet(Connection *connection) {
+    size_t id_bytes = strlen(kappa_build_id) + 1;
+    KappaMessage hello = {.type = KAPPA_HELLO, .job = connection->number, .payload_bytes = (int64_t)id_bytes};
+
+    if (packet_send(connection->fd, &hello, sizeof(hello), KAPPA_ARENA_FD))
+        packet_send(connection->fd, kappa_build_id, id_bytes, connection->outbox);
+}
+
+/* For a backend that has hung up, perhaps before it could announce them. */
+void connection_free_buffers(const Connection *connection) {
+    for (int i = 0; i < KAPPA_MAX_BUFFERS; i++)
+        __sync_bool_compare_and_swap(&control->takers[i], connection->number, 0);
 }
 
 Connection *connection_hold(Connection *connection) {
@@ -64,6 +88,7 @@ static void flush(Connection *connection) {
             connection->queued_bytes -= (int64_t)packet->sent;
             bytes_free(&packet->bytes);
             free(packet);
+            ADD(own_sheet->unsettled, -1);
             pthread_cond_broadcast(&connection->drained);
         }
     }
@@ -76,6 +101,7 @@ void connection_release(Connection *connection) {
     flush(connection);
     close(connection->fd);
     close(connection->wake_fd);
+    close(connection->outbox);
     free(connection);
 }
 
@@ -95,7 +121,7 @@ static void wait_for_input(Connection *connection) {
 }
 
 static bool receive_all(Connection *connection, void *data, size_t bytes, bool spin) {
-    int64_t spin_until = spin ? MAX(now_ns() + SPIN_NS, device_spins_until) : 0;
+    int64_t spin_until = spin ? spin_deadline(SPIN_NS) : 0;
 
     for (size_t done = 0; done < bytes;) {
         ssize_t received = recv(connection->fd, (char *)data + done, bytes - done, MSG_DONTWAIT);
@@ -137,6 +163,7 @@ void connection_send(Connection *connection, KappaMessage message, const void *f
     bytes_add(&packet->bytes, first, first_bytes);
     bytes_add(&packet->bytes, second, second_bytes);
 
+    ADD(own_sheet->unsettled, 1);
     pthread_mutex_lock(&connection->lock);
     was_idle = !connection->first;
     *(was_idle ? &connection->first : &connection->last->next) = packet;
@@ -146,6 +173,18 @@ void connection_send(Connection *connection, KappaMessage message, const void *f
     if (was_idle && connection->first)
         eventfd_write(connection->wake_fd, 1);
     pthread_mutex_unlock(&connection->lock);
+}
+
+void connection_deposit(Connection *connection, KappaMessage message, const void *payload, size_t bytes) {
+    int64_t room = ((int64_t)bytes + KAPPA_OUTBOX_ALIGNMENT - 1) / KAPPA_OUTBOX_ALIGNMENT * KAPPA_OUTBOX_ALIGNMENT;
+
+    if (bytes > SMALL_PAYLOAD_BYTES) {
+        message.offset = ADD(connection->outbox_end, room) - room;
+        message.bytes = (int64_t)bytes;
+        if (pwrite(connection->outbox, payload, bytes, message.offset) == (ssize_t)bytes)
+            message.flags |= KAPPA_IN_OUTBOX;
+    }
+    connection_send(connection, message, payload, message.flags & KAPPA_IN_OUTBOX ? 0 : bytes, NULL, 0);
 }
 
 void connection_send_failure(Connection *connection, uint64_t run, int64_t job, const Failure *why) {

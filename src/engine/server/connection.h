@@ -7,12 +7,16 @@
 typedef struct Connection Connection;
 
 Connection *connection_open(int fd);
+void connection_greet(Connection *connection);
+void connection_free_buffers(const Connection *connection);
 Connection *connection_hold(Connection *connection);
 void connection_release(Connection *connection);
 
 bool connection_receive(Connection *connection, KappaMessage *message, char **payload);
 void connection_send(Connection *connection, KappaMessage message, const void *first, size_t first_bytes,
                      const void *second, size_t second_bytes);
+/* The same by way of a file in memory, where a sleeping backend still finds the payload after the engine has ended. */
+void connection_deposit(Connection *connection, KappaMessage message, const void *payload, size_t bytes);
 void connection_send_failure(Connection *connection, uint64_t run, int64_t job, const Failure *why);
 void connection_wait_for_room(Connection *connection, const bool *give_up);
 void connection_wake_waiters(Connection *connection);

@@ -3,24 +3,17 @@
 /* Past this many, runs make do with fewer streams: a query may have any number of runs, and each lane is a thread. */
 #define LANE_BUDGET 128
 
-struct LaneSet {
-    LaneSet *next_idle;
-    Lane *lanes[KAPPA_MAX_STREAMS];
-};
-
 /* Streams and pinned memory are slow to make, so lanes last as long as the engine. */
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
-static LaneSet shared_set;
-static LaneSet *idle_sets;
 static Lane *idle_lanes;
-static int lane_count;
+static Lane *idle_threadless_lanes;
+static int acquired_count;
 
-static Lane *lane_create(int index) {
+static Lane *lane_create(bool is_urgent) {
     static int count;
-    void *stream = device->create_stream();
+    void *stream = device->create_stream(is_urgent);
     void *pinned = stream ? device->allocate_pinned(LANE_PINNED_BYTES) : NULL;
-    Lane lane = {.index = index,
-                 .number = ADD(count, 1),
+    Lane lane = {.number = ADD(count, 1),
                  .stream = stream,
                  .pinned = pinned,
                  .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -49,50 +42,51 @@ static void *lane_main(void *argument) {
     return NULL;
 }
 
-LaneSet *lanes_shared(void) {
-    return &shared_set;
-}
-
-LaneSet *lanes_acquire(bool may_share) {
-    LaneSet *set;
+static Lane *take_idle(Lane **list) {
+    Lane *lane;
 
     pthread_mutex_lock(&pool_lock);
-    if ((set = idle_sets))
-        idle_sets = set->next_idle;
+    if ((lane = *list))
+        *list = lane->next_idle;
     pthread_mutex_unlock(&pool_lock);
-    if (set)
-        return set;
-    return may_share && LOAD(lane_count) >= LANE_BUDGET ? &shared_set : allocate_zeroed(sizeof(LaneSet));
+    return lane;
+}
+
+static void make_idle(Lane **list, Lane *lane) {
+    pthread_mutex_lock(&pool_lock);
+    lane->next_idle = *list;
+    *list = lane;
+    pthread_mutex_unlock(&pool_lock);
+}
+
+bool lanes_are_scarce(void) {
+    return LOAD(acquired_count) >= LANE_BUDGET;
+}
+
+int lanes_acquire(LaneSet *set, int wanted) {
+    int count;
+
+    pthread_mutex_lock(&set->lock);
+    while (set->count < wanted && (set->count == 0 || !lanes_are_scarce())) {
+        Lane *lane = take_idle(&idle_lanes);
+
+        if (!lane && (lane = lane_create(false)))
+            start_thread(lane_main, lane);
+        if (!lane)
+            break;
+        lane->index = set->count;
+        set->lanes[set->count++] = lane;
+        ADD(acquired_count, 1);
+    }
+    count = MIN(set->count, wanted);
+    pthread_mutex_unlock(&set->lock);
+    return count;
 }
 
 void lanes_release(LaneSet *set) {
-    if (set == &shared_set)
-        return;
-    pthread_mutex_lock(&pool_lock);
-    set->next_idle = idle_sets;
-    idle_sets = set;
-    pthread_mutex_unlock(&pool_lock);
-}
-
-/* How many of the lanes that a run wants it may have. */
-int lanes_allowed(const LaneSet *set, int wanted) {
-    int existing = 0;
-
-    while (existing < wanted && LOAD(set->lanes[existing]))
-        existing++;
-    return MAX(1, MIN(wanted, existing + MAX(LANE_BUDGET - LOAD(lane_count), 0)));
-}
-
-/* Makes sure that the set's first `count` lanes exist. */
-bool lanes_start(LaneSet *set, int count) {
-    pthread_mutex_lock(&pool_lock);
-    for (int i = 0; i < count; i++)
-        if (!set->lanes[i] && (set->lanes[i] = lane_create(i))) {
-            start_thread(lane_main, set->lanes[i]);
-            ADD(lane_count, 1);
-        }
-    pthread_mutex_unlock(&pool_lock);
-    return !failure.status.is_set;
+    ADD(acquired_count, -set->count);
+    while (set->count > 0)
+        make_idle(&idle_lanes, set->lanes[--set->count]);
 }
 
 void lanes_submit(LaneSet *set, int index, Task *task) {
@@ -106,21 +100,15 @@ void lanes_submit(LaneSet *set, int index, Task *task) {
     pthread_mutex_unlock(&lane->lock);
 }
 
+/* A connection's thread runs the statements that have one chunk, so its kernels pass those of longer ones. */
 Lane *lane_borrow(void) {
-    Lane *lane;
+    Lane *lane = take_idle(&idle_threadless_lanes);
 
-    pthread_mutex_lock(&pool_lock);
-    if ((lane = idle_lanes))
-        idle_lanes = lane->next_idle;
-    pthread_mutex_unlock(&pool_lock);
-    return lane ? lane : lane_create(0);
+    return lane ? lane : lane_create(engine_is_shared);
 }
 
 void lane_return(Lane *lane) {
-    pthread_mutex_lock(&pool_lock);
-    lane->next_idle = idle_lanes;
-    idle_lanes = lane;
-    pthread_mutex_unlock(&pool_lock);
+    make_idle(&idle_threadless_lanes, lane);
 }
 
 bool lane_launch(Lane *lane, void *kernel, Grid grid, void *argument, size_t argument_bytes) {

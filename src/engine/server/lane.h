@@ -30,17 +30,17 @@ struct Lane {
     Task *last;
 };
 
-/*
- * A table-like run has a set to itself, as its lanes may wait for the backend. So has any run on the CPU, where
- * whole chunks are the best unit of parallel work. Other runs share one.
- */
-typedef struct LaneSet LaneSet;
+/* Some lanes, which nothing else uses until they are released. */
+typedef struct LaneSet {
+    pthread_mutex_t lock;
+    int count;
+    Lane *lanes[KAPPA_MAX_STREAMS];
+} LaneSet;
 
-LaneSet *lanes_shared(void);
-LaneSet *lanes_acquire(bool may_share);
-int lanes_allowed(const LaneSet *set, int wanted);
+/* Returns how many of the wanted lanes the set now has, which is at least one unless this has failed. */
+int lanes_acquire(LaneSet *set, int wanted);
 void lanes_release(LaneSet *set);
-bool lanes_start(LaneSet *set, int count);
+bool lanes_are_scarce(void);
 void lanes_submit(LaneSet *set, int index, Task *task);
 
 typedef struct Grid {

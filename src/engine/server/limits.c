@@ -1,7 +1,4 @@
-/*
- * An engine serves one statement at a time, so what all its runs hold is that statement's. What kappa allocates is
- * counted as it goes. What a body takes for itself is measured by a thread, which ends the engine if need be.
- */
+/* What a body takes for itself cannot be counted as it goes. A thread measures it, and ends the engine if need be. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
@@ -10,6 +7,7 @@
 #include "engine/device/device.h"
 #include "engine/server/blame.h"
 #include "engine/server/console.h"
+#include "engine/server/ledger.h"
 #include "engine/server/limits.h"
 
 #define BUSY_WATCH_US 10000
@@ -23,8 +21,7 @@ static bool has_run_host_code; /* in this statement */
 static int64_t statement_number;
 static int64_t host_limit = INT64_MAX;
 static int64_t print_limit = INT64_MAX;
-static int64_t device_bytes;
-static int64_t peak_device_bytes;
+static int sharers = 1; /* the most statements that it has had at once */
 static int64_t pinned_bytes;
 static int statistics = -1;
 
@@ -40,7 +37,7 @@ static int64_t measure_host_memory(void) {
     pages = strtoll(next, &next, 10);
     pages -= strtoll(next, &next, 10);
     /* The CPU device's memory has its own limit. Frees lag on their streams, so it is the peak that is left out. */
-    return pages * sysconf(_SC_PAGESIZE) - (device == &cpu_device ? LOAD(peak_device_bytes) : 0);
+    return pages * sysconf(_SC_PAGESIZE) - (device == &cpu_device ? ledger_peak_bytes(false) : 0);
 }
 
 /* What malloc keeps for reuse is nobody's fault. */
@@ -58,6 +55,10 @@ static bool has_lasted(bool condition, int64_t *since, int64_t nanoseconds) {
     return condition && now_ns() - *since > nanoseconds;
 }
 
+static int64_t allowed_host_memory(void) {
+    return LOAD(host_limit) == INT64_MAX ? INT64_MAX : LOAD(host_limit) * LOAD(sharers);
+}
+
 static void *watch(void *unused) {
     int64_t trimmed_statement = 0;
     int64_t failed_since = 0;
@@ -69,16 +70,17 @@ static void *watch(void *unused) {
 
         usleep(LOAD(open_runs) > 0 ? BUSY_WATCH_US : IDLE_WATCH_US);
         is_busy = LOAD(open_runs) > 0 || LOAD(statement_number) != statement;
-        if (host_memory_exceeds(LOAD(host_limit)))
+        if (host_memory_exceeds(allowed_host_memory()))
             engine_end(SQLSTATE_MEMORY, "the engine needs more than kappa.host_memory_limit (%" PRId64 " MB)",
                        LOAD(host_limit) >> 20);
         if (console_pending() > LOAD(print_limit))
             engine_end(SQLSTATE_LIMIT, KAPPA_PRINT_LIMIT_MESSAGE);
-        if (has_lasted(is_busy && blame_finds_failed_work(), &failed_since, FAILED_WORK_NS))
+        if (has_lasted(is_busy && !engine_is_shared && blame_finds_failed_work(), &failed_since, FAILED_WORK_NS))
             engine_end(SQLSTATE_FAULT, "a kernel went on after it had failed");
         if (has_lasted(!is_busy, &idle_since, TRIM_AFTER_NS) && trimmed_statement != statement) {
             trimmed_statement = statement;
             malloc_trim(0);
+            ledger_peak_bytes(true);
         }
     }
     return unused;
@@ -97,7 +99,9 @@ void limits_start_watch(void) {
 }
 
 void limits_open_run(const KappaOpen *open) {
-    STORE(host_limit, open->host_memory_limit);
+    /* One session's low setting must not end the shared engine under the others. */
+    if (!engine_is_shared || LOAD(host_limit) == INT64_MAX || LOAD(host_limit) < open->host_memory_limit)
+        STORE(host_limit, open->host_memory_limit);
     STORE(print_limit, open->print_limit);
     if (ADD(open_runs, 1) == 1)
         ADD(statement_number, 1);
@@ -105,11 +109,11 @@ void limits_open_run(const KappaOpen *open) {
 
 /* Memory that one statement has leaked must not count against the next. */
 void limits_close_run(bool has_host_code) {
-    if (has_host_code || device == &cpu_device)
+    if (!engine_is_shared && (has_host_code || device == &cpu_device))
         STORE(has_run_host_code, true);
-    if (ADD(open_runs, -1) > 0)
+    if (ADD(open_runs, -1) > 0 || engine_is_shared)
         return;
-    STORE(peak_device_bytes, LOAD(device_bytes));
+    ledger_peak_bytes(true);
     if (__atomic_exchange_n(&has_run_host_code, false, __ATOMIC_SEQ_CST) && host_memory_exceeds(LOAD(host_limit) / 2))
         engine_condemn(SQLSTATE_MEMORY, "bodies have leaked half of kappa.host_memory_limit");
 }
@@ -128,30 +132,16 @@ void limits_set_host_memory(int64_t bytes) {
     STORE(host_limit, bytes);
 }
 
-bool limits_take_device_memory(int64_t bytes, int64_t limit) {
-    if (bytes >= 0 && bytes <= limit) {
-        int64_t total = ADD(device_bytes, bytes);
-
-        if (total <= limit) {
-            for (int64_t peak = LOAD(peak_device_bytes); peak < total; peak = LOAD(peak_device_bytes))
-                __sync_bool_compare_and_swap(&peak_device_bytes, peak, total);
-            return true;
-        }
-        limits_return_device_memory(bytes);
-    }
-    return fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes would exceed kappa.device_memory_limit (%" PRId64 " MB)",
-                (uint64_t)bytes, limit >> 20);
-}
-
-void limits_return_device_memory(int64_t bytes) {
-    ADD(device_bytes, -bytes);
+/* Each statement in the shared engine adds a kappa.host_memory_limit. Their threads and heaps outlast them. */
+void limits_share_host_memory(int statements) {
+    STORE(sharers, MAX(LOAD(sharers), statements));
 }
 
 /* For pinned memory beside the arena, which may be as much again. It must be returned even after a refusal. */
 bool limits_take_pinned_memory(int64_t bytes) {
     int64_t limit = lseek(KAPPA_ARENA_FD, 0, SEEK_END) - KAPPA_CONTROL_BYTES;
 
-    return ADD(pinned_bytes, bytes) <= limit ||
+    return ADD(pinned_bytes, bytes) <= limit * LOAD(sharers) ||
            fail(SQLSTATE_MEMORY, "host bodies' text and array arguments exceed kappa.pinned_memory (%" PRId64 " MB)",
                 limit >> 20);
 }

@@ -11,8 +11,7 @@ int64_t limits_statement_number(void);
 int64_t limits_host_memory(void);
 void limits_set_host_memory(int64_t bytes);
 
-bool limits_take_device_memory(int64_t bytes, int64_t limit);
-void limits_return_device_memory(int64_t bytes);
+void limits_share_host_memory(int statements);
 bool limits_take_pinned_memory(int64_t bytes);
 void limits_return_pinned_memory(int64_t bytes);
 

@@ -2,6 +2,7 @@
 
 #include "engine/runs/emit.h"
 #include "engine/runs/report.h"
+#include "engine/steps/bursts.h"
 
 /* Past this, a table function's launch is split rather than given more room. */
 #define SPLIT_BYTES MEGABYTES(64)
@@ -25,16 +26,29 @@ static KappaChunk *lay_out_output(const Code *code, int64_t rows, int64_t heap_b
     return header;
 }
 
+static int block_threads(const KappaShape *shape) {
+    return shape->body == KAPPA_TEAM ? shape->team_size : KAPPA_ROW_BLOCK_THREADS;
+}
+
+static bool start_blocks(void *context, int64_t first, int64_t count) {
+    const Launch *launch = context;
+    Grid grid = {count, 1, block_threads(&launch->code->open.shape)};
+    KappaFrame frame = launch->frame;
+
+    frame.first_block = first;
+    return lane_launch(launch->lane, launch->code->instance->kernel, grid, &frame, sizeof(frame));
+}
+
 static bool start_kernel(Launch *launch) {
     const KappaShape *shape = &launch->code->open.shape;
-    KappaFrame *frame = &launch->frame;
-    bool is_team = shape->body == KAPPA_TEAM;
-    int64_t blocks = is_team ? frame->count : (frame->count + KAPPA_ROW_BLOCK_THREADS - 1) / KAPPA_ROW_BLOCK_THREADS;
-    Grid grid = {blocks, 1, is_team ? shape->team_size : KAPPA_ROW_BLOCK_THREADS};
+    const KappaFrame *frame = &launch->frame;
+    Grid grid = {frame->count, 1, block_threads(shape)};
 
     if (shape->is_window)
         grid.blocks = MAX(frame->partition_count, 1);
-    return lane_launch(launch->lane, launch->code->instance->kernel, grid, frame, sizeof(*frame));
+    else if (shape->body != KAPPA_TEAM)
+        grid.blocks = (frame->count + grid.threads - 1) / grid.threads;
+    return launch_in_bursts(launch->code, launch->lane, grid, start_blocks, launch);
 }
 
 /* A small output comes back whole with its header, which saves a wait. */

@@ -1,6 +1,7 @@
 #include "engine/steps/schedule.h"
 
 #include "engine/relations/slices.h"
+#include "engine/server/ledger.h"
 
 typedef struct StepTask {
     Task task;
@@ -68,6 +69,7 @@ static void perform(Task *base, Lane *lane) {
     end_task(run, lane);
     run_release(run, lane);
     free(task);
+    ADD(own_sheet->unsettled, -1);
 }
 
 void schedule_task(Step *step, int lane, StepWork work, void *context) {
@@ -78,6 +80,7 @@ void schedule_task(Step *step, int lane, StepWork work, void *context) {
     pthread_mutex_lock(&run->lock);
     run->tasks++;
     pthread_mutex_unlock(&run->lock);
+    ADD(own_sheet->unsettled, 1);
     lanes_submit(run->lanes, lane, &task->task);
 }
 

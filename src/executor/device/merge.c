@@ -13,7 +13,7 @@
 #include "compat.h"
 #include "executor/device/merge.h"
 #include "rows/feed.h"
-#include "settings.h"
+#include "settings/memory.h"
 
 /* The run's input for groups that it has output before. */
 #define STATES_INPUT 1

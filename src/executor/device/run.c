@@ -23,6 +23,17 @@ static bool keeps_order(const Operator *op) {
     return op && ((op->flags & WINDOW_KEEPS_ORDER) || keeps_order(op->input));
 }
 
+/* Other steps take little, or can spill. Presorted rows come in batches, and a sort above groups has few. */
+static int64 expected_bytes(const DevicePlanState *state) {
+    const Operator *lowest = state->top;
+
+    while (lowest->input && lowest->input->kind != OPERATOR_PROJECT)
+        lowest = lowest->input;
+    return lowest->kind == OPERATOR_WINDOW && !(lowest->flags & WINDOW_IS_PRESORTED)
+               ? pack_sorting_bytes(outerPlan(plan_of(state)))
+               : 0;
+}
+
 static KappaRun *create_run(void *context) {
     DevicePlanState *state = context;
     MemoryContext outer = MemoryContextSwitchTo(state->pass_context);
@@ -37,6 +48,7 @@ static KappaRun *create_run(void *context) {
                                         .errors_are_hints = state->is_plain,
                                         .keeps_order = keeps_order(state->top),
                                         .is_timed = instrument && instrument->need_timer,
+                                        .expected_bytes = expected_bytes(state),
                                         .stats = &state->stats,
                                         .consume = store_add,
                                         .context = state->store});
@@ -96,7 +108,7 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
         return reason;
     if (attempt_work(prepare_steps, state, NULL))
         return "an expression has failed";
-    return programs_unready(state->steps.programs, state->steps.has_sort,
+    return programs_unready(steps_programs(state->steps.steps), state->steps.has_sort,
                             kappa_offload == OFFLOAD_ALWAYS || (flags & PLAN_IS_WORTH_COMPILING));
 }
 
@@ -108,6 +120,8 @@ static const char *finish_run(DevicePlanState *state) {
     if (run_why_given_up(run) || (top->flags & WINDOW_IS_PRESORTED))
         return run_why_given_up(run);
     has_split_groups = run_finish(run) || (top->flags & AGGREGATE_HAS_LOOSE_KEYS);
+    if (!run_why_given_up(run) && pack_has_lost_rows(outerPlanState(state)))
+        return "a worker could not reach the engine";
     if (!run_why_given_up(run) && top->kind == OPERATOR_AGGREGATE && has_split_groups && store_rows(state->store) > 1 &&
         !merge_groups(state->store, run, last_program(&state->steps), top, &state->node.ss.ps))
         return "one group does not fit kappa.device_memory_limit";

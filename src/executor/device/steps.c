@@ -9,7 +9,6 @@
 
 static void add_program(Steps *steps, KappaStepKind kind, KappaProgram *program, const KappaChunk *uniforms) {
     steps->steps = lappend(steps->steps, step_for_program(kind, program, uniforms));
-    steps->programs = lappend(steps->programs, program);
 }
 
 static void add_projection(Steps *steps, const Operator *op, List *inputs, PlanState *node) {
@@ -54,12 +53,8 @@ static void add_window(Steps *steps, const Operator *op, List *inputs, PlanState
 
     for (int i = 0; i < window_passed_count(op); i++)
         passed = lappend_int(passed, i);
-    for (int i = 0; i < list_length(op->calls); i++) {
-        KappaWindowCall *call = prepare_window_call(op, &input, i, node);
-
-        calls = lappend(calls, call);
-        steps->programs = lappend(steps->programs, unconstify(KappaProgram *, call->program));
-    }
+    for (int i = 0; i < list_length(op->calls); i++)
+        calls = lappend(calls, prepare_window_call(op, &input, i, node));
     steps->has_sort = true;
     steps->steps = lappend(lappend(steps->steps, step_for_sort(sort)),
                            step_for_window(input.name, input.values, passed, calls, op->flags & WINDOW_COLLAPSES));

@@ -8,9 +8,8 @@
 #include "plan/operator.h"
 
 typedef struct Steps {
-    List *steps;    /* KappaStep */
-    List *ends;     /* for each operator, the number of the step after its last */
-    List *programs; /* KappaProgram: all that must be compiled */
+    List *steps; /* KappaStep */
+    List *ends;  /* for each operator, the number of the step after its last */
     bool has_sort;
     List *aggregates; /* for each column of the top operator: the KappaAggregate whose state it comes as, or NULL */
 } Steps;

@@ -191,6 +191,8 @@ static bool run_function(TableCall *call, const InputPlan *first) {
         options.steps = lcons(step_for_sort(sort_describe(request->values, request->sources, request->sort_keys,
                                                           request->kind == PACK_PRESORTED)),
                               options.steps);
+    if (request->kind == PACK_UNSORTED)
+        options.expected_bytes = pack_sorting_bytes(first->statement->planTree);
     packing.run = run_create(&options);
     run_open(packing.run);
     for (int i = 1; i < list_length(call->inputs); i++)

@@ -24,6 +24,7 @@
 #include "functions/cuda/language.h"
 #include "functions/cuda/modules.h"
 #include "functions/cuda/names.h"
+#include "functions/cuda/ready_made.h"
 
 static object_access_hook_type next_access_hook;
 
@@ -104,6 +105,23 @@ ScanResult *scan_procedure(HeapTuple procedure) {
 
 static const ScanItem *included_names(const ScanSource *source) {
     return strlen(source->text) > SCAN_MAX_BYTES ? NULL : scan_module_names(source->text, &callbacks);
+}
+
+static bool is_all_ready_made(const ScanSource *source) {
+    if (!is_ready_made(source->id, source->text))
+        return false;
+    for (const ScanItem *name = included_names(source); name; name = name->next) {
+        const ScanSource *module = find_module(source, name->text);
+
+        if (!module || !is_all_ready_made(module))
+            return false;
+    }
+    return true;
+}
+
+/* For a source that has been scanned, so that its modules make no circle. */
+bool has_users_code(HeapTuple procedure) {
+    return !is_all_ready_made(source_of(procedure));
 }
 
 /* The functions that include a module directly. */

@@ -7,6 +7,7 @@
 #include "functions/cuda/scanner/scanner.h"
 
 /* Installs the hook that keeps a module in use from being renamed or moved. */
+bool has_users_code(HeapTuple procedure);
 void modules_init(void);
 
 /* Whether a type is the one of this name in schema kappa. */

@@ -24,9 +24,10 @@ Node *inline_columns(Node *node, void *targets) {
 
 List *make_targets(List *expressions) {
     List *targets = NIL;
+    ListCell *cell;
 
-    for (int i = 0; i < list_length(expressions); i++)
-        targets = lappend(targets, makeTargetEntry(list_nth(expressions, i), (AttrNumber)(i + 1), NULL, false));
+    foreach (cell, expressions)
+        targets = lappend(targets, makeTargetEntry(lfirst(cell), (AttrNumber)(list_length(targets) + 1), NULL, false));
     return targets;
 }
 

@@ -45,7 +45,8 @@ static void read_queue(Graph *graph) {
 
     LWLockAcquire(pool->lock, LW_SHARED);
     for (int i = 0; i < SLOT_COUNT; i++) {
-        graph->holders[i] = pool->slots[i].holder;
+        /* A parked slot can be taken as soon as its engine has answered. */
+        graph->holders[i] = pool->slots[i].users > 0 ? pool->slots[i].holder : 0;
         graph->owners[i] = pool->slots[i].owner;
     }
     dlist_foreach (iter, &pool->queue) {

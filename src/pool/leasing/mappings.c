@@ -95,7 +95,8 @@ void mappings_review(Owner owner) {
     List *mappings = NIL;
     uint64 count;
 
-    if (pool->mappings == 0 || (pool->mappings == reviewed_mappings && owner_equals(owner, reviewed_owner)))
+    if (owner_is_kappa(owner) || pool->mappings == 0 ||
+        (pool->mappings == reviewed_mappings && owner_equals(owner, reviewed_owner)))
         return;
     watch_catalogs();
     LWLockAcquire(pool->lock, LW_SHARED);
@@ -106,7 +107,7 @@ void mappings_review(Owner owner) {
     LWLockRelease(pool->lock);
 
     /* No owner is noted until the end, in case of an error; the count is, so that a change meanwhile clears it. */
-    reviewed_owner = CACHE_LOADER;
+    reviewed_owner = KAPPA_ITSELF;
     reviewed_mappings = count;
     for (int i = 0; i < list_length(mappings); i++)
         review(list_nth(mappings, i), owner);

@@ -4,9 +4,13 @@
 
 #include "pool/leasing/slots.h"
 
-/* How long plain SQL leaves alone another role's idle engine, and a device on which no engine would start. */
+/* How long plain SQL leaves alone a user's idle engine of an exclusive GPU, and a device where no engine would start.
+ */
 #define IDLE_GRACE_MS 10000
 #define FAILURE_GRACE_MS 10000
+/* A busy statement parks its slot between any two chunks. For another owner, the engine would have to be replaced. */
+#define PARKED_GRACE_MS 20
+#define OTHERS_PARKED_GRACE_MS 500
 
 /* What stands between a statement and a slot's engine, from best to worst. */
 typedef enum Readiness { OWN_ENGINE, UNUSED_ENGINE, NO_ENGINE, OTHERS_ENGINE, READINESS_COUNT } Readiness;
@@ -18,6 +22,18 @@ static bool has_slot(const Lease *slots, int slot) {
         if (slots->slots[i] == slot)
             return true;
     return false;
+}
+
+static bool has_been_parked(int index, int milliseconds) {
+    const EngineSlot *slot = &pool->slots[index];
+
+    return slot->holder != 0 && slot->users == 0 &&
+           TimestampDifferenceExceeds(slot->parked_since, GetCurrentTimestamp(), milliseconds) &&
+           (slot->generation == 0 || __atomic_load_n(&sheet_of(index)->unsettled, __ATOMIC_ACQUIRE) == 0);
+}
+
+bool slot_is_busy(int slot) {
+    return pool->slots[slot].references > 0 && !has_been_parked(slot, PARKED_GRACE_MS);
 }
 
 /* The devices that older waiters have no claim on. They may be waiting for a group that holds slots, so that passes. */
@@ -51,7 +67,7 @@ static bool has_just_failed(int device) {
            !TimestampDifferenceExceeds(pool->start_failed_at[device], GetCurrentTimestamp(), FAILURE_GRACE_MS);
 }
 
-/* With more active roles than slots, those that have engines keep them, and the others' plain SQL does without. */
+/* Only an exclusive GPU has no shared engine. A role that is using it keeps it, and plain SQL does without. */
 static bool is_open_to_plain_sql(int index, Owner owner) {
     const EngineSlot *slot = &pool->slots[index];
     Readiness state = readiness(slot, owner);
@@ -60,9 +76,9 @@ static bool is_open_to_plain_sql(int index, Owner owner) {
         return true;
     if (has_just_failed(slot_device(index)))
         return false;
-    return state != OTHERS_ENGINE || owner_equals(slot->owner, owner) || owner_equals(slot->owner, CACHE_LOADER) ||
-           TimestampDifferenceExceeds(slot->idle_since, GetCurrentTimestamp(),
-                                      Min(IDLE_GRACE_MS, kappa_engine_idle_timeout));
+    return state != OTHERS_ENGINE ||
+           (slot->holder == 0 && TimestampDifferenceExceeds(slot->idle_since, GetCurrentTimestamp(),
+                                                            Min(IDLE_GRACE_MS, kappa_engine_idle_timeout)));
 }
 
 /* So that statements which do not wait for an engine do not each have another one started. */
@@ -79,27 +95,57 @@ static bool breaks_tie(int slot, int best, Owner owner) {
     return has_slot(&previous, slot) && !has_slot(&previous, best);
 }
 
-/* The slot that the group has for this owner; or else the readiest free one on the least loaded device. */
-static int choose_slot(const Demand *demand, DeviceSet candidates, const Lease *chosen) {
-    Owner owner = demand->owner;
-    DeviceSet open = unclaimed(candidates);
+/* The one with the fewest processes, of those that run. */
+static int choose_shared_slot(DeviceSet candidates) {
     int best = NO_SLOT;
     int best_cost = INT_MAX;
 
+    for (; candidates; candidates &= candidates - 1) {
+        int device = ffs((int)candidates) - 1;
+        const EngineSlot *slot = &pool->slots[shared_slot(device)];
+        int cost = has_just_failed(device) ? INT_MAX - 1 : 2 * slot->references + !slot_has_started(slot);
+
+        if (!device_is_exclusive(device) && cost < best_cost) {
+            best = shared_slot(device);
+            best_cost = cost;
+        }
+    }
+    return best;
+}
+
+static bool is_available(int index, Owner owner) {
+    const EngineSlot *slot = &pool->slots[index];
+
+    return slot->holder == 0 ||
+           (slot->holder != leader_of(MyProc) &&
+            has_been_parked(index, readiness(slot, owner) == OTHERS_ENGINE ? OTHERS_PARKED_GRACE_MS : PARKED_GRACE_MS));
+}
+
+/* The slot that the group has for this owner; or else the readiest available one on the least loaded device. */
+static int choose_slot(const Demand *demand, DeviceSet candidates, const Lease *chosen) {
+    Owner owner = demand->owner;
+    int best = owner_is_kappa(owner) ? choose_shared_slot(candidates) : NO_SLOT;
+    DeviceSet open;
+    int best_cost = INT_MAX;
+
+    if (best != NO_SLOT)
+        return best;
+    open = unclaimed(candidates);
     for (int device = 0; device < DEVICE_COUNT; device++) {
         int load = 0;
 
         if (!(candidates & DEVICE_BIT(device)))
             continue;
         for (int i = first_slot(device); i < first_slot(device + 1); i++) {
-            if (slot_is_shared_with(&pool->slots[i], leader_of(MyProc), owner) && !has_slot(chosen, i))
+            if (slot_is_held_for(&pool->slots[i], leader_of(MyProc), owner) && !has_slot(chosen, i))
                 return i;
-            load += pool->slots[i].holder != 0;
+            load += slot_is_busy(i);
         }
-        for (int i = first_slot(device); i < first_slot(device + 1) && slot_is_on(i, open); i++) {
-            int cost = READINESS_COUNT * load + (int)readiness(&pool->slots[i], owner);
+        for (int i = first_slot(device); slot_is_on(i, open); i++) {
+            int cost =
+                2 * (READINESS_COUNT * load + (int)readiness(&pool->slots[i], owner)) + (pool->slots[i].holder != 0);
 
-            if (pool->slots[i].holder == 0 && !has_slot(chosen, i) &&
+            if (is_available(i, owner) && !has_slot(chosen, i) &&
                 (!demand->is_optional || is_open_to_plain_sql(i, owner)) &&
                 (cost < best_cost || (cost == best_cost && breaks_tie(i, best, owner)))) {
                 best = i;
@@ -130,20 +176,6 @@ bool slots_choose(const Demand *demand, Lease *chosen) {
     return true;
 }
 
-/* A cuda call has nowhere else to run, so one slot stays free for it, unless the demand could then never be met. */
-static bool takes_last_slot(const Lease *chosen, int device) {
-    int wanted = 0;
-    int taken = 0;
-    int free_count = 0;
-
-    for (int i = first_slot(device); i < first_slot(device) + device_capacity(device); i++) {
-        wanted += has_slot(chosen, i);
-        taken += has_slot(chosen, i) && pool->slots[i].holder == 0;
-        free_count += pool->slots[i].holder == 0;
-    }
-    return taken > 0 && taken == free_count && wanted < device_capacity(device);
-}
-
 /* Has the supervisor start what is missing. Nobody holds such a slot meanwhile, so its engine goes to the first comer.
  */
 Offer slots_prepare(const Lease *chosen, Owner owner) {
@@ -172,9 +204,6 @@ Offer slots_prepare(const Lease *chosen, Owner owner) {
 Offer slots_offer(const Demand *demand, Lease *chosen) {
     if (!slots_choose(demand, chosen))
         return has_just_failed(ffs((int)demand->entries[chosen->count]) - 1) ? OFFER_UNUSABLE : OFFER_BUSY;
-    for (int i = 0; i < chosen->count; i++)
-        if (takes_last_slot(chosen, slot_device(chosen->slots[i])))
-            return OFFER_BUSY;
     return slots_prepare(chosen, demand->owner);
 }
 
@@ -194,13 +223,23 @@ static void hand_over(EngineSlot *slot, Owner owner) {
     memset(slot->mapped_ranges, 0, sizeof(slot->mapped_ranges));
 }
 
+/* Its holder finds out when it next needs the slot. */
+static void take_from_holder(EngineSlot *slot) {
+    slot->tenure++;
+    slot->references = 0;
+}
+
 void slots_take(const Lease *chosen, Owner owner) {
     for (int i = 0; i < chosen->count; i++) {
         EngineSlot *slot = &pool->slots[chosen->slots[i]];
 
+        if (slot->holder != 0 && slot->holder != leader_of(MyProc))
+            take_from_holder(slot);
         if (slot->references++ == 0)
             hand_over(slot, owner);
-        slot->holder = leader_of(MyProc);
+        slot->users++;
+        slot->holder = slot_is_shared(chosen->slots[i]) ? 0 : leader_of(MyProc);
     }
-    previous = *chosen;
+    if (!owner_is_kappa(owner))
+        previous = *chosen;
 }

@@ -7,6 +7,8 @@
 /* What the pool has for an optional demand, from best to worst. */
 typedef enum Offer { OFFER_READY, OFFER_STARTING, OFFER_BUSY, OFFER_UNUSABLE } Offer;
 
+/* Whether a statement is using it, and has not left it parked. */
+bool slot_is_busy(int slot);
 bool slots_choose(const Demand *demand, Lease *chosen);
 Offer slots_offer(const Demand *demand, Lease *chosen);
 Offer slots_prepare(const Lease *chosen, Owner owner);

@@ -24,7 +24,7 @@ typedef struct Child {
     bool has_reported; /* whether the engine could open its device */
 } Child;
 
-static Child engines[DEVICE_COUNT * MAX_ENGINES];
+static Child engines[DEVICE_COUNT * (MAX_ENGINES + 1)];
 static Child probe;
 static TimestampTz probe_started;
 static bool may_warm_up = true; /* false after a try, until an engine proves that it can start */
@@ -69,8 +69,11 @@ static void handle_child(SIGNAL_ARGS) {
 static void set_supervisor(Latch *latch) {
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     pool->supervisor = latch;
-    for (int i = 0; i < SLOT_COUNT; i++)
+    for (int i = 0; i < SLOT_COUNT; i++) {
+        if (pool->slots[i].generation != 0)
+            ledger_clear_sheet(i);
         pool->slots[i].generation = 0;
+    }
     compilers_forget();
     LWLockRelease(pool->lock);
 }
@@ -90,6 +93,9 @@ static void finish_probe(const char *failure) {
                  failure);
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     pool->gpu_count = failure ? 1 : (int)(Max(bytes, 0) / sizeof(KappaGpuReport));
+    for (int gpu = 0; gpu < pool->gpu_count; gpu++)
+        if (pool->gpus[gpu].unusable[0] == '\0')
+            ledger_set_memory(gpu, pool->gpus[gpu].memory);
     pool->is_probed = true;
     LWLockRelease(pool->lock);
     ConditionVariableBroadcast(&pool->changed);
@@ -104,6 +110,14 @@ static void start_probe(void) {
         finish_probe(strerror(errno));
 }
 
+static void charge_engines(int device) {
+    int count = 0;
+
+    for (int i = first_slot(device); i < first_slot(device + 1); i++)
+        count += engines[i].pid != 0;
+    ledger_count_engines(device, count);
+}
+
 static void start_engine(int index) {
     EngineSlot *slot = &pool->slots[index];
     Child *child = &engines[index];
@@ -111,11 +125,13 @@ static void start_engine(int index) {
     int error = 0;
 
     *child = (Child){0};
-    if ((child->pid = spawn_engine(slot_device(index), generation, &child->fd)) < 0) {
+    ledger_clear_sheet(index);
+    if ((child->pid = spawn_engine(index, generation, &child->fd)) < 0) {
         error = errno;
         child->pid = 0;
         ereport(LOG, errmsg("could not start kappa-engine: %m"));
     }
+    charge_engines(slot_device(index));
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     slot->generation = error ? 0 : generation;
     slot->start = KAPPA_STARTING;
@@ -156,6 +172,8 @@ static void bury_engine(int index) {
     follow_start(index, true);
     kill_child(child); /* its compilers */
     child->pid = 0;
+    ledger_clear_sheet(index);
+    charge_engines(slot_device(index));
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     slot->generation = 0;
     slot->is_wanted |= slot->has_served && !slot->is_spare;
@@ -178,16 +196,12 @@ static void reap_children(void) {
     }
 }
 
-static bool loads_cache(const EngineSlot *slot) {
-    return slot->has_owner && owner_equals(slot->owner, CACHE_LOADER);
-}
-
-/* Those that a role's statement could find ready. */
+/* Those that can run users' code. */
 static int count_engines(int device) {
     int count = 0;
 
-    for (int i = first_slot(device); i < first_slot(device + 1); i++)
-        count += engines[i].pid != 0 && !engines[i].is_killed && !loads_cache(&pool->slots[i]);
+    for (int i = first_slot(device); i < shared_slot(device); i++)
+        count += engines[i].pid != 0 && !engines[i].is_killed;
     return count;
 }
 
@@ -205,9 +219,9 @@ static void tend_slot(int index, int warm_device, TimestampTz now) {
 
     follow_start(index, false);
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
-    if (slot_is_ready(slot) && slot->holder == 0 &&
+    if (slot_is_ready(slot) && slot->references == 0 &&
         TimestampDifferenceExceeds(slot->idle_since, now, kappa_engine_idle_timeout) &&
-        (device != warm_device || loads_cache(slot) || count_engines(device) > 1))
+        (device != warm_device || (!slot_is_shared(index) && count_engines(device) > 1)))
         slot->must_retire = slot->is_spare = true;
     must_retire = slot->must_retire;
     must_start = slot->is_wanted && child->pid == 0;

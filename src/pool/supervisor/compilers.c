@@ -10,7 +10,10 @@
 #include "pool/supervisor/compilers.h"
 #include "pool/supervisor/spawn.h"
 
-#define MAX_COMPILERS 4
+#define USUAL_COMPILERS 4
+/* A build that a statement has awaited for this long starts beside those, which may be huge. */
+#define QUEUE_PATIENCE_MS 500
+#define MAX_COMPILERS 16
 #define CORES_PER_COMPILER 4
 /* Any role can ask for a huge program, which must not keep the others' waiting for ever. */
 #define COMPILE_PATIENCE_MS (5 * 60 * 1000)
@@ -32,8 +35,9 @@ void compilers_forget(void) {
 
 static void finish(Compiler *compiler, const char *failure) {
     if (failure)
-        ereport(LOG, errmsg("kappa could not compile a program for plain SQL, which PostgreSQL will run instead"),
-                errdetail_internal("%s", failure));
+        ereport(LOG, errmsg("kappa could not compile a program for the shared engine"),
+                errdetail_internal("%s", failure),
+                errhint("Plain SQL will run in PostgreSQL, and a ready-made function in an engine of its own."));
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     compilation_enter(compiler->entry, failure ? BUILD_FAILED : BUILD_CACHED, GetCurrentTimestamp());
     LWLockRelease(pool->lock);
@@ -43,13 +47,23 @@ static void finish(Compiler *compiler, const char *failure) {
     *compiler = (Compiler){0};
 }
 
+static bool may_start(const Compilation *entry, int running, TimestampTz now) {
+    static long unawaited_limit;
+
+    if (unawaited_limit == 0)
+        unawaited_limit = Min(Max(sysconf(_SC_NPROCESSORS_ONLN) / CORES_PER_COMPILER, 1), USUAL_COMPILERS);
+    if (!entry->is_awaited)
+        return running < unawaited_limit;
+    return running < USUAL_COMPILERS || TimestampDifferenceExceeds(entry->since, now, QUEUE_PATIENCE_MS);
+}
+
 /* Those that a statement waits for go first, and then the oldest. */
-static Compilation *take_next(bool only_awaited, TimestampTz now) {
+static Compilation *take_next(int running, TimestampTz now) {
     Compilation *next = NULL;
 
     LWLockAcquire(pool->lock, LW_EXCLUSIVE);
     for (Compilation *entry = pool->compilations; entry < pool->compilations + MAX_COMPILATIONS; entry++)
-        if (entry->state == BUILD_QUEUED && (entry->is_awaited || !only_awaited) &&
+        if (entry->state == BUILD_QUEUED && may_start(entry, running, now) &&
             (!next || (entry->is_awaited != next->is_awaited ? entry->is_awaited : entry->since < next->since)))
             next = entry;
     if (next)
@@ -75,11 +89,8 @@ static void start(Compiler *compiler, Compilation *entry) {
 }
 
 void compilers_tend(TimestampTz now) {
-    static long unawaited_limit;
     int running = 0;
 
-    if (unawaited_limit == 0)
-        unawaited_limit = Max(sysconf(_SC_NPROCESSORS_ONLN) / CORES_PER_COMPILER, 1);
     for (Compiler *compiler = compilers; compiler < compilers + MAX_COMPILERS; compiler++) {
         running += compiler->pid != 0;
         if (compiler->pid != 0 && TimestampDifferenceExceeds(compiler->entry->since, now, COMPILE_PATIENCE_MS))
@@ -87,7 +98,7 @@ void compilers_tend(TimestampTz now) {
     }
     for (Compiler *compiler = compilers; compiler < compilers + MAX_COMPILERS; compiler++) {
         while (compiler->pid == 0) {
-            Compilation *entry = take_next(running >= unawaited_limit, now);
+            Compilation *entry = take_next(running, now);
 
             if (!entry)
                 return;
@@ -107,6 +118,7 @@ static const char *read_outcome(const Compiler *compiler, KappaCompilationOutcom
     if (!cache_file_exists(outcome->cache_file))
         return "The disk is full, or kappa.compile_cache_size is too small for the program.";
     compiler->entry->cache_file = outcome->cache_file;
+    compiler->entry->has_compiled = outcome->has_compiled;
     return NULL;
 }
 

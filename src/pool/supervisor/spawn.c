@@ -72,9 +72,9 @@ static int move_aside(int fd) {
 }
 
 /* Starts the program in a session of its own, so that one signal ends it and its compilers. Frees the actions. */
-static pid_t spawn(const char *argument, posix_spawn_file_actions_t *actions, int first_closed_fd) {
+static pid_t spawn(const char *argument, const char *mode, posix_spawn_file_actions_t *actions, int first_closed_fd) {
     char path[MAXPGPATH];
-    char *arguments[] = {path, (char *)argument, NULL};
+    char *arguments[] = {path, (char *)argument, (char *)mode, NULL};
     posix_spawnattr_t attributes;
     sigset_t signals;
     pid_t pid;
@@ -103,7 +103,7 @@ pid_t spawn_probe(int *output) {
         return -1;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, *output, STDOUT_FILENO);
-    return spawn("probe", &actions, STDERR_FILENO + 1);
+    return spawn("probe", NULL, &actions, STDERR_FILENO + 1);
 }
 
 pid_t spawn_compiler(int request) {
@@ -111,14 +111,15 @@ pid_t spawn_compiler(int request) {
 
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, request, KAPPA_COMPILATION_FD);
-    return spawn("compile", &actions, KAPPA_COMPILATION_FD + 1);
+    return spawn("compile", NULL, &actions, KAPPA_COMPILATION_FD + 1);
 }
 
 /* Sealed, so that no engine can shrink it under a backend's mapping. */
-static int create_arena(void) {
+static int create_arena(KappaSeat seat) {
     int fd = move_aside(memfd_create("kappa-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
     if (fd >= 0 && ftruncate(fd, KAPPA_CONTROL_BYTES + buffers_bytes()) == 0 &&
+        pwrite(fd, &seat, sizeof(seat), offsetof(KappaControl, seat)) == sizeof(seat) &&
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
         return fd;
     discard(fd);
@@ -143,21 +144,24 @@ static int create_listener(uint64 generation) {
 }
 
 /* Backends can connect as soon as this returns; the engine greets them when it is ready. */
-pid_t spawn_engine(int device, uint64 generation, int *arena) {
+pid_t spawn_engine(int slot, uint64 generation, int *arena) {
+    int device = slot_device(slot);
     posix_spawn_file_actions_t actions;
     char name[16] = "cpu";
     int listener;
     pid_t pid = -1;
 
-    if ((*arena = create_arena()) < 0)
+    if ((*arena = create_arena(ledger_seat(slot))) < 0)
         return -1;
     if (device != CPU_DEVICE)
         snprintf(name, sizeof(name), "%d", device);
     if ((listener = create_listener(generation)) >= 0) {
         posix_spawn_file_actions_init(&actions);
+        /* First, since the others may take its number. */
+        posix_spawn_file_actions_adddup2(&actions, ledgers_fd, KAPPA_LEDGER_FD);
         posix_spawn_file_actions_adddup2(&actions, listener, KAPPA_LISTEN_FD);
         posix_spawn_file_actions_adddup2(&actions, *arena, KAPPA_ARENA_FD);
-        pid = spawn(name, &actions, KAPPA_ARENA_FD + 1);
+        pid = spawn(name, slot_is_shared(slot) ? "shared" : NULL, &actions, KAPPA_ARENA_FD + 1);
         discard(listener);
     }
     if (pid < 0)

@@ -7,7 +7,7 @@
 /* These three return -1 and set errno on failure. */
 pid_t spawn_probe(int *output);
 pid_t spawn_compiler(int request);
-pid_t spawn_engine(int device, uint64 generation, int *arena);
+pid_t spawn_engine(int slot, uint64 generation, int *arena);
 
 void spawn_clean_up(uint64 generation, int arena);
 void spawn_prepare(void);

@@ -128,7 +128,7 @@ Datum kappa_cache(PG_FUNCTION_ARGS) {
     if (!choice.has_all_columns)
         choose_columns(&choice, root, PG_GETARG_ARRAYTYPE_P(1));
     choice.is_split = has_column_grants(root);
-    demand = devices_require(PG_WAIT_EXTENSION);
+    demand = devices_require(KAPPA_ITSELF, PG_WAIT_EXTENSION);
     choice.devices = demand_devices(&demand);
     foreach (cell, tables) {
         Relation table = lfirst(cell);

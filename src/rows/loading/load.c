@@ -16,6 +16,7 @@
 #include "columns/deform.h"
 #include "compat.h"
 #include "rows/feed.h"
+#include "settings/memory.h"
 
 /* What a GPU rounds shared memory up to. */
 #define GPU_UNIT_BYTES ((int64)2 << 20)
@@ -38,7 +39,7 @@ typedef struct Loader {
 
 /* The most that a range holds, both of the heap and of the device. */
 static int64 range_bytes(void) {
-    int64 units = (int64)kappa_cache_size * 1024 / FEWEST_RANGES / GPU_UNIT_BYTES;
+    int64 units = cache_limit_bytes(~(DeviceSet)0) / FEWEST_RANGES / GPU_UNIT_BYTES;
 
     return Min(Max(units, 1) * GPU_UNIT_BYTES, (int64)RANGE_MOST_PAGES * BLCKSZ);
 }
@@ -159,7 +160,7 @@ static bool measure_page(const Loader *loader, RangeColumn *columns) {
             bytes += size;
         }
     }
-    return bytes <= Min(engine_bytes(), (int64)kappa_cache_size * 1024 / 4);
+    return bytes <= Min(engine_bytes(), cache_limit_bytes(loader->devices) / 4);
 }
 
 /* A page that changes meanwhile does no harm: its bit is then clear for as long as the range is current. */

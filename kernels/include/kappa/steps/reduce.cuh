@@ -251,17 +251,19 @@ inline const KappaChunk *chunk_to_reduce(const KappaFrame &frame) {
 template <class Key, class State, int BlockBytes, class Body>
 inline void reduce_rows(const KappaFrame &frame, Body body) {
     const KappaChunk *chunk = chunk_to_reduce(frame);
+    const int64_t left = chunk->rows > frame.first ? chunk->rows - frame.first : 0;
     thread_groups<Key, State, BlockBytes> groups(frame.reduction);
 
     note_row(chunk, no_row);
-    for_my_turns(frame.first, frame.reduction.chunks ? chunk->rows : frame.count, [&](int64_t row, bool is_there) {
-        groups.take_turn([&](auto &turn) {
-            if (is_there) {
-                note_row(row);
-                body(row, turn);
-            }
-        });
-    });
+    for_my_turns(frame.first, frame.reduction.chunks && left < frame.count ? left : frame.count,
+                 [&](int64_t row, bool is_there) {
+                     groups.take_turn([&](auto &turn) {
+                         if (is_there) {
+                             note_row(row);
+                             body(row, turn);
+                         }
+                     });
+                 });
     groups.finish();
 }
 

@@ -1,6 +1,7 @@
 #include "engine/steps/groups/table.h"
 
 #include "engine/runs/report.h"
+#include "engine/steps/bursts.h"
 #include "engine/steps/launch.h"
 
 #define BLOCK_THREADS 256
@@ -112,7 +113,7 @@ static KappaFrame frame_for(const Table *table, KappaFrame frame, KappaReducePha
 static bool start_kernel(const Code *code, Lane *lane, KappaFrame frame, int chunk_count, int thread_rows) {
     int threads = device->architecture() ? BLOCK_THREADS : 1;
     int64_t block_rows = device->architecture() ? (int64_t)threads * thread_rows : CPU_BLOCK_ROWS;
-    int most_blocks = MOST_WAVES * device->max_blocks(code->instance->kernel, threads, 0);
+    int most_blocks = MOST_WAVES * instance_resident_blocks(code->instance, threads);
     int64_t blocks = MIN((frame.count + block_rows - 1) / block_rows, most_blocks / chunk_count);
 
     frame.uniforms = code->device_uniforms;
@@ -120,15 +121,35 @@ static bool start_kernel(const Code *code, Lane *lane, KappaFrame frame, int chu
                        sizeof(frame));
 }
 
+typedef struct Addition {
+    const Code *code;
+    Lane *lane;
+    KappaFrame frame;
+    int chunk_count;
+    int thread_rows;
+} Addition;
+
+/* The kernel's threads take several rows each, so a burst is counted in the blocks that a row for each would make. */
+static bool add_some(void *context, int64_t first, int64_t count) {
+    const Addition *addition = context;
+    KappaFrame frame = addition->frame;
+
+    frame.first += first * BLOCK_THREADS;
+    frame.count = MIN(count * BLOCK_THREADS, frame.count - first * BLOCK_THREADS);
+    return start_kernel(addition->code, addition->lane, frame, addition->chunk_count, addition->thread_rows);
+}
+
 static bool add(Code *code, Lane *lane, const Table *table, KappaFrame frame, int chunk_count, Amount *used) {
     bool is_crowded = LOAD(table->used.groups) > 1 << MOST_REPLICA_BITS;
+    Addition addition = {code, lane, frame_for(table, frame, frame.reduction.phase), chunk_count,
+                         is_crowded ? CROWDED_THREAD_ROWS : 1};
+    Grid grid = {(frame.count + BLOCK_THREADS - 1) / BLOCK_THREADS, chunk_count, BLOCK_THREADS};
     const KappaChunk *header = lane->pinned;
     bool ok;
 
     code_start_printing(code);
     code_start_work(code, lane);
-    ok = start_kernel(code, lane, frame_for(table, frame, frame.reduction.phase), chunk_count,
-                      is_crowded ? CROWDED_THREAD_ROWS : 1);
+    ok = launch_in_bursts(code, lane, grid, add_some, &addition);
     report_stop_timer(code->run, lane);
     ok = ok && device->copy(lane->stream, lane->pinned, table->device.groups, sizeof(KappaChunk)) &&
          code_await_work(code, lane);

@@ -13,7 +13,7 @@
 #include "planner/expressions.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/windows/windows.h"
-#include "settings.h"
+#include "settings/memory.h"
 
 /* WindowAgg is through this many rows in the time that a run on the device takes to start and end. */
 #define FEW_ROWS 5000
