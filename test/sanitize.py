@@ -52,10 +52,10 @@ CANARY = """
     kappa::buffer<int> out(64);
     careless<<<1, 128>>>(out);
 """
-# The same for AddressSanitizer, by what its report must say. Nothing else would notice these reads.
+# The same for AddressSanitizer, by what its report must say. Device memory is padded to 512 bytes here.
 STRAY_READS = {
     "READ of size 4": """
-        __global__ void stray(const int *from, int *to) { *to = from[68]; }
+        __global__ void stray(const int *from, int *to) { *to = from[130]; }
         #pragma kappa host
         kappa::buffer<int> from(64), to(1);
         stray<<<1, 1>>>(from, to);

@@ -29,9 +29,11 @@ CALLS = {
     "asian_option, steps": ((1, 2**31 - 1), lambda n: f"* FROM kappa.asian_option({OPTION}, 0, {n}, 300)"),
     "conjugate_gradient": (
         (2, 100000),
-        lambda n: f"""sum(value) FROM kappa.conjugate_gradient(
+        lambda n: (
+            f"""sum(value) FROM kappa.conjugate_gradient(
             {table("g AS i, g AS j, g::float8 ^ 3 AS value", n)}, {table("g AS i, 1::float8 AS value", n)}, 1e-15,
-            2147483647)""",
+            2147483647)"""
+        ),
     ),
     "jacobi": (
         (3, 700),
@@ -52,20 +54,23 @@ CALLS = {
     ),
     "point_in_polygon": (
         (3, 100000),
-        lambda n: f"""count(*) FROM kappa.point_in_polygon(
+        lambda n: (
+            f"""count(*) FROM kappa.point_in_polygon(
             {table("g::int8 AS id, 0::float8 AS x, 0::float8 AS y", n)},
-            kappa.query('SELECT 1::int8 AS id, array_agg(point(cos(g), sin(g))) AS vertices FROM rows({n}) g'))""",
+            kappa.query('SELECT 1::int8 AS id, array_agg(point(cos(g), sin(g))) AS vertices FROM rows({n}) g'))"""
+        ),
     ),
-    # Each value that leaves the frame is far larger than all the others, so the sums start afresh.
+    # Every thread starts by adding up its first frame.
     "rolling_zscore": (
-        (2, 400000),
-        lambda n: f"""sum(z) FROM (SELECT kappa.rolling_zscore(0.1::float8 ^ (g / 1400), {n // 2 + 1}) OVER (ORDER BY g)
-                                   FROM rows({n}) g) s(z)""",
+        (2, 3_000_000),
+        lambda n: f"sum(z) FROM (SELECT kappa.rolling_zscore(g, 2147483647) OVER () FROM rows({n}) g) s(z)",
     ),
     # Every thread looks for the first value.
     "ema": (
         (2, 3_000_000),
-        lambda n: f"""sum(e) FROM (SELECT kappa.ema(CASE WHEN g = {n} THEN 1 END, 0.5) OVER () FROM rows({n}) g) s(e)""",
+        lambda n: (
+            f"""sum(e) FROM (SELECT kappa.ema(CASE WHEN g = {n} THEN 1 END, 0.5) OVER () FROM rows({n}) g) s(e)"""
+        ),
     ),
 }
 
@@ -77,17 +82,26 @@ def cpu_seconds(cluster):
 def is_idle(cluster):
     before = cpu_seconds(cluster)
     time.sleep(0.1)
-    return cpu_seconds(cluster) - before < 0.025
+    return cpu_seconds(cluster) - before < 0.015
 
 
 def assert_stops(db, cluster, quick, long):
     expected = text_rows(db, quick)
     restarts = total(db, "restarts")
-    db.execute("SET statement_timeout = '700ms'")
-    with fails("57014", "statement timeout"):
-        db.execute(long)
-    db.execute("RESET statement_timeout")
-    wait_until(lambda: total(db, "busy") == 0 and is_idle(cluster), seconds=1.5)
+    # A timeout proves nothing if it comes while PostgreSQL is still making the input.
+    for milliseconds in (400, 800, 1600, 3200, 6400, 12800):
+        before = cpu_seconds(cluster)
+        db.execute(f"SET statement_timeout = {milliseconds}")
+        with fails("57014", "statement timeout"):
+            db.execute(long)
+        db.execute("RESET statement_timeout")
+        stopped = cpu_seconds(cluster)
+        wait_until(lambda: total(db, "busy") == 0 and is_idle(cluster), seconds=5)
+        assert cpu_seconds(cluster) - stopped < 1
+        if stopped - before >= 0.2:
+            break
+    else:
+        pytest.fail("the engine never got to work")
     assert text_rows(db, quick) == expected
     assert total(db, "restarts") == restarts
 

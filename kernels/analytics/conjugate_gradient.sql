@@ -93,8 +93,9 @@ LANGUAGE cuda STABLE AS $$
   #pragma kappa host
   kappa::require(tolerance >= 0 && max_iterations >= 0, "tolerance and max_iterations must be at least 0",
                  "Leave them out to get the defaults.");
-  kappa::require(matrix.rows <= INT32_MAX && rhs.rows < INT32_MAX, "the system is too large",
-                 "The matrix can have 2147483647 entries.");
+  // The host holds 64 bytes for each unknown.
+  kappa::require(matrix.rows <= INT32_MAX && rhs.rows <= 1 << 25, "the system is too large",
+                 "It can have 33554432 unknowns and 2147483647 entries.");
   int n = rhs.rows, entries = matrix.rows, first = INT32_MAX;
 
   // b is scaled to about 1, so that its squares neither overflow nor vanish.

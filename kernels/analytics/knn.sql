@@ -119,7 +119,7 @@ RETURNS TABLE (category text, query_id int8, rank int4, id int8, distance float8
   kappa::require(!last_chunk || chunk_offset + input.rows >= k, "k is above the number of rows",
                  "Lower k, or leave out the categories that have too few rows.");
   if (queries.rows == 0) return;
-  kappa::require(queries.rows <= INT32_MAX / 2, "there are too many queries", "Give them in several calls.");
+  kappa::require(queries.rows <= 1 << 26, "there are more than 67108864 queries", "Give them in several calls.");
   int dimensions = checked_dimensions(queries.x.width());
   kappa::require(dimensions > 0 && input.x.width() == dimensions,
                  "the rows and the queries differ in length, or are empty",

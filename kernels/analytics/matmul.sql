@@ -9,6 +9,8 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   // One launch serves a chunk of many small products as well as one large one. A thread works out a strip of a
   // column, so that neighbours read b side by side, and each value of it is used several times.
   constexpr int STRIP = 8;
+  // Small factors can have large products, and the host holds several copies of a chunk's.
+  constexpr int64_t MOST_CELLS = 1 << 24;
 
   struct Product {
     int64_t first_thread, first_cell;
@@ -48,28 +50,29 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   #pragma kappa host
   kappa::buffer<Product> products(rows);
   auto planned = products.host();
-  auto lefts = a.host(), rights = b.host();
+  // Only the shapes come to the host.
+  auto lefts = kappa::span(a.values, rows).host(), rights = kappa::span(b.values, rows).host();
   std::vector<kappa::array<double>> results(rows);
   int64_t threads = 0, cell_count = 0, deepest = 0;
   for (int64_t row = 0; row < rows; row++) {
-    kappa::array<double> left = lefts[row], right = rights[row];
-    kappa::require(left.size() > 0 && right.size() > 0 && !left.dim(2) && !right.dim(2),
+    KappaArraySpan left = lefts[row], right = rights[row];
+    kappa::require(left.span.size > 0 && right.span.size > 0 && !left.dims[2] && !right.dims[2],
                    "a and b must have one or two dimensions", "Give one matrix in each, and filter out empty arrays.");
     // An array of one dimension is a row on the left, and a column on the right.
-    int height = left.dim(1) ? left.dim(0) : 1, depth = right.dim(0), width = max(right.dim(1), 1);
-    kappa::require(left.size() / height == depth, "the shapes of a and b do not match",
+    int height = left.dims[1] ? left.dims[0] : 1, depth = right.dims[0], width = max(right.dims[1], 1);
+    kappa::require(left.span.size / height == depth, "the shapes of a and b do not match",
                    "A row of a must be as long as a column of b.");
     int64_t size = (int64_t)height * width;
-    kappa::require(size < 1 << 27, "the product is too large for an array", "Multiply a few rows of a at a time.");
+    kappa::require(size <= MOST_CELLS, "the product is too large: it can have 16777216 elements",
+                   "Multiply a few rows of a at a time.");
     planned[row] = {threads, cell_count, height, depth, width};
-    results[row] = left.dim(1) && right.dim(1) ? kappa::array<double>{nullptr, size, {height, width}}
-                                               : kappa::array<double>{nullptr, size, {(int)size}};
+    results[row] = left.dims[1] && right.dims[1] ? kappa::array<double>{nullptr, size, {height, width}}
+                                                 : kappa::array<double>{nullptr, size, {(int)size}};
     threads += (int64_t)blocks_for(height, STRIP) * width;
     cell_count += size;
     deepest = max(deepest, (int64_t)depth);
   }
-  // Small factors can have large products, and the host holds all of a chunk's at once.
-  kappa::require(cell_count < 1 << 27, "the products of one chunk of rows are larger than 1 GB",
+  kappa::require(cell_count <= MOST_CELLS, "the products of one chunk of rows have more than 16777216 elements",
                  "Lower kappa.chunk_rows.");
   products.upload();
 

@@ -23,7 +23,8 @@
 
 void fusion_limit(int count, int most, const char *what) {
     if (count > most)
-        ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX), errmsg("a kernel cannot have more than %d %s", most, what),
+        ereport(ERROR, errcode(ERRCODE_STATEMENT_TOO_COMPLEX),
+                errmsg("a kernel cannot have more than %d %s", most, what),
                 errhint("Divide the statement, or compute a part of it in a MATERIALIZED common table expression."));
 }
 
