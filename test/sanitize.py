@@ -64,7 +64,8 @@ STRAY_READS = {
         #pragma kappa host
         kappa::buffer<short> from(32);
         result.fill(from.host().data()[36]);""",
-    "index 5 out of bounds": """
+    # UBSan finds this one. Beside AddressSanitizer it ignores log_path, so only the engine's end shows.
+    "the engine was ended": """
         #pragma kappa team(32)
         __shared__ int few[4];
         few[threadIdx.x % 4] = x;
@@ -119,10 +120,12 @@ def require_finding(installation: Installation, reports: Path, device: str, sour
     cluster = Cluster.create(installation, {"kappa.device": device})
     with cluster.create_extension() as db:
         define(db, "canary(x int4) RETURNS int4", source)
-        with contextlib.suppress(psycopg.errors.ExternalRoutineException):
-            db.execute("SELECT canary(1)")
+        try:
+            found = str(db.execute("SELECT canary(1)").fetchone())
+        except psycopg.errors.ExternalRoutineException as error:
+            found = str(error)
     cluster.remove()
-    if words not in (found := take_findings(reports)):
+    if words not in (found := found + take_findings(reports)):
         sys.exit(f"the sanitizer overlooked a deliberate fault:\n{source}\n{found}")
 
 
