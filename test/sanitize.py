@@ -108,7 +108,9 @@ def wrap_engine(installation: Installation, tool: str, reports: Path) -> None:
 
 def take_findings(reports: Path) -> str:
     """What the sanitizers have written since the last time, less their banners."""
-    harmless = ("COMPUTE-SANITIZER", "SUMMARY: 0 ")
+    harmless = ["COMPUTE-SANITIZER", "SUMMARY: 0 "]
+    # AddressSanitizer warns when a thread fails on a fiber's stack, which it does not know.
+    harmless += ["ignoring requested __asan_handle_no_return", "False positive error", "sanitizers/issues/189"]
     lines = []
     for report in reports.glob("*.[0-9]*"):
         lines += [line for line in report.read_text().splitlines() if not any(words in line for words in harmless)]
