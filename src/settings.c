@@ -6,7 +6,7 @@
 #include "utils/guc.h"
 
 #include "settings.h"
-#include "settings/memory.h"
+#include "settings/device_choice.h"
 
 #define MEGABYTE 1024
 #define BUFFER_KB ((int)(KAPPA_BUFFER_BYTES / 1024))

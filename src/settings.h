@@ -4,6 +4,9 @@
 
 typedef enum Offload { OFFLOAD_OFF, OFFLOAD_AUTO, OFFLOAD_ALWAYS } Offload;
 
+/* As a size of device memory. */
+#define FOLLOWS_DEVICE (-1)
+
 extern int kappa_offload;
 extern bool kappa_device_math;
 extern char *kappa_device;

@@ -81,6 +81,19 @@ def define_stumble(db: Connection) -> None:
     define(db, "stumble(x int4) RETURNS int4", source)
 
 
+def define_keeper(db: Connection) -> None:
+    """Create a function that returns its argument, and whose variable makes its statement keep the engine."""
+    source = "__device__ int calls;\n#pragma kappa row\natomicAdd(&calls, 1); return x;"
+    define(db, "keeper(x int4) RETURNS int4", source)
+
+
+def define_gate(db: Connection) -> None:
+    """Create a condition that is false, and waits for an advisory lock without being volatile."""
+    db.execute("""
+        CREATE FUNCTION gate(int8) RETURNS bool LANGUAGE internal STABLE PARALLEL SAFE COST 0.01
+        AS 'pg_advisory_xact_lock_shared_int8'""")
+
+
 def define_echo(db: Connection) -> None:
     """Create a table function that returns its input."""
     source = "#pragma kappa input t(id int4, x float8)\n#pragma kappa row\nemit(t.id, t.x);"

@@ -160,6 +160,7 @@ def test_runtime_call_that_a_librarys_header_declares(db):
 def test_computed_global_of_device_code_and_a_log_without_kappas_warnings(db):
     if not has_toolkit():
         pytest.skip("needs the CUDA toolkit")
+    db.execute("SET kappa.cross_compile = sm_90")
     source = """
         #include <cuda/std/climits>
         int side = 8;

@@ -13,6 +13,7 @@ from support import (
     create_points,
     define,
     define_f,
+    define_keeper,
     fails,
     line_of,
     value,
@@ -81,6 +82,7 @@ def test_one_engine_is_queued_for_shared_and_seen_by_the_deadlock_detector(new_c
         for connection in (db, holder, waiter):
             configure(connection, device="0")
     prepare(db)
+    define_keeper(db)
 
     with db.transaction():  # an idle cursor holds no engine, and loses no rows
         db.execute(f"DECLARE c CURSOR FOR {scan(FINE)}; FETCH c")
@@ -108,7 +110,7 @@ def test_one_engine_is_queued_for_shared_and_seen_by_the_deadlock_detector(new_c
         holder.execute("SET deadlock_timeout = '1min'")
         with fails("40P01"), waiter.transaction():
             waiter.execute("SET LOCAL statement_timeout = '10s'; SELECT pg_advisory_xact_lock(1)")
-            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(1 + act(id - 1)) FROM t LIMIT 1")
+            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(keeper(id)) FROM t LIMIT 1")
             wait_until_blocked(db, pid)
             waiter.execute(f"SELECT act({FINE})")
         assert blocked.result(timeout=10).rowcount == 1

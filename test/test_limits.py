@@ -8,9 +8,9 @@ import psycopg
 import pytest
 
 from soak.fixtures import connect_to, wait_until_running
-from soak.processes import engines, total
+from soak.processes import engines, shared_engines, total
 from soak.workload import ENDLESS_COMPILE, ROWS, SHAPES, Mode, check, expected
-from support import collect_notices, configure, define, fails, value, wait_until, wait_until_blocked
+from support import collect_notices, configure, define, define_keeper, fails, value, wait_until, wait_until_blocked
 
 EMIT, EMIT_TEXT, EMIT_IN_PASSES, PRINT, PRINT_ERRORS, ALLOCATE, LEAK, BUFFER, EMIT_IN_THREADS, FINITE = range(10)
 # Each loop ends by itself, in case nothing stops it.
@@ -161,13 +161,20 @@ def test_pinned_memory_and_threads_are_bounded_whatever_a_user_sets(own_cluster)
 
 def hold_engine(db, lock):
     """Holds an engine while it waits for an advisory lock."""
-    return db.execute(f"SELECT pg_advisory_xact_lock_shared(in_row(id - id, {lock}, 0)) FROM serial LIMIT 1")
+    return db.execute(f"SELECT pg_advisory_xact_lock_shared(keeper(id - id + {lock})) FROM serial LIMIT 1")
 
 
 @pytest.fixture
 def small_pool(own_cluster, device):
     settings = {"deadlock_timeout": "100ms", "kappa.device": "0" if device == "gpu" else "cpu"}
-    return lambda **more: own_cluster({**settings, **{name.replace("__", "."): more[name] for name in more}})
+
+    def start(**more):
+        cluster = own_cluster({**settings, **{name.replace("__", "."): more[name] for name in more}})
+        with connect_to(cluster) as db:
+            define_keeper(db)
+        return cluster
+
+    return start
 
 
 def test_a_hundred_clients_are_served_in_order_and_spare_engines_retire(small_pool):
@@ -194,11 +201,11 @@ def test_a_hundred_clients_are_served_in_order_and_spare_engines_retire(small_po
         assert all(holder.result().rowcount == 1 for holder in holding)
 
         list(pool.map(lambda salt: check(clients[salt], salt=salt), range(100)))
-    assert len(engines(cluster)) <= 4
-    wait_until(lambda: len(engines(cluster)) == 1)
-    (kept,) = engines(cluster)
+    assert len(engines(cluster)) - len(shared_engines(cluster)) <= 4
+    wait_until(lambda: len(engines(cluster)) - len(shared_engines(cluster)) == 1)
+    kept = engines(cluster)
     time.sleep(2.2)
-    assert engines(cluster) == [kept]
+    assert engines(cluster) == kept
     for client in clients:
         client.close()
 
@@ -206,7 +213,7 @@ def test_a_hundred_clients_are_served_in_order_and_spare_engines_retire(small_po
 def test_deadlock_with_a_row_lock_is_found_only_when_no_engine_can_become_free(small_pool):
     cluster = small_pool(kappa__max_engines=2)
     db, owner, row_waiter, other = (connect_to(cluster) for _ in range(4))
-    update = "UPDATE serial SET secret = in_row(id, 0, 0) WHERE id = 1"
+    update = "UPDATE serial SET secret = keeper(id) WHERE id = 1"
     row_waiter.execute("SET deadlock_timeout = '1min'")
     other.execute("SET deadlock_timeout = '1min'")
     with ThreadPoolExecutor() as pool:

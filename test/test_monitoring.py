@@ -132,10 +132,10 @@ def test_queueing_compiling_and_idling(db, connect):
     create_points(db, 10)
     holder, waiter = connect(), connect("-c kappa.device=cpu")
     configure(holder, device=",".join(["cpu"] * int(value(db, "SHOW kappa.max_engines"))))
-    with running(holder, "SELECT stumble(2)") as holder_pid:
+    with running(holder, "SELECT sum(stumble(id)) FROM points WHERE id = 2") as holder_pid:
         await_activity(db, holder_pid, phase="computing")
         with running(waiter, "SELECT stumble(0)") as pid:
-            await_activity(db, pid, phase="queued", function="stumble", device=None)
+            await_activity(db, pid, phase="queued", function="stumble", device=None, blocked_by=[holder_pid])
             await_wait_event(db, pid, "KappaQueue")
 
     slow = "constexpr long spin(long n) { long s = 0; for (long i = 0; i < n; i++) s += i % 7; return s; }"

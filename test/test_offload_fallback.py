@@ -20,7 +20,7 @@ from offload_support import (
     postgres_answer,
 )
 from soak.processes import restart_engines, total
-from support import configure, fails, rows, use_workers, wait_until_blocked
+from support import configure, define_gate, fails, rows, use_workers, wait_until_blocked
 
 TOTAL = "SELECT sum(100 / d) FROM readings WHERE id < 900"
 
@@ -143,17 +143,12 @@ def test_no_usable_device(db):
     assert_like_postgres(db, SUMMARY)
 
 
-def test_a_busy_or_killed_engine(new_cluster, device):
-    cluster = new_cluster(
-        {"kappa.max_engines": 1, "kappa.device": "0" if device == "gpu" else "cpu"}, shared_cache=True
-    )
+def test_a_killed_engine(new_cluster):
+    cluster = new_cluster(shared_cache=True)
     db, holder = cluster.create_extension(), cluster.connect()
     prepare(db)
     configure(holder, offload="always", chunk_rows=128)
-    # Waits for an advisory lock without being volatile, so that a query can be held in the middle of its run.
-    db.execute("""
-        CREATE FUNCTION gate(int8) RETURNS bool LANGUAGE internal STABLE COST 0.01
-        AS 'pg_advisory_xact_lock_shared_int8'""")
+    define_gate(db)
     query = SUMMARY.replace("v > 0", "NOT gate(id) AND v > 0")
     assert_offloaded(db, SUMMARY)
     assert_offloaded(holder, query)
@@ -164,7 +159,7 @@ def test_a_busy_or_killed_engine(new_cluster, device):
             held = pool.submit(answer, holder, query)
             wait_until_blocked(db, holder.info.backend_pid)
             assert total(db, "busy") == 1
-            assert_falls_back(db, SUMMARY, "every engine is busy")
+            assert_offloaded(db, SUMMARY)
             restart_engines(cluster)
         assert_agree(held.result(), postgres_answer(db, SUMMARY), query)
     assert_offloaded(holder, query)

@@ -12,17 +12,16 @@ import pytest
 from harness import REPO
 from harness.cluster import RESTART_MESSAGE, TOOLKIT, has_toolkit
 from harness.installation import compile_library, pg_config
-from soak.processes import compilers, descendants, engines, is_alive, restart_engines, supervisor, total
-from support import configure, define, fails, never_compiled, value, wait_until, wait_until_blocked
+from soak.processes import compilers, descendants, is_alive, restart_engines, shared_engines, supervisor, total
+from support import column, configure, define, fails, never_compiled, value, wait_until, wait_until_blocked
 
 READY = "ready"
 COMPILING = "the program is being compiled"
 FAILED = "the program could not be compiled"
 FULL = "too many programs wait for the compiler"
-BUSY = "every engine is busy"
 STARTING = "an engine is starting"
 UNUSABLE = "the device cannot be used"
-FAILURE_LOG = "could not compile a program for plain SQL"
+FAILURE_LOG = "could not compile a program for the shared engine"
 
 # Stands in for g++: notes the niceness of each compilation, and holds it up while `hold` exists.
 COMPILER = """#!/bin/sh
@@ -80,7 +79,7 @@ def nicenesses(files):
 
 @contextlib.contextmanager
 def holding(cluster, db, source, count):
-    """So many statements each hold an engine during the block."""
+    """So many statements each hold the engine during the block."""
     query = "SELECT unready(%s, true), pg_advisory_xact_lock_shared(1)"
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         sessions = [stack.enter_context(cluster.connect()) for _ in range(count)]
@@ -166,42 +165,42 @@ def test_queue_is_bounded_and_ends_with_the_supervisor(start, files):
     assert RESTART_MESSAGE not in cluster.log_text()
 
 
-@pytest.mark.parametrize(("slots", "usable"), [(1, 1), (3, 2)])
-def test_plain_sql_never_queues_and_leaves_an_engine_for_cuda_calls(start, slots, usable):
-    cluster, db = start(max_engines=slots)
+def test_plain_sql_shares_one_engine_and_leaves_the_others_to_cuda_calls(start):
+    cluster, db = start(max_engines=1)
     source = program(db)
-    with holding(cluster, db, source, usable):
-        assert total(db, "busy") == usable
-        assert [ask(db, source), ask(db, source, may_wait=True)] == [BUSY] * 2
-        if slots > usable:
-            assert value(db, "SELECT f(1)") == 2
+    with holding(cluster, db, source, 3):
+        assert [ask(cluster.connect(user=user), source) for user in ("ann", "bob")] == [READY] * 2
+        assert value(db, "SELECT f(1)") == 2
+        assert len(shared_engines(cluster)) == 1
+    configure(db, device="cpu,cpu")
     assert ask(db, source) == READY
 
 
-def test_roles_do_not_keep_taking_each_others_engines(start):
-    cluster, db = start(max_engines=2, engine_idle_timeout="1h")
-    ann, bob = cluster.connect(user="ann"), cluster.connect(user="bob")
+def test_an_absent_device_is_no_error(start):
+    _, db = start()
+    source = program(db)
+    configure(db, device="15")
+    assert [ask(db, source), ask(db, source, may_wait=True)] == [UNUSABLE] * 2
+
+
+def test_slow_builds_hold_up_neither_other_builds_nor_other_statements(start, files):
+    cluster, db = start(shared_cache=False)
     source = program(db)
     assert ask(db, source, may_wait=True) == READY
-    assert ask(ann, source) == STARTING
-    wait_until(lambda: ask(ann, source) == READY)
-    pids = {engine.pid for engine in engines(cluster)}
-    for _ in range(5):
-        assert [ask(bob, source, may_wait=True), ask(ann, source), ask(db, source)] == [BUSY, READY, READY]
-    assert {engine.pid for engine in engines(cluster)} == pids
-
-    # Once a role has gone quiet, its engine is ended and another is started in its place.
-    wait_until(lambda: ask(ann, source) == READY and ask(bob, source) == READY)
-    assert len({engine.pid for engine in engines(cluster)} & pids) == 1
-    assert ask(db, source) == BUSY
-
-
-def test_impossible_devices_are_no_error(start):
-    _, db = start(max_engines=1)
-    source = program(db)
-    for device in ("15", "cpu,cpu"):
-        configure(db, device=device)
-        assert [ask(db, source), ask(db, source, may_wait=True)] == [UNUSABLE] * 2
+    haversine = "SELECT round(kappa.haversine(0, 0, 0, 1))"
+    assert value(db, haversine) == 111
+    before = len(nicenesses(files))
+    (files / "hold").touch()
+    queries = [f"SELECT kappa.haversine(0, 0, 0, i){' + i' * n} FROM generate_series(1, 1) i" for n in range(1, 6)]
+    with ThreadPoolExecutor(5) as pool:
+        answers = [pool.submit(value, cluster.connect(), query) for query in queries]
+        try:
+            wait_until(lambda: len(nicenesses(files)) == before + 5)
+            assert column(db, "SELECT phase FROM kappa.stat_activity") == ["compiling"] * 5
+            assert (value(db, haversine), ask(db, source)) == (111, READY)
+        finally:
+            (files / "hold").unlink()
+        assert [round(answer.result()) for answer in answers] == [112, 113, 114, 115, 116]
 
 
 @pytest.mark.skipif(not has_toolkit(), reason="needs the CUDA toolkit")

@@ -15,6 +15,7 @@ from support import (
     create_points,
     define,
     define_f,
+    define_keeper,
     define_stumble,
     fails,
     rows,
@@ -263,6 +264,7 @@ def test_connections_that_each_want_most_engines(db, connect):
 
 def test_deadlock_over_one_of_the_engines_is_detected(db, connect):
     define_f(db)
+    define_keeper(db)
     create_points(db, 10)
     holder, waiter = connect("-c deadlock_timeout=1min"), connect("-c deadlock_timeout=100ms")
     configure(holder, device="cpu")
@@ -271,7 +273,7 @@ def test_deadlock_over_one_of_the_engines_is_detected(db, connect):
     with ThreadPoolExecutor() as pool:
         with fails("40P01"), waiter.transaction():
             waiter.execute("SET LOCAL statement_timeout = '20s'; SELECT pg_advisory_xact_lock(3)")
-            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(cuda_f(id)::int8) FROM points")
+            blocked = pool.submit(holder.execute, "SELECT pg_advisory_xact_lock(keeper(id + 2)) FROM points")
             wait_until_blocked(db, pid)
             waiter.execute("SELECT cuda_f(1)")
         assert blocked.result(timeout=20).rowcount == 10

@@ -25,13 +25,13 @@ def test_toolkit_in_an_unusual_place(installation, new_cluster):
     (home / "include/only_in_this_toolkit.h").touch()
     (home / "lib").symlink_to(next(original.glob("lib*/libnvrtc.so.*")).parent)
 
-    db = new_cluster({"kappa.cuda_home": home}).create_extension()
+    db = new_cluster({"kappa.cuda_home": home, "kappa.cross_compile": "sm_90"}).create_extension()
     define(db, "f(x float8) RETURNS float8", WITH_A_HEADER)
     assert value(db, "SELECT f(21)") == 42
 
 
 def test_missing_toolkit_names_the_setting(new_cluster):
-    db = new_cluster({"kappa.cuda_home": "/no/such/cuda"}).create_extension()
+    db = new_cluster({"kappa.cuda_home": "/no/such/cuda", "kappa.cross_compile": "sm_90"}).create_extension()
     with fails("58000", "/no/such/cuda", "kappa.cuda_home"):
         define(db, "f(x float8) RETURNS float8", "return x;")
     db.execute("SET kappa.device = cpu; SET kappa.cross_compile = ''")

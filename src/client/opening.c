@@ -160,7 +160,7 @@ static bool connect_engines(KappaRun *run) {
     if (!run->options.errors_are_hints)
         links_connect(run->section.first, run->section.count);
     else if (!links_try_connect(run->section.first, run->section.count))
-        run->why_given_up = "the shared engine has ended";
+        run->why_given_up = SHARED_ENGINE_ENDED;
     return !run->why_given_up;
 }
 

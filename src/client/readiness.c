@@ -34,45 +34,36 @@ static bool sleep_during_start(TimestampTz *since) {
     return true;
 }
 
-/* What the engine adds by itself. It would compile these too, but plain SQL must not wait for that. */
-static List *with_own_kernels(List *programs, bool needs_sort) {
-#define OWN_KERNEL(source)                                                                                             \
-    { .device_source = (source), .host_source = "", .options = "", .libraries = "", .symbols = "" }
-    static KappaProgram own[] = {OWN_KERNEL(KAPPA_GATHER_SOURCE), OWN_KERNEL(KAPPA_WIDEN_SOURCE),
-                                 OWN_KERNEL(KAPPA_SORT_SOURCE)};
-
-    return list_concat_copy(programs, needs_sort ? list_make3(own, own + 1, own + 2) : list_make2(own, own + 1));
-}
-
-/* What opening.c will ask of an engine on the device. */
-static List *add_builds(List *builds, List *programs, int device) {
+/* What opening.c will ask of an engine on the device, and the sources of kernels that the engine adds by itself. */
+static List *add_builds(List *builds, List *programs, List *own_sources, int device) {
     ListCell *cell;
 
     foreach (cell, programs) {
         const KappaProgram *program = lfirst(cell);
-        bool crosses = device == CPU_DEVICE && program->name; /* the engine's own kernels have none */
         const char *parts[] = {[KAPPA_DEVICE_SOURCE] = program->device_source,
                                [KAPPA_HOST_SOURCE] = program->host_source,
                                [KAPPA_OPTIONS] = program->options,
                                [KAPPA_LIBRARIES] = program->libraries,
                                [KAPPA_SYMBOLS] = program->symbols,
-                               [KAPPA_CROSS_ARCHITECTURE] = crosses ? kappa_cross_compile : ""};
+                               [KAPPA_CROSS_ARCHITECTURE] = device == CPU_DEVICE ? kappa_cross_compile : ""};
 
         /* That of a sort or a window only describes its columns. */
         if (program->device_source && *program->device_source)
             builds = lappend(builds, build_describe(parts, device));
     }
+    foreach (cell, own_sources)
+        builds = lappend(builds, build_describe((const char *[]){lfirst(cell), "", "", "", "", ""}, device));
     return builds;
 }
 
 /* The lease may be on any of the devices. Those of one architecture share their builds. */
-static List *list_builds(List *programs, DeviceSet devices) {
+static List *list_builds(List *programs, List *own_sources, DeviceSet devices) {
     List *builds = NIL;
 
     while (devices) {
         int device = ffs((int)devices) - 1;
 
-        builds = add_builds(builds, programs, device);
+        builds = add_builds(builds, programs, own_sources, device);
         for (int other = device; other < DEVICE_COUNT; other++)
             if (strcmp(device_architecture(other), device_architecture(device)) == 0)
                 devices &= ~DEVICE_BIT(other);
@@ -120,6 +111,8 @@ static Offer take_engines(const Demand *demand) {
 }
 
 static const char *find_obstacle(List *programs, bool needs_sort, bool may_wait) {
+    List *own_sources =
+        list_truncate(list_make3(KAPPA_GATHER_SOURCE, KAPPA_WIDEN_SOURCE, KAPPA_SORT_SOURCE), 2 + needs_sort);
     TimestampTz probe_since = 0;
     TimestampTz start_since = 0;
     CompilationAnswer compiled;
@@ -134,7 +127,7 @@ static const char *find_obstacle(List *programs, bool needs_sort, bool may_wait)
         return UNUSABLE;
     demand.is_optional = true;
 
-    builds = list_builds(with_own_kernels(programs, needs_sort), demand_devices(&demand));
+    builds = list_builds(programs, own_sources, demand_devices(&demand));
     compiled = request_all(builds, may_wait);
     /* An engine starts meanwhile. Nobody waits for the compiler only to find that there is no engine. */
     if (compiled == COMPILATION_PENDING && lease_offer(&demand, NULL) <= OFFER_STARTING && may_wait)
@@ -161,7 +154,7 @@ const char *programs_unready(List *programs, bool needs_sort, bool may_wait) {
 
 bool programs_build(List *programs, KappaCounters *work) {
     Demand demand = devices_require(KAPPA_ITSELF, activity_wait_event());
-    List *builds = list_builds(programs, demand_devices(&demand));
+    List *builds = list_builds(programs, NIL, demand_devices(&demand));
     CompilationAnswer answer = request_all(builds, true);
 
     if (answer == COMPILATION_PENDING) {

@@ -4,8 +4,6 @@
 
 #include "settings/device_choice.h"
 
-#define FOLLOWS_DEVICE (-1)
-
 /* Where the ledgers say what kappa may take of each device: 0 of one that is absent, unusable or not found yet. */
 extern const int64 *device_capacities[DEVICE_COUNT];
 

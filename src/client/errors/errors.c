@@ -71,6 +71,8 @@ static const char *hint_for(int sqlstate) {
         return "Check the body's indexes, which start at 0, and its pointers and launches.";
     case ERRCODE_OUT_OF_MEMORY:
         return "Use smaller buffers, partitions or chunks, or have a superuser raise the limit.";
+    case ERRCODE_LOCK_NOT_AVAILABLE:
+        return "Try again later. The view kappa.stat_activity shows who holds the memory.";
     case ERRCODE_PROGRAM_LIMIT_EXCEEDED:
         return "Look for a loop that does not end, or split the work into several statements.";
     case ERRCODE_SYSTEM_ERROR:
@@ -162,6 +164,8 @@ static Failure read_failure(const char *name, const KappaStep *step, const Kappa
             read_log(&failure, valid_text(log, Min(log_bytes, MAX_NOTICE_BYTES)));
     } else if (failure.sqlstate == ERRCODE_SYNTAX_ERROR) {
         failure.hint = hint_for_diagnostic(failure.message);
+    } else if (strcmp(failure.message, SHARED_ENGINE_ENDED) == 0) {
+        failure.hint = "Run the statement again.";
     }
     if (failure.module)
         find_function(&failure, step);

@@ -104,7 +104,7 @@ void arena_explain_end(int engine, bool is_private, KappaStatus *status) {
     }
     *status = (KappaStatus){.is_set = 1, .sqlstate = "38000"};
     if (!is_private)
-        strlcpy(status->message, "the shared engine has ended\nRun the statement again.", sizeof(status->message));
+        strlcpy(status->message, SHARED_ENGINE_ENDED, sizeof(status->message));
     else if (control->last_words.is_set)
         *status = control->last_words;
     else if (control->is_broken)

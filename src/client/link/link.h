@@ -9,6 +9,7 @@
 
 /* As a deadline: wait without limit, but take interrupts. With any other deadline a call never throws. */
 #define INTERRUPTIBLY 0
+#define SHARED_ENGINE_ENDED "the shared engine has ended"
 #define MILLISECONDS(n) ((int64)(n)*1000000)
 
 /* link.c. When an engine goes, these tell replies_lost and return; none raises an error for it. */

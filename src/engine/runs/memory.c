@@ -44,11 +44,9 @@ static bool may_wait_longer(const Run *run, int64_t since, int64_t *hoped_at) {
         return fail(SQLSTATE_CANCELED, "the statement has ended");
     if (now_ns() - *hoped_at > DEADLOCK_NS)
         return fail(SQLSTATE_MEMORY,
-                    "the device has no more memory, and the statements that hold it all wait for more\n"
-                    "Try again, or lower kappa.device_memory_limit or kappa.cache_size.");
+                    "the device has no more memory, and the statements that hold it all wait for more");
     return run->open.patience_ms == 0 || (now_ns() - since) / 1000000 < run->open.patience_ms ||
-           fail(SQLSTATE_NOT_AVAILABLE, "no device memory became free within kappa.queue_timeout\n"
-                                        "Try again later. The view kappa.stat_activity shows who holds it.");
+           fail(SQLSTATE_NOT_AVAILABLE, "no device memory became free within kappa.queue_timeout");
 }
 
 /* Other processes free memory too, so this polls. The reports wake the backend, which then shows the wait. */

@@ -1,0 +1,187 @@
+"""Generated code and the ready-made functions run in one engine for all roles, which users' code never reaches."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cache_support import cache
+from harness import Cluster
+from harness.cluster import RESTART_MESSAGE, cross_compile_settings, has_gpu
+from offload_support import SUMMARY, answer, assert_agree, assert_offloaded, create_readings, postgres_answer
+from soak.processes import shared_engines, total
+from support import (
+    analyzed,
+    configure,
+    define,
+    define_gate,
+    define_stumble,
+    fails,
+    ordinary_role,
+    rows,
+    use_workers,
+    value,
+    wait_until,
+    wait_until_blocked,
+)
+
+DISTANCE = "SELECT round(kappa.haversine(0, 0, 0, 1))"
+# Many rows that each take a moment. It ends by itself, after seconds on a GPU.
+LONG = "SELECT sum(kappa.american_option(false, 100 + i % 7, 100, 1, 0.05, 0.2, 0, 2000)) FROM generate_series(1, {}) i"
+GATED = SUMMARY.replace("v > 0", "NOT gate(id / 100) AND v > 0")
+
+
+@pytest.fixture(scope="module")
+def cluster(installation):
+    settings = {**cross_compile_settings(), "kappa.max_engines": 1, "kappa.pinned_memory": "16MB"}
+    cluster = Cluster.create(installation, settings, shared_cache=True)
+    cluster.create_extension().close()
+    yield cluster
+    assert RESTART_MESSAGE not in cluster.log_text()
+    cluster.remove()
+
+
+def engine_of(db, call):
+    with db.transaction():
+        db.execute(f"""DO $$ DECLARE x float8 := 1; BEGIN
+            PERFORM set_config('test.engine', engine, true)
+            FROM (SELECT {call} OFFSET 0) c, LATERAL (SELECT engine, c FROM kappa.stat_activity
+                                                      WHERE pid = pg_backend_pid() OFFSET 0) a;
+        END $$""")
+        return value(db, "SHOW test.engine")
+
+
+def test_only_what_kappa_ships_runs_there(db):
+    call = "kappa.black_scholes(true, 100, 100, x, 0, 0.2)"
+    assert engine_of(db, call) == "shared"
+    source = value(db, "SELECT prosrc FROM pg_proc WHERE oid = 'kappa.haversine'::regproc")
+    places = "latitude1 float8, longitude1 float8, latitude2 float8, longitude2 float8, radius float8"
+    define(db, f"copied({places}) RETURNS float8", source)
+    assert engine_of(db, "copied(0, 0, 0, x, 1)") == "own"
+
+    for function in ("kappa.black_scholes", "kappa.option_math"):
+        with db.transaction(force_rollback=True):
+            definition = value(db, f"SELECT pg_get_functiondef('{function}'::regproc)")
+            db.execute("SET LOCAL check_function_bodies = off")
+            db.execute(definition.replace("AS $function$", "AS $function$ // changed"))
+            assert engine_of(db, call) == "own"
+
+
+def test_roles_share_it_and_a_users_fault_does_not_reach_it(cluster, db, connect):
+    create_readings(db)
+    define_gate(db)
+    define_stumble(db)
+    holders = [connect("-c kappa.offload=always -c kappa.chunk_rows=128") for _ in range(6)]
+    assert_offloaded(holders[0], GATED)
+    engine = shared_engines(cluster)
+    with ordinary_role(db) as role, ThreadPoolExecutor(6) as pool:
+        db.execute(f"GRANT SELECT ON readings TO {role}")
+        holders[1].execute(f"SET ROLE {role}")
+        with db.transaction():
+            db.execute("SELECT pg_advisory_xact_lock(7)")
+            plans = [pool.submit(analyzed, holder, GATED, "KappaPlan") for holder in holders]
+            for holder in holders:
+                wait_until_blocked(db, holder.info.backend_pid)
+            assert rows(db, "SELECT engine FROM kappa.stat_activity") == [("shared",)] * 6
+            with fails("38000"), db.transaction():
+                db.execute("SELECT kappa.haversine(0, 0, 0, stumble(d)) FROM readings")
+            assert value(db, DISTANCE) == 111
+        assert [plan.result().get("Fallback") for plan in plans] == [None] * 6
+    assert shared_engines(cluster) == engine
+
+
+def test_a_long_statement_delays_nobody_and_is_cancelled_alone(cluster, db, connect):
+    create_readings(db)
+    configure(db, offload="always")
+    assert_offloaded(db, SUMMARY)
+    slow = connect()
+    slow.execute(LONG.format(1))
+    (engine,) = shared_engines(cluster)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(slow.execute, LONG.format(5000000 if has_gpu() else 10000))
+        wait_until(lambda: rows(db, "SELECT phase FROM kappa.stat_activity") == [("computing",)])
+        for _ in range(5):
+            assert_offloaded(db, SUMMARY)
+        assert not running.done()
+        slow.cancel()
+        with fails("57014"):
+            running.result(timeout=5)
+    assert value(slow, DISTANCE) == 111
+
+    def is_idle():
+        before = sum(engine.cpu_times()[:2])
+        time.sleep(0.2)
+        return sum(engine.cpu_times()[:2]) - before < 0.05
+
+    wait_until(is_idle, seconds=3)
+    assert shared_engines(cluster) == [engine]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_its_death_costs_plain_sql_nothing(cluster, db, connect, workers):
+    create_readings(db, 20000)
+    db.execute("CREATE TABLE kept AS TABLE readings")
+    define_gate(db)
+    cache(db, "kept")
+    configure(db, offload="always")
+    holder = connect("-c kappa.offload=always -c kappa.chunk_rows=128")
+    use_workers(holder, workers, "readings")
+    assert_offloaded(holder, GATED)
+    with ThreadPoolExecutor() as pool:
+        for lock in (0, 150):
+            with db.transaction():
+                db.execute(f"SELECT pg_advisory_xact_lock({lock})")
+                held = pool.submit(answer, holder, GATED)
+                wait_until_blocked(db, holder.info.backend_pid)
+                shared_engines(cluster)[0].kill()
+            assert_agree(held.result(), postgres_answer(db, SUMMARY), GATED)
+            assert_offloaded(holder, GATED)
+    assert assert_offloaded(db, SUMMARY.replace("readings", "kept"))["Rows From Cache"] == 20000
+    db.execute("SELECT kappa.uncache('kept')")
+
+
+def test_its_death_tells_nobody_of_anothers_error(cluster, db, connect):
+    define_gate(db)
+    db.execute("CREATE TABLE places AS SELECT i, 1234.5::float8 AS secret FROM generate_series(1, 5000) i")
+    failing, other = connect("-c kappa.chunk_rows=100"), connect("-c kappa.chunk_rows=100")
+    query = "SELECT sum(kappa.haversine({}, 0, 0, 0)) FROM places WHERE NOT gate(i / 100)"
+    with ThreadPoolExecutor() as pool:
+        with db.transaction():
+            db.execute("SELECT pg_advisory_xact_lock(45)")
+            first = pool.submit(failing.execute, query.format("secret"))
+            second = pool.submit(other.execute, query.format("secret * 0"))
+            wait_until(lambda: first.done() or value(db, "SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
+            wait_until_blocked(db, other.info.backend_pid)
+            time.sleep(0.2)  # for the first chunk to fail
+            shared_engines(cluster)[0].kill()
+        with fails("38000", "the shared engine has ended", hint=True) as caught:
+            second.result()
+        assert first.exception().sqlstate in ("22023", "38000")
+    assert "latitude" not in str(caught.value) and "1234" not in str(caught.value)
+    assert value(other, DISTANCE) == 111
+
+
+def test_chunks_get_through_while_others_hold_all_buffers(cluster, db, connect):
+    assert value(db, DISTANCE) == 111
+    big = "SELECT kappa.levenshtein(repeat('a', n), '') FROM (VALUES (40000000), (1)) v(n)"
+    expected = rows(db, big)
+    assert expected == [(40000000,), (1,)]
+    (engine,) = shared_engines(cluster)
+    sessions = [connect() for _ in range(3)]
+    for session in sessions:
+        assert value(session, DISTANCE) == 111
+    with ThreadPoolExecutor() as pool:
+        engine.suspend()
+        try:
+            answers = [pool.submit(rows, session, big) for session in sessions]
+            wait_until(lambda: value(db, "SELECT count(*) FROM kappa.stat_activity") == 3)
+            time.sleep(0.3)
+            sessions[0].cancel()
+            with fails("57014"):
+                answers[0].result(timeout=5)
+        finally:
+            engine.resume()
+        assert [each.result() for each in answers[1:]] == [expected] * 2
+    assert rows(sessions[0], big) == expected
+    assert shared_engines(cluster) == [engine]
+    wait_until(lambda: total(db, "busy") == 0)
