@@ -15,6 +15,7 @@ from bench import (
     aggregate_cases,
     analytics_cases,
     cache_cases,
+    clients_case,
     language_cases,
     memory_case,
     offload_cases,
@@ -75,6 +76,7 @@ GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
         "plain_chain": offload_cases.chain,
         "first_run": offload_cases.first_run,
         "overhead": overhead_case.overhead,
+        "clients": clients_case.clients,
     },
     "analytics": {
         "knn": analytics_cases.knn,
