@@ -1,157 +1,189 @@
 """One soak on a cluster: a storm, and what the server holds before and after it."""
 
+import itertools
 import time
 from collections import Counter
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 
-import psutil
-
-from harness import Cluster
+from harness import Cluster, Connection
 from harness.cluster import RESTART_MESSAGE
-from soak import processes, workload
-from soak.fixtures import prepare
-from soak.processes import Holdings
-from soak.storm import Client, Storm, failure_of, plan
+from soak import kills, levels, plain, workload
+from soak.client import Client, Mishap, failure_of
+from soak.fixtures import connect_to, prepare
+from soak.kills import Killer, Target
+from soak.levels import Levels
+from soak.storm import ROLES, Action, Kind, Recipe, Storm
 from soak.workload import SHAPES, TABLES, Mode
 from support import value, wait_until
 
-SETTINGS: dict[str, object] = {
-    "kappa.engine_idle_timeout": "500ms",
-    "kappa.pinned_memory": "32MB",
-    "autovacuum": False,
-    "jit": False,
-}
-PROGRESS_SECONDS = 10
-MEGABYTE = 1 << 20
-# What allocators keep for reuse differs from one moment to the next.
-SLACK_BYTES = {"backends": 4 * MEGABYTE, "supervisor": MEGABYTE, "engine": 24 * MEGABYTE}
-# An engine's connection to the supervisor, for news of the table cache, comes and goes.
-SLACK_DESCRIPTORS = 1
-ALLOCATED_SLACK_BYTES = 64 << 10
-DEVICE_SLACK_BYTES = 64 * MEGABYTE
+PROGRESS_SECONDS, POLL_SECONDS = 5, 0.05
+STRAGGLER_SECONDS = 60
+MISHAPS_SHOWN = 10
 
 
-@dataclass
-class State:
-    holdings: dict[str, Holdings]
-    allocated: int  # in use in each backend's memory contexts, on average
-    device_memory: int
-    scratch_files: int
+def settings(recipe: Recipe) -> dict[str, object]:
+    return {
+        **plain.SETTINGS,
+        "max_connections": 2 * recipe.clients + 10,  # each client may open a second, to cancel it
+        "kappa.engine_idle_timeout": "500ms",
+        "kappa.pinned_memory": "32MB",
+        "autovacuum": False,
+        "jit": False,
+    }
 
 
 @dataclass
 class Result:
-    counts: Counter[str] = field(default_factory=Counter)
-    cancel_seconds: list[float] = field(default_factory=list)
-    states: dict[str, State] = field(default_factory=dict)
-    seconds: float = 0
-    server_restarts: int = 0
-    engine_restarts: int = 0
+    seconds: float
+    counts: Counter[Action]
+    places: Counter[tuple[str, str]]
+    stop_seconds: list[tuple[Kind, float]]
+    kills: Counter[Target]
+    lost: Counter[Target]
+    mishaps: list[Mishap]
+    server_restarts: int
+    shared_restarts: int
 
     def problems(self) -> list[str]:
         found = [f"the server restarted {self.server_restarts} times"] if self.server_restarts else []
-        start = self.states["start"]
-        for moment, state in self.states.items():
-            for name, now in state.holdings.items():
-                then = start.holdings[name]
-                is_larger = now.memory - then.memory > SLACK_BYTES[name] * now.processes
-                if (
-                    is_larger
-                    or now.processes != then.processes
-                    or now.descriptors > then.descriptors + SLACK_DESCRIPTORS
-                ):
-                    found.append(f"{name} {moment}: {now}, from {then}")
-            if state.allocated - start.allocated > ALLOCATED_SLACK_BYTES:
-                found.append(f"allocated in a backend {moment}: {state.allocated}, from {start.allocated}")
-            if state.device_memory - start.device_memory > DEVICE_SLACK_BYTES:
-                found.append(f"device memory {moment}: {state.device_memory}, from {start.device_memory}")
-            if state.scratch_files > start.scratch_files:
-                found.append(f"{state.scratch_files} scratch files {moment}, from {start.scratch_files}")
+        found += [f"the shared engine ended by itself {self.shared_restarts} times"] if self.shared_restarts else []
+        kinds = Counter(f"{mishap.action[1].value} {mishap.action[0]}: {mishap.message}" for mishap in self.mishaps)
+        found += [f"{count} times, {text}" for text, count in kinds.most_common(MISHAPS_SHOWN)]
+        found += [f"{len(self.mishaps)} mishaps in all"] if len(kinds) > MISHAPS_SHOWN else []
+        if not any(place == plain.ON_DEVICE for _, place in self.places):
+            found.append("no plain statement ran on the device")
         return found
 
 
-def run_every_shape(client: Client, rounds: int = 1) -> None:
+def create_roles(admin: Connection) -> None:
+    for role in ROLES:
+        admin.execute(f"""
+            CREATE ROLE {role} LOGIN IN ROLE pg_read_all_stats;
+            GRANT SELECT ON {", ".join(TABLES)} TO {role};
+            GRANT SET ON PARAMETER auto_explain.log_min_duration TO {role}""")
+
+
+def exercise(client: Client) -> None:
+    """Each shape and each table at least once, which fills the backend's caches."""
+    client.is_active(0)
+    for kind in client.kinds:
+        shapes = client.storm.recipe.shapes[kind]
+        for turn in range(max(len(shapes), len(TABLES))):
+            client.check(kind, shapes[turn % len(shapes)], turn, TABLES[turn % len(TABLES)])
+        if kind == Kind.CUDA:
+            client.caught_fault(kind, Mode.RAISE)
+        else:
+            client.fault(kind)
+
+
+def run_cuda_shapes(client: Client, rounds: int) -> None:
     """Also with the errors that an engine survives."""
     for salt in range(rounds):
-        for name, shape in SHAPES.items():
-            assert failure_of(client.db, shape.query(Mode.RAISE)).sqlstate == "P0001"
+        for name in client.storm.recipe.shapes[Kind.CUDA]:
+            assert failure_of(client.db, SHAPES[name].query(Mode.RAISE)).sqlstate == "P0001"
             workload.check(client.db, name, salt, "cached" if salt % 2 else "serial")
 
 
-def measure(cluster: Cluster, clients: list[Client], is_gpu: bool) -> State:
-    backends = [psutil.Process(client.db.info.backend_pid) for client in clients]
-    supervisor = processes.supervisor(cluster)
-    time.sleep(1.2)  # an idle engine gives freed memory back after a second
-    groups = {"backends": backends, "supervisor": [supervisor], "engine": supervisor.children(recursive=True)}
-    return State(
-        {name: Holdings.of(group) for name, group in groups.items()},
-        sum(int(value(client.db, "SELECT sum(used_bytes) FROM pg_backend_memory_contexts")) for client in clients)
-        // len(clients),
-        processes.used_gpu_memory(processes.descendants(cluster)) if is_gpu else 0,
-        sum(len(list((cluster.data_dir / name).iterdir())) for name in ("pgsql_tmp.kappa/scratch", "pg_stat_tmp")),
-    )
+class Trial:
+    """The cluster needs the recipe's settings."""
 
+    def __init__(self, cluster: Cluster, recipe: Recipe) -> None:
+        self.cluster = prepare(cluster)
+        self.recipe = recipe
+        self.admin = connect_to(cluster)
+        create_roles(self.admin)
+        devices = value(self.admin, "SELECT count(*) FROM kappa.devices")
+        is_cpu = value(self.admin, "SHOW kappa.device") == "cpu" or devices == 1
+        self.storm = Storm(cluster, "cpu" if is_cpu else "gpu", recipe)
+        self.clients = [Client(self.storm, number) for number in range(recipe.clients)]
+        self.pool = ThreadPoolExecutor(recipe.clients)
 
-def settle(cluster: Cluster, clients: list[Client]) -> None:
-    """Leaves one engine, which has done the same work each time."""
-    workload.cache(clients[0].db)
-    wait_until(lambda: len(processes.engines(cluster)) == 1)
-    processes.restart_engines(cluster)
-    workload.check(clients[0].db)
-    wait_until(lambda: len(processes.engines(cluster)) == 1)
-    for client in clients:
-        workload.check(client.db)
-    run_every_shape(clients[0], 3)
+    def compile_all(self) -> None:
+        """A program goes to one client, or several engines would compile it."""
 
+        def compile_share(client: Client) -> None:
+            for (kind, shape), table in itertools.product(shares[client], TABLES):
+                client.check(kind, shape, 0, table)
 
-def has_failed(share: Future[None]) -> bool:
-    return share.done() and share.exception() is not None
+        authors = itertools.cycle(client for client in self.clients[:3] if client.role == ROLES[0])
+        anybody = itertools.cycle(reversed(self.clients))
+        shares: dict[Client, list[tuple[Kind, str]]] = {}
+        for kind, shapes in self.recipe.shapes.items():
+            for shape in shapes:
+                shares.setdefault(next(authors if kind == Kind.CUDA else anybody), []).append((kind, shape))
+        list(self.pool.map(compile_share, shares))
 
+    def settle(self) -> None:
+        """Leaves one exclusive engine, which has done the same work each time. The shared engine stays."""
+        workload.cache(self.admin)
+        for role in ROLES:
+            list(self.pool.map(exercise, (client for client in self.clients if client.role == role)))
+        wait_until(lambda: len(kills.exclusive_engines(self.storm)) <= 1)
+        old = kills.exclusive_engines(self.storm)
+        for engine in old:
+            engine.kill()
+        wait_until(lambda: not any(engine.is_running() for engine in old))
+        workload.check(self.clients[0].db)
+        wait_until(lambda: len(kills.exclusive_engines(self.storm)) <= 1)
+        run_cuda_shapes(self.clients[0], 3)
 
-def soak(cluster: Cluster, seed: int, client_count: int, statements: int, faults: int) -> Result:
-    """Raises at the first wrong answer or unexpected error. The cluster needs SETTINGS."""
-    with prepare(cluster).connect() as db:
-        is_cpu = value(db, "SHOW kappa.device") == "cpu" or value(db, "SELECT count(*) FROM kappa.devices") == 1
-    storm = Storm(cluster, "cpu" if is_cpu else "gpu")
-    clients = [Client(storm, f"{seed} {number}") for number in range(client_count)]
-    actions = plan(seed, statements, faults)
-    result = Result()
+    def warm_up(self) -> Levels:
+        workload.cache(self.admin)
+        self.compile_all()
+        self.settle()
+        for client in self.clients:
+            client.places.clear()
+        return levels.measure(self.storm, self.clients)
 
-    def warm_up(client: Client) -> None:
-        client.caught_fault(Mode.RAISE)
-        client.is_active(0)  # the view takes room in PostgreSQL's caches
-        for name in SHAPES:
-            for table in TABLES:
-                workload.check(client.db, name, table=table)
-        for table in TABLES:
-            workload.check_ready_made(client.db, table=table)
-
-    with ThreadPoolExecutor(client_count) as pool:
-        workload.cache(clients[0].db)
-        warm_up(clients[0])  # alone, or several engines would compile each program
-        list(pool.map(warm_up, clients[1:]))
-        settle(cluster, clients)
-        result.states["start"] = measure(cluster, clients, not is_cpu)
-        started = time.monotonic()
-        running = [pool.submit(client.perform, actions[i::client_count]) for i, client in enumerate(clients)]
+    def rage(self, killer: Killer) -> None:
+        recipe, actions, started = self.recipe, self.recipe.plan(), time.monotonic()
+        authors, dashboards = self.clients[: recipe.authors], self.clients[recipe.authors :]
+        working = [self.pool.submit(client.perform, actions[i :: len(authors)]) for i, client in enumerate(authors)]
+        watching = [self.pool.submit(client.perform, client.dashboard_actions()) for client in dashboards]
+        next_report = PROGRESS_SECONDS
         try:
-            while wait(running, PROGRESS_SECONDS, FIRST_EXCEPTION).not_done and not any(map(has_failed, running)):
-                print(f"{sum(client.counts.total() for client in clients)} of {len(actions)} done")
+            while wait(working, POLL_SECONDS).not_done and (passed := time.monotonic() - started) < recipe.seconds:
+                done = sum(client.counts.total() + len(client.mishaps) for client in authors)
+                progress = max(done / len(actions), passed / recipe.seconds)
+                killer.catch_up(progress)
+                if passed >= next_report:
+                    print(f"{progress:.0%} done, {sum(client.counts.total() for client in self.clients):,} statements")
+                    next_report += PROGRESS_SECONDS
         finally:
-            storm.is_over = True
-        for share in running:
+            self.storm.is_over.set()
+            if stuck := wait(working + watching, STRAGGLER_SECONDS).not_done:
+                print(*self.admin.execute("TABLE kappa.stat_activity"), sep="\n")
+                self.cluster.stop("immediate")  # frees their threads
+        assert not stuck, f"{len(stuck)} clients hung"
+        for share in working + watching:
             share.result()
-        result.seconds = time.monotonic() - started
+        killer.watch_shared()
 
-    result.engine_restarts = processes.total(clients[0].db, "restarts")
-    settle(cluster, clients)
-    # Engines are short-lived in the storm, so one that lasts is watched afterwards.
-    run_every_shape(clients[0], max(statements // 400, 3))
-    result.states["end"] = measure(cluster, clients, not is_cpu)
-    result.server_restarts = cluster.log_text().count(RESTART_MESSAGE)
-    for client in clients:
-        result.counts += client.counts
-        result.cancel_seconds += client.cancel_seconds
-        client.db.close()
-    return result
+    def run_storm(self) -> Result:
+        killer = Killer(self.storm, self.admin)
+        started = time.monotonic()
+        self.rage(killer)
+        lost, mishaps = kills.excuse([mishap for client in self.clients for mishap in client.mishaps], killer.kills)
+        return Result(
+            seconds=time.monotonic() - started,
+            counts=sum((client.counts for client in self.clients), Counter()),
+            places=sum((client.places for client in self.clients), Counter()),
+            stop_seconds=[stop for client in self.clients for stop in client.stop_seconds],
+            kills=Counter(kill.target for kill in killer.kills),
+            lost=lost,
+            mishaps=mishaps,
+            server_restarts=self.cluster.log_text().count(RESTART_MESSAGE),
+            shared_restarts=killer.shared_restarts,
+        )
+
+    def cool_down(self, result: Result) -> Levels:
+        self.settle()
+        # Exclusive engines are short-lived in the storm, so one that lasts is watched afterwards.
+        run_cuda_shapes(self.clients[0], max(result.counts["query", Kind.CUDA] // 400, 3))
+        return levels.measure(self.storm, self.clients)
+
+    def close(self) -> None:
+        self.pool.shutdown()
+        for db in (self.admin, *(client.db for client in self.clients)):
+            db.close()

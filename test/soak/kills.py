@@ -1,0 +1,113 @@
+"""Ends kappa's processes during a storm, and tells which failures that excuses."""
+
+import contextlib
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+from enum import Enum
+
+import psutil
+
+from harness import Connection
+from soak import processes, workload
+from soak.client import Mishap
+from soak.storm import Kind, Storm
+from support import wait_until
+
+
+class Target(str, Enum):
+    OWN = "exclusive engine"
+    SHARED = "shared engine"
+    SUPERVISOR = "supervisor"
+
+
+# Whose statements a kill may cost. Never plain SQL's.
+COSTS = {Target.OWN: {Kind.CUDA}, Target.SHARED: {Kind.READY_MADE}, Target.SUPERVISOR: {Kind.CUDA, Kind.READY_MADE}}
+ENGINE_LOST = "the engine was ended"
+CACHE_LOST = ("supervisor no longer has the cached", "PL/pgSQL caught 58000")
+IN_FLIGHT_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class Kill:
+    target: Target
+    sent: float
+    gone: float
+
+    def could_cause(self, mishap: Mishap) -> bool:
+        words = [ENGINE_LOST, *(CACHE_LOST if self.target == Target.SUPERVISOR else ())]
+        overlaps = mishap.started <= self.gone and self.sent <= mishap.ended
+        return overlaps and mishap.action[1] in COSTS[self.target] and any(w in mishap.message for w in words)
+
+
+def schedule(own_kills: int) -> list[tuple[float, Target]]:
+    """By the share of the storm that has passed. The last supervisor and shared engine get time to leak."""
+    own = [((number + 0.5) / own_kills, Target.OWN) for number in range(own_kills)]
+    return sorted([(0.1, Target.SUPERVISOR), (0.35, Target.SHARED), (0.55, Target.SHARED), *own])
+
+
+def exclusive_engines(storm: Storm) -> list[psutil.Process]:
+    everyone = processes.engines(storm.cluster)  # first, as a shared one may start in between
+    shared = processes.shared_engines(storm.cluster)
+    return [engine for engine in everyone if engine not in shared and processes.is_alive(engine)]
+
+
+class Killer:
+    def __init__(self, storm: Storm, admin: Connection) -> None:
+        self.storm = storm
+        self.admin = admin
+        self.random = random.Random(storm.recipe.seed)
+        self.pending = schedule(storm.recipe.own_kills)
+        self.kills: list[Kill] = []
+        self.shared = processes.shared_engines(storm.cluster)
+        self.shared_restarts = 0  # that no kill asked for
+
+    def watch_shared(self) -> None:
+        if not self.shared or not all(map(processes.is_alive, self.shared)):
+            self.shared_restarts += sum(not processes.is_alive(engine) for engine in self.shared)
+            found = processes.shared_engines(self.storm.cluster)
+            self.shared = [engine for engine in found if processes.is_alive(engine)]
+
+    def catch_up(self, progress: float) -> None:
+        self.watch_shared()
+        if self.pending and self.pending[0][0] <= progress and self.kill(self.pending[0][1]):
+            del self.pending[0]
+
+    def kill(self, target: Target) -> bool:
+        """False if there is no such process just now."""
+        if target == Target.SUPERVISOR:
+            doomed = [processes.supervisor(self.storm.cluster), *processes.engines(self.storm.cluster)]
+        else:
+            engines = self.shared if target == Target.SHARED else exclusive_engines(self.storm)
+            if not engines:
+                return False
+            doomed = [self.random.choice(engines)]
+        if target == Target.SHARED:
+            self.storm.await_tick()
+            time.sleep(IN_FLIGHT_SECONDS)
+        sent = time.monotonic()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            (doomed[0].terminate if target == Target.SUPERVISOR else doomed[0].kill)()
+        wait_until(lambda: not any(process.is_running() for process in doomed))
+        self.kills.append(Kill(target, sent, time.monotonic()))
+        self.shared = [engine for engine in self.shared if engine not in doomed]
+        if target == Target.SUPERVISOR:  # the cache has gone with it
+            processes.supervisor(self.storm.cluster)
+            workload.cache(self.admin)
+        return True
+
+
+def excuse(mishaps: list[Mishap], kills: list[Kill]) -> tuple[Counter[Target], list[Mishap]]:
+    """The statements lost to each target's kills, and the rest. An exclusive engine serves one statement."""
+    lost: Counter[Target] = Counter()
+    unexcused = []
+    unspent = sorted(kills, key=lambda kill: (kill.target == Target.OWN, kill.sent))
+    for mishap in sorted(mishaps, key=lambda mishap: mishap.ended):
+        if cause := next((kill for kill in unspent if kill.could_cause(mishap)), None):
+            lost[cause.target] += 1
+            if cause.target == Target.OWN:
+                unspent.remove(cause)
+        else:
+            unexcused.append(mishap)
+    return lost, unexcused
