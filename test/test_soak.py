@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from soak.client import Mishap
-from soak.kills import ENGINE_LOST, Kill, Target, excuse
+from soak.kills import ENGINE_LOST, SHARED_LOST, Kill, Target, excuse
 from soak.storm import Kind, Recipe
 from soak.trial import Trial, settings
 
@@ -27,7 +27,7 @@ def test_short_soak(own_cluster):
 
 
 def test_a_kill_excuses_only_what_ran_in_that_engine():
-    def mishap(kind, started=0, message=ENGINE_LOST):
+    def mishap(kind, started=0, message=f"{ENGINE_LOST} {SHARED_LOST}"):
         return Mishap(("query", kind), started, started + 5, message)
 
     kills = [Kill(Target.OWN, 1, 2), Kill(Target.SHARED, 1, 2)]

@@ -22,10 +22,15 @@ class Target(str, Enum):
     SUPERVISOR = "supervisor"
 
 
-# Whose statements a kill may cost. Never plain SQL's.
-COSTS = {Target.OWN: {Kind.CUDA}, Target.SHARED: {Kind.READY_MADE}, Target.SUPERVISOR: {Kind.CUDA, Kind.READY_MADE}}
-ENGINE_LOST = "the engine was ended"
-CACHE_LOST = ("supervisor no longer has the cached", "PL/pgSQL caught 58000")
+ENGINE_LOST, SHARED_LOST = "the engine was ended", "the shared engine has ended"
+CACHE_LOST = ["supervisor no longer has the cached", "PL/pgSQL caught 58000"]
+# Whose statements a kill may cost, and with which errors. Never plain SQL's.
+COSTS = {
+    (Target.OWN, Kind.CUDA): [ENGINE_LOST],
+    (Target.SHARED, Kind.READY_MADE): [SHARED_LOST],
+    (Target.SUPERVISOR, Kind.CUDA): [ENGINE_LOST, *CACHE_LOST],
+    (Target.SUPERVISOR, Kind.READY_MADE): [SHARED_LOST, *CACHE_LOST],
+}
 IN_FLIGHT_SECONDS = 0.005
 
 
@@ -36,9 +41,9 @@ class Kill:
     gone: float
 
     def could_cause(self, mishap: Mishap) -> bool:
-        words = [ENGINE_LOST, *(CACHE_LOST if self.target == Target.SUPERVISOR else ())]
+        words = COSTS.get((self.target, mishap.action[1]), [])
         overlaps = mishap.started <= self.gone and self.sent <= mishap.ended
-        return overlaps and mishap.action[1] in COSTS[self.target] and any(w in mishap.message for w in words)
+        return overlaps and any(word in mishap.message for word in words)
 
 
 def schedule(own_kills: int) -> list[tuple[float, Target]]:
