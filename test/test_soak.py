@@ -23,7 +23,6 @@ def test_short_soak(own_cluster):
         assert trial.cool_down(result).growth_since(start) == []
     assert result.counts["query", Kind.CUDA] > 100
     assert result.counts["fault", Kind.CUDA] > 10
-    assert result.kills[Target.SHARED] > 0
 
 
 def test_a_kill_excuses_only_what_ran_in_that_engine():

@@ -11,6 +11,7 @@ import psutil
 
 from harness import Connection
 from soak import processes, workload
+from soak.census import Census
 from soak.client import Mishap
 from soak.storm import Kind, Storm
 from support import wait_until
@@ -52,42 +53,40 @@ def schedule(own_kills: int) -> list[tuple[float, Target]]:
     return sorted([(0.1, Target.SUPERVISOR), (0.35, Target.SHARED), (0.55, Target.SHARED), *own])
 
 
-def exclusive_engines(storm: Storm) -> list[psutil.Process]:
-    everyone = processes.engines(storm.cluster)  # first, as a shared one may start in between
-    shared = processes.shared_engines(storm.cluster)
-    return [engine for engine in everyone if engine not in shared and processes.is_alive(engine)]
-
-
 class Killer:
     def __init__(self, storm: Storm, admin: Connection) -> None:
         self.storm = storm
         self.admin = admin
+        self.census = Census(storm.cluster)
         self.random = random.Random(storm.recipe.seed)
         self.pending = schedule(storm.recipe.own_kills)
         self.kills: list[Kill] = []
-        self.shared = processes.shared_engines(storm.cluster)
+        self.shared = self.census.engines()[1]
         self.shared_restarts = 0  # that no kill asked for
 
     def watch_shared(self) -> None:
-        if not self.shared or not all(map(processes.is_alive, self.shared)):
-            self.shared_restarts += sum(not processes.is_alive(engine) for engine in self.shared)
-            found = processes.shared_engines(self.storm.cluster)
-            self.shared = [engine for engine in found if processes.is_alive(engine)]
+        ended = sum(not processes.is_alive(engine) for engine in self.shared)
+        self.shared_restarts += ended
+        if ended or not self.shared:
+            self.shared = self.census.engines()[1]
 
     def catch_up(self, progress: float) -> None:
+        """A kill is put off while there is no such process."""
+        for due in [due for due in self.pending if due[0] <= progress]:
+            self.watch_shared()
+            if self.kill(due[1]):
+                self.pending.remove(due)
+                return
         self.watch_shared()
-        if self.pending and self.pending[0][0] <= progress and self.kill(self.pending[0][1]):
-            del self.pending[0]
 
     def kill(self, target: Target) -> bool:
-        """False if there is no such process just now."""
+        exclusive, shared = self.census.engines()
         if target == Target.SUPERVISOR:
-            doomed = [processes.supervisor(self.storm.cluster), *processes.engines(self.storm.cluster)]
-        else:
-            engines = self.shared if target == Target.SHARED else exclusive_engines(self.storm)
-            if not engines:
-                return False
+            doomed = [self.census.supervisor, *exclusive, *shared]
+        elif engines := shared if target == Target.SHARED else exclusive:
             doomed = [self.random.choice(engines)]
+        else:
+            return False
         if target == Target.SHARED:
             self.storm.await_tick()
             time.sleep(IN_FLIGHT_SECONDS)
@@ -98,7 +97,7 @@ class Killer:
         self.kills.append(Kill(target, sent, time.monotonic()))
         self.shared = [engine for engine in self.shared if engine not in doomed]
         if target == Target.SUPERVISOR:  # the cache has gone with it
-            processes.supervisor(self.storm.cluster)
+            self.census.find_supervisor()
             workload.cache(self.admin)
         return True
 

@@ -31,12 +31,14 @@ class Levels:
     allocated: int  # in use in each backend's memory contexts, on average
     device_memory: int
     scratch_files: int
+    shared_threads: int  # not judged, but they explain growth
 
     def __str__(self) -> str:
         parts = [
             f"{name} {held.memory / MEGABYTE:.1f} MB and {held.descriptors} descriptors"
             for name, held in self.holdings.items()
         ]
+        parts.append(f"{self.shared_threads} threads in the shared engine")
         parts.append(f"allocated in each backend {self.allocated >> 10} kB")
         parts += [f"GPU {self.device_memory / MEGABYTE:.0f} MB"] if self.device_memory else []
         return ", ".join(parts)
@@ -83,4 +85,5 @@ def measure(storm: Storm, clients: list[Client]) -> Levels:
         // len(clients),
         gpu_memory(processes.descendants(cluster)) if storm.device == "gpu" else 0,
         sum(len(list((cluster.data_dir / name).iterdir())) for name in ("pgsql_tmp.kappa/scratch", "pg_stat_tmp")),
+        sum(engine.num_threads() for engine in shared),
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from harness import Cluster, Connection
 from harness.cluster import RESTART_MESSAGE
 from soak import kills, levels, plain, workload
+from soak.census import Census
 from soak.client import Client, Mishap, failure_of
 from soak.fixtures import connect_to, prepare
 from soak.kills import Killer, Target
@@ -51,6 +52,7 @@ class Result:
         kinds = Counter(f"{mishap.action[1].value} {mishap.action[0]}: {mishap.message}" for mishap in self.mishaps)
         found += [f"{count} times, {text}" for text, count in kinds.most_common(MISHAPS_SHOWN)]
         found += [f"{len(self.mishaps)} mishaps in all"] if len(kinds) > MISHAPS_SHOWN else []
+        found += [f"no {target.value} was ended" for target in Target if not self.kills[target]]
         if not any(place == plain.ON_DEVICE for _, place in self.places):
             found.append("no plain statement ran on the device")
         return found
@@ -117,15 +119,17 @@ class Trial:
     def settle(self) -> None:
         """Leaves one exclusive engine, which has done the same work each time. The shared engine stays."""
         workload.cache(self.admin)
-        for role in ROLES:
-            list(self.pool.map(exercise, (client for client in self.clients if client.role == role)))
-        wait_until(lambda: len(kills.exclusive_engines(self.storm)) <= 1)
-        old = kills.exclusive_engines(self.storm)
+        authors, census = self.clients[: self.recipe.authors], Census(self.cluster)
+        list(self.pool.map(exercise, self.clients[self.recipe.authors :]))
+        for role in ROLES:  # in turn, or their engines would keep replacing each other
+            list(self.pool.map(exercise, (client for client in authors if client.role == role)))
+        wait_until(lambda: len(census.engines()[0]) <= 1)
+        old = census.engines()[0]
         for engine in old:
             engine.kill()
         wait_until(lambda: not any(engine.is_running() for engine in old))
         workload.check(self.clients[0].db)
-        wait_until(lambda: len(kills.exclusive_engines(self.storm)) <= 1)
+        wait_until(lambda: len(census.engines()[0]) <= 1)
         run_cuda_shapes(self.clients[0], 3)
 
     def warm_up(self) -> Levels:
