@@ -50,6 +50,7 @@ void kappa_supervisor_main(Datum argument) {
         ResetLatch(MyLatch);
         CHECK_FOR_INTERRUPTS();
     }
+    store_close();
     /* After status 0 the postmaster would never start another, even if this one was ended by hand. */
     proc_exit(1);
 }

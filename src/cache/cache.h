@@ -15,6 +15,7 @@ bool query_reads_cache(const Query *query);
 
 /* store.c, in the supervisor. The wait takes the place of its WaitLatch, and meanwhile serves the engines. */
 void store_open(void);
+void store_close(void);
 void store_wait(long timeout_ms);
 
 #endif

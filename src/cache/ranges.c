@@ -192,7 +192,7 @@ void ranges_fit_setting(void) {
     LWLockRelease(registry->lock);
 }
 
-/* For a supervisor that has started anew, and so has none of their descriptors. */
+/* For a supervisor that ends or has started anew: their descriptors end with its process. */
 void ranges_lose_all(void) {
     HASH_SEQ_STATUS scan;
 

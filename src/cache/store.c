@@ -54,6 +54,11 @@ void store_open(void) {
     ranges_lose_all();
 }
 
+/* Until a successor has started, statements would count on ranges that are gone. */
+void store_close(void) {
+    ranges_lose_all();
+}
+
 static void hang_up(int connection) {
     watchers = list_delete_int(watchers, connection);
     epoll_ctl(events, EPOLL_CTL_DEL, connection, NULL);
