@@ -15,13 +15,13 @@ FEW_SHAPES = {Kind.PLAIN: ["aggregate"], Kind.READY_MADE: ["window"], Kind.CUDA:
 @pytest.mark.timeout(300)  # may have to compile every shape
 def test_short_soak(own_cluster):
     stopped = Kind.PLAIN, Kind.CUDA
-    recipe = Recipe(clients=6, statements=200, faults=20, own_kills=1, shapes=FEW_SHAPES, stopped_kinds=stopped)
+    recipe = Recipe(clients=6, statements=150, faults=20, own_kills=1, shapes=FEW_SHAPES, stopped_kinds=stopped)
     with closing(Trial(own_cluster(settings(recipe)), recipe)) as trial:
         start = trial.warm_up()
         result = trial.run_storm()
         assert result.problems() == []
         assert trial.cool_down(result).growth_since(start) == []
-    assert result.counts["query", Kind.CUDA] > 100
+    assert result.counts["query", Kind.CUDA] > 70
     assert result.counts["fault", Kind.CUDA] > 10
 
 

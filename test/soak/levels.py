@@ -48,7 +48,9 @@ class Levels:
         for name, now in self.holdings.items():
             then = start.holdings[name]
             is_larger = now.memory - then.memory > SLACK_BYTES[name] * now.processes
-            if is_larger or now.processes != then.processes or now.descriptors > then.descriptors + SLACK_DESCRIPTORS:
+            # The shared engine keeps a loaded module for each statement that it has run at once.
+            spare = SLACK_DESCRIPTORS + (self.holdings["backends"].processes if name == "shared engine" else 0)
+            if is_larger or now.processes != then.processes or now.descriptors > then.descriptors + spare:
                 found.append(f"{name}: {now}, from {then}")
         if self.allocated - start.allocated > ALLOCATED_SLACK_BYTES:
             found.append(f"allocated in a backend: {self.allocated}, from {start.allocated}")

@@ -153,7 +153,7 @@ class Trial:
                 killer.catch_up(progress)
                 if passed >= next_report:
                     print(f"{progress:.0%} done, {sum(client.counts.total() for client in self.clients):,} statements")
-                    next_report += PROGRESS_SECONDS
+                    next_report = passed + PROGRESS_SECONDS
         finally:
             self.storm.is_over.set()
             if stuck := wait(working + watching, STRAGGLER_SECONDS).not_done:
