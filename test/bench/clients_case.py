@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from collections.abc import Callable
 
 import psycopg
@@ -33,12 +34,13 @@ def beside(session: Session, work: long_statements.Work) -> None:
 def attempt(session: Session, name: str, part: Callable[[Session], None]) -> bool:
     """A hang may ignore cancels, so a part that overruns has the server stopped under it."""
     watchdog = threading.Timer(PART_SECONDS, session.cluster.stop, ["immediate"])
+    started = time.monotonic()
     watchdog.start()
     try:
         part(session)
         return True
     except (Failure, AssertionError, psycopg.Error) as error:
-        overrun = f" (stopped after {PART_SECONDS} s)" if not watchdog.is_alive() else ""
+        overrun = f" (stopped after {PART_SECONDS} s)" if time.monotonic() - started > PART_SECONDS else ""
         print(f"  FAILED, {name}{overrun}: {error}", flush=True)
         return False
     finally:

@@ -18,7 +18,7 @@ from soak.storm import ROLES, Action, Kind, Recipe, Storm
 from soak.workload import SHAPES, TABLES, Mode
 from support import value, wait_until
 
-PROGRESS_SECONDS, POLL_SECONDS = 5, 0.05
+PROGRESS_SECONDS, POLL_SECONDS = 5.0, 0.05
 STRAGGLER_SECONDS = 60
 MISHAPS_SHOWN = 10
 
