@@ -29,9 +29,11 @@ CALLS = {
     "asian_option, steps": ((1, 2**31 - 1), lambda n: f"* FROM kappa.asian_option({OPTION}, 0, {n}, 300)"),
     "conjugate_gradient": (
         (2, 100000),
-        lambda n: f"""sum(value) FROM kappa.conjugate_gradient(
+        lambda n: (
+            f"""sum(value) FROM kappa.conjugate_gradient(
             {table("g AS i, g AS j, g::float8 ^ 3 AS value", n)}, {table("g AS i, 1::float8 AS value", n)}, 1e-15,
-            2147483647)""",
+            2147483647)"""
+        ),
     ),
     "jacobi": (
         (3, 700),
@@ -52,20 +54,26 @@ CALLS = {
     ),
     "point_in_polygon": (
         (3, 100000),
-        lambda n: f"""count(*) FROM kappa.point_in_polygon(
+        lambda n: (
+            f"""count(*) FROM kappa.point_in_polygon(
             {table("g::int8 AS id, 0::float8 AS x, 0::float8 AS y", n)},
-            kappa.query('SELECT 1::int8 AS id, array_agg(point(cos(g), sin(g))) AS vertices FROM rows({n}) g'))""",
+            kappa.query('SELECT 1::int8 AS id, array_agg(point(cos(g), sin(g))) AS vertices FROM rows({n}) g'))"""
+        ),
     ),
     # Each value that leaves the frame is far larger than all the others, so the sums start afresh.
     "rolling_zscore": (
         (2, 400000),
-        lambda n: f"""sum(z) FROM (SELECT kappa.rolling_zscore(0.1::float8 ^ (g / 1400), {n // 2 + 1}) OVER (ORDER BY g)
-                                   FROM rows({n}) g) s(z)""",
+        lambda n: (
+            f"""sum(z) FROM (SELECT kappa.rolling_zscore(0.1::float8 ^ (g / 1400), {n // 2 + 1}) OVER (ORDER BY g)
+                                   FROM rows({n}) g) s(z)"""
+        ),
     ),
     # Every thread looks for the first value.
     "ema": (
         (2, 3_000_000),
-        lambda n: f"""sum(e) FROM (SELECT kappa.ema(CASE WHEN g = {n} THEN 1 END, 0.5) OVER () FROM rows({n}) g) s(e)""",
+        lambda n: (
+            f"""sum(e) FROM (SELECT kappa.ema(CASE WHEN g = {n} THEN 1 END, 0.5) OVER () FROM rows({n}) g) s(e)"""
+        ),
     ),
 }
 

@@ -106,7 +106,9 @@ class Arguments:
         """The rows of a window function, whose input may start with many NULLs."""
         x = self.column(self.floats("10 + sin(g)"), self.pick("1", ["NULL"]))
         source = self.stored(f"g, g % {self.pick(1, [2, 1000])} AS part, {x} AS x", 5000)
-        return f"{source} SELECT kappa.{function}({', '.join(['x', *options])}) OVER (PARTITION BY part ORDER BY g) FROM t"
+        return (
+            f"{source} SELECT kappa.{function}({', '.join(['x', *options])}) OVER (PARTITION BY part ORDER BY g) FROM t"
+        )
 
     def aggregate(self, kind):
         state, other = self.state(kind), self.state(kind)
@@ -212,7 +214,9 @@ def test_answers_or_refuses(db, name):
     assert outcomes == {"answer", "refusal"}
     assert total(db, "restarts") == restarts
     # Sums whose order varies can differ in their last digits.
-    numbers = r"SELECT n[1]::float8 FROM ({}) t(answer), regexp_matches(answer, '-?\d[\d.]*(?:e.\d+)?', 'g') n ORDER BY 1"
+    numbers = (
+        r"SELECT n[1]::float8 FROM ({}) t(answer), regexp_matches(answer, '-?\d[\d.]*(?:e.\d+)?', 'g') n ORDER BY 1"
+    )
     assert_close(db, numbers.format(f"SELECT s::text FROM ({sound}) s"), numbers.format("TABLE before"), 1e-6)
 
 

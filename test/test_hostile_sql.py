@@ -22,7 +22,23 @@ pytestmark = pytest.mark.timeout(300 + 5 * EXAMPLES)
 
 # In most names and texts. It survives being made an identifier or being escaped, so a source that has one shows it.
 MARK = "Zq7Zq"
-PIECES = ['"', "'", "\\", "\\\n", "\n", "\r", "*/", "/*", "//", "??/", "??=", '\n#include "x"\n', "\n#error\n", ";}", "{"]
+PIECES = [
+    '"',
+    "'",
+    "\\",
+    "\\\n",
+    "\n",
+    "\r",
+    "*/",
+    "/*",
+    "//",
+    "??/",
+    "??=",
+    '\n#include "x"\n',
+    "\n#error\n",
+    ";}",
+    "{",
+]
 PIECES += ["%s%n", 'R"(', "\\u0022", "<<<", "$$", "é", "😀", "\u202e", " ", "0", "\x01", "\x7f"]
 WORDS = ["int", "class", "return", "asm", "NULL", "NAN", "__LINE__", "KAPPA_CPU", "threadIdx", "kappa", "kappa_main"]
 WORDS += ["frame", "row", "place", "passes", "v0", "column0", "uniform0", "state", "moments_state"]

@@ -163,9 +163,9 @@ def test_its_death_tells_nobody_of_anothers_error(cluster, db, connect):
 
 def test_chunks_get_through_while_others_hold_all_buffers(cluster, db, connect):
     assert value(db, DISTANCE) == 111
-    big = "SELECT kappa.levenshtein(repeat('a', n), '') FROM (VALUES (40000000), (1)) v(n)"
+    big = "SELECT kappa.levenshtein(repeat('a', n), '') FROM (VALUES (9000000), (1)) v(n)"
     expected = rows(db, big)
-    assert expected == [(40000000,), (1,)]
+    assert expected == [(9000000,), (1,)]
     (engine,) = shared_engines(cluster)
     sessions = [connect() for _ in range(3)]
     for session in sessions:

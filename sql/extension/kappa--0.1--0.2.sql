@@ -4,6 +4,21 @@
 CREATE FUNCTION kappa.check_narrowing(value anyelement, declared regtype, name text) RETURNS anyelement
 LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'kappa_check_narrowing';
 
+CREATE FUNCTION kappa.list_statements(OUT pid int4, OUT datid oid, OUT usesysid oid, OUT function text, OUT phase text,
+                                      OUT device text, OUT processes int4, OUT rows_done int8, OUT rows_expected int8,
+                                      OUT categories_done int8, OUT categories int8, OUT engine text, OUT memory int8,
+                                      OUT blocked_by int4[])
+RETURNS SETOF record
+LANGUAGE c PARALLEL RESTRICTED ROWS 10 AS 'MODULE_PATHNAME', 'kappa_list_activity';
+
+CREATE OR REPLACE VIEW kappa.stat_activity AS
+SELECT a.pid, d.datname, r.rolname AS usename, a.function, a.phase, a.device, a.processes,
+       a.rows_done, a.rows_expected, a.categories_done, a.categories, a.engine, a.memory, a.blocked_by
+FROM kappa.list_statements() a
+LEFT JOIN pg_catalog.pg_database d ON d.oid OPERATOR(pg_catalog.=) a.datid
+LEFT JOIN pg_catalog.pg_roles r ON r.oid OPERATOR(pg_catalog.=) a.usesysid;
+DROP FUNCTION kappa.list_activity;
+
 -- The ready-made functions.
 
 ALTER TYPE kappa.moments_state ADD ATTRIBUTE unit float8;

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define IDLE_THREAD_SECONDS 2
+
 _Thread_local Failure failure;
 
 /* Records why the current task failed, unless it already has. Returns false, for the caller to pass on. */
@@ -146,4 +148,12 @@ void start_thread(void *(*main)(void *), void *argument) {
     if (pthread_create(&thread, NULL, main, argument) != 0)
         engine_end(SQLSTATE_SYSTEM, "the engine could not start a thread: lower kappa.streams");
     pthread_detach(thread);
+}
+
+bool idle_wait(pthread_cond_t *condition, pthread_mutex_t *lock) {
+    struct timespec until;
+
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += IDLE_THREAD_SECONDS;
+    return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
 }

@@ -5,6 +5,8 @@
 #include "engine/device/device.h"
 
 #define MAX_IDLE_PROGRAMS (engine_is_shared ? 512 : 64)
+/* These keep an instance for each statement that has run them at once, and older ones keep one. */
+#define BUSY_PROGRAMS 32
 /* How often a program in use is compared with the hundreds of headers that CUB or the C++ library bring in. */
 #define LIBRARY_CHECK_NS 1000000000
 
@@ -64,6 +66,21 @@ static bool is_current(Program *program) {
     return !program->is_stale;
 }
 
+static void drop_spare_instances(Program *program) {
+    Instance *spare = NULL;
+
+    pthread_mutex_lock(&idle_lock);
+    if (program->idle) {
+        spare = program->idle->next;
+        program->idle->next = NULL;
+    }
+    pthread_mutex_unlock(&idle_lock);
+    for (Instance *instance; (instance = spare);) {
+        spare = instance->next;
+        instance_free(instance);
+    }
+}
+
 /* Takes the program out of the list if it is there, and drops unused ones that are stale or past the limit. */
 static Program *unlink_program(const Sources *sources) {
     int seen = 0;
@@ -77,6 +94,8 @@ static Program *unlink_program(const Sources *sources) {
             *link = program->next;
             program_free(program);
         } else {
+            if (seen > BUSY_PROGRAMS)
+                drop_spare_instances(program);
             link = &program->next;
         }
     }

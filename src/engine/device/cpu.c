@@ -29,6 +29,7 @@ typedef struct Stream {
     pthread_cond_t changed;
     Operation *first; /* stays in the queue while it runs */
     Operation *last;
+    bool has_thread;
     bool is_awake; /* the stream's own thread has the queue, until that is empty */
     int deferred;
     int64_t started;
@@ -75,13 +76,15 @@ static void *stream_main(void *argument) {
 
     guard_stack();
     pthread_mutex_lock(&stream->lock);
-    for (;;) {
-        while (!stream->is_awake)
-            pthread_cond_wait(&stream->changed, &stream->lock);
-        empty_queue(stream);
-        stream->is_awake = false;
-        pthread_cond_broadcast(&stream->changed);
-    }
+    do {
+        if (stream->is_awake) {
+            empty_queue(stream);
+            stream->is_awake = false;
+            pthread_cond_broadcast(&stream->changed);
+        }
+    } while (idle_wait(&stream->changed, &stream->lock) || stream->is_awake);
+    stream->has_thread = false;
+    pthread_mutex_unlock(&stream->lock);
     return NULL;
 }
 
@@ -101,7 +104,9 @@ static bool enqueue(Stream *stream, Operation operation) {
     *(stream->first ? &stream->last->next : &stream->first) = queued;
     stream->last = queued;
     if (!stream->is_awake && (!is_small(queued) || ++stream->deferred > MAX_DEFERRED)) {
-        stream->is_awake = true;
+        if (!stream->has_thread)
+            start_thread(stream_main, stream);
+        stream->has_thread = stream->is_awake = true;
         pthread_cond_broadcast(&stream->changed);
     }
     pthread_mutex_unlock(&stream->lock);
@@ -126,7 +131,6 @@ static void *cpu_create_stream(bool is_urgent) {
 
     (void)is_urgent;
     *stream = (Stream){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    start_thread(stream_main, stream);
     return stream;
 }
 

@@ -6,7 +6,7 @@
 /* Streams and pinned memory are slow to make, so lanes last as long as the engine. */
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static Lane *idle_lanes;
-static Lane *idle_threadless_lanes;
+static Lane *idle_borrowed_lanes;
 static int acquired_count;
 
 static Lane *lane_create(bool is_urgent) {
@@ -31,15 +31,17 @@ static void *lane_main(void *argument) {
         Task *task;
 
         pthread_mutex_lock(&lane->lock);
-        while (!lane->first)
-            pthread_cond_wait(&lane->has_work, &lane->lock);
-        task = lane->first;
-        lane->first = task->next;
+        while (!lane->first && idle_wait(&lane->has_work, &lane->lock))
+            continue;
+        if ((task = lane->first))
+            lane->first = task->next;
+        lane->has_thread = task != NULL;
         pthread_mutex_unlock(&lane->lock);
         clear_failure();
+        if (!task)
+            return NULL;
         task->perform(task, lane);
     }
-    return NULL;
 }
 
 static Lane *take_idle(Lane **list) {
@@ -70,9 +72,7 @@ int lanes_acquire(LaneSet *set, int wanted) {
     while (set->count < wanted && (set->count == 0 || !lanes_are_scarce())) {
         Lane *lane = take_idle(&idle_lanes);
 
-        if (!lane && (lane = lane_create(false)))
-            start_thread(lane_main, lane);
-        if (!lane)
+        if (!lane && !(lane = lane_create(false)))
             break;
         lane->index = set->count;
         set->lanes[set->count++] = lane;
@@ -96,19 +96,22 @@ void lanes_submit(LaneSet *set, int index, Task *task) {
     pthread_mutex_lock(&lane->lock);
     *(lane->first ? &lane->last->next : &lane->first) = task;
     lane->last = task;
+    if (!lane->has_thread)
+        start_thread(lane_main, lane);
+    lane->has_thread = true;
     pthread_cond_signal(&lane->has_work);
     pthread_mutex_unlock(&lane->lock);
 }
 
 /* A connection's thread runs the statements that have one chunk, so its kernels pass those of longer ones. */
 Lane *lane_borrow(void) {
-    Lane *lane = take_idle(&idle_threadless_lanes);
+    Lane *lane = take_idle(&idle_borrowed_lanes);
 
     return lane ? lane : lane_create(engine_is_shared);
 }
 
 void lane_return(Lane *lane) {
-    make_idle(&idle_threadless_lanes, lane);
+    make_idle(&idle_borrowed_lanes, lane);
 }
 
 bool lane_launch(Lane *lane, void *kernel, Grid grid, void *argument, size_t argument_bytes) {

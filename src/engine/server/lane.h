@@ -26,6 +26,7 @@ struct Lane {
     void *library_handles[LANE_LIBRARY_HANDLES];
     pthread_mutex_t lock;
     pthread_cond_t has_work;
+    bool has_thread;
     Task *first;
     Task *last;
 };
