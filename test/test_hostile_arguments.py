@@ -184,7 +184,7 @@ GPU_BODIES = {
 }
 CALLS = DEVICE_BODIES | HOST_BODIES | GPU_BODIES
 # These take most of the indexes that come from arguments and data.
-QUICK = ["american_option", "histogram", "jacobi", "levenshtein", "rolling_zscore"]
+QUICK = ["histogram", "jacobi", "levenshtein", "rolling_zscore"]
 NAMES = CALLS if "KAPPA_EXAMPLES" in os.environ else [*QUICK, list(HOST_BODIES)[SEED % len(HOST_BODIES)]]
 
 

@@ -167,6 +167,7 @@ def test_names_and_values_around_ready_made_calls(db):
         assert_agree(attempt(db, query, "always"), expected, query)
 
 
+@long_run
 def test_a_type_with_the_name_of_a_ready_made_one(db):
     """Its one byte must not be read as the struct that the kernel defines."""
     db.execute("""
