@@ -54,7 +54,7 @@ def test_only_the_servers_user_reaches_an_engine(own_cluster):
     (address,) = (cluster.data_dir / "pg_stat_tmp").glob("kappa.engine.*")
     assert stat.S_IMODE(address.stat().st_mode) == 0o600
     assert engine.uids().effective == address.stat().st_uid
-    assert os.readlink(f"/proc/{engine.pid}/fd/4").startswith("/memfd:")  # its memory has no name to open
+    assert os.readlink(f"/proc/{engine.pid}/fd/5").startswith("/memfd:")  # its memory has no name to open
     assert not [mapping for mapping in engine.memory_maps() if "PostgreSQL" in mapping.path or "SYSV" in mapping.path]
     assert not engine.net_connections("inet")
     if server_account():  # these tests run as root, whom no file mode stops
