@@ -52,10 +52,10 @@ CANARY = """
     kappa::buffer<int> out(64);
     careless<<<1, 128>>>(out);
 """
-# The same for AddressSanitizer, by what its report must say. Nothing else would notice these reads.
+# The same for AddressSanitizer, by what its report must say. Device memory is padded to 512 bytes here.
 STRAY_READS = {
     "READ of size 4": """
-        __global__ void stray(const int *from, int *to) { *to = from[68]; }
+        __global__ void stray(const int *from, int *to) { *to = from[130]; }
         #pragma kappa host
         kappa::buffer<int> from(64), to(1);
         stray<<<1, 1>>>(from, to);
@@ -64,7 +64,8 @@ STRAY_READS = {
         #pragma kappa host
         kappa::buffer<short> from(32);
         result.fill(from.host().data()[36]);""",
-    "index 5 out of bounds": """
+    # UBSan finds this one. Beside AddressSanitizer it ignores log_path, so only the engine's end shows.
+    "the engine was ended": """
         #pragma kappa team(32)
         __shared__ int few[4];
         few[threadIdx.x % 4] = x;
@@ -107,7 +108,9 @@ def wrap_engine(installation: Installation, tool: str, reports: Path) -> None:
 
 def take_findings(reports: Path) -> str:
     """What the sanitizers have written since the last time, less their banners."""
-    harmless = ("COMPUTE-SANITIZER", "SUMMARY: 0 ")
+    harmless = ["COMPUTE-SANITIZER", "SUMMARY: 0 "]
+    # AddressSanitizer warns when a thread fails on a fiber's stack, which it does not know.
+    harmless += ["ignoring requested __asan_handle_no_return", "False positive error", "sanitizers/issues/189"]
     lines = []
     for report in reports.glob("*.[0-9]*"):
         lines += [line for line in report.read_text().splitlines() if not any(words in line for words in harmless)]
@@ -119,10 +122,12 @@ def require_finding(installation: Installation, reports: Path, device: str, sour
     cluster = Cluster.create(installation, {"kappa.device": device})
     with cluster.create_extension() as db:
         define(db, "canary(x int4) RETURNS int4", source)
-        with contextlib.suppress(psycopg.errors.ExternalRoutineException):
-            db.execute("SELECT canary(1)")
+        try:
+            found = str(db.execute("SELECT canary(1)").fetchone())
+        except psycopg.errors.ExternalRoutineException as error:
+            found = str(error)
     cluster.remove()
-    if words not in (found := take_findings(reports)):
+    if words not in (found := found + take_findings(reports)):
         sys.exit(f"the sanitizer overlooked a deliberate fault:\n{source}\n{found}")
 
 
