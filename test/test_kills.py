@@ -128,9 +128,9 @@ def test_pinned_memory_of_a_dead_engine_is_freed_under_an_idle_connection(own_cl
     db.execute("SELECT sum(v) FROM (SELECT in_row(-i, i, 0) v FROM generate_series(1, 400000) i OFFSET 0) s")
     (engine,) = set(engines(cluster)) - set(shared_engines(cluster))
     with open(f"/proc/{engine.pid}/fd/5", "rb") as arena:
-        assert os.fstat(arena.fileno()).st_blocks * 512 > 2 << 20
+        before = os.fstat(arena.fileno()).st_blocks * 512
         engine.kill()
-        wait_until(lambda: os.fstat(arena.fileno()).st_blocks * 512 <= 2 << 20)
+        wait_until(lambda: os.fstat(arena.fileno()).st_blocks * 512 <= before - (1 << 20))
     check(db)
 
 

@@ -185,3 +185,26 @@ def test_chunks_get_through_while_others_hold_all_buffers(cluster, db, connect):
     assert rows(sessions[0], big) == expected
     assert shared_engines(cluster) == [engine]
     wait_until(lambda: total(db, "busy") == 0)
+
+
+def test_a_statement_that_needs_too_much_host_memory_fails_alone(cluster, db):
+    product = """SELECT cardinality(kappa.matmul(array_fill(1.0, ARRAY[{0}, 1]), array_fill(1.0, ARRAY[1, n])))
+                 FROM (VALUES ({0}), (1)) v(n) ORDER BY 1"""
+    configure(db, host_memory_limit="256MB")
+    assert rows(db, product.format(1000)) == [(1000,), (1000000,)]
+    engine = shared_engines(cluster)
+    with fails("53200", "kappa.host_memory_limit", hint=True):
+        db.execute(product.format(5000))
+    assert rows(db, product.format(1000)) == [(1000,), (1000000,)]
+    assert shared_engines(cluster) == engine
+
+
+def test_one_long_thread_stops_for_a_timeout(cluster, db):
+    distance = "SELECT kappa.levenshtein(repeat('é', 4096), repeat('x', {}))"
+    assert value(db, distance.format(1)) == 4096
+    engine = shared_engines(cluster)
+    db.execute("SET statement_timeout = '1s'")
+    with fails("57014"):
+        db.execute(distance.format(2_000_000 if has_gpu() else 20_000_000))
+    assert value(db, distance.format(1)) == 4096  # the same thread of the engine runs this
+    assert shared_engines(cluster) == engine

@@ -146,4 +146,4 @@ def test_an_engine_that_is_lost_among_the_chunks(cluster, db, connect, workers):
         wait_until(lambda: value(observer, "SELECT count(*) FROM kappa.stat_activity WHERE rows_done > 0"), 60)
         for engine in engines(cluster):
             engine.kill()
-        assert (plan.result()["Fallback"], plan.result()["Actual Rows"]) == ("the engine was ended", ROWS)
+        assert (plan.result()["Fallback"], plan.result()["Actual Rows"]) == ("the shared engine has ended", ROWS)

@@ -9,8 +9,6 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
   // One launch serves a chunk of many small products as well as one large one. A thread works out a strip of a
   // column, so that neighbours read b side by side, and each value of it is used several times.
   constexpr int STRIP = 8;
-  // Small factors can have large products, and the host holds several copies of a chunk's.
-  constexpr int64_t MOST_CELLS = 1 << 24;
 
   struct Product {
     int64_t first_thread, first_cell;
@@ -63,8 +61,7 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
     kappa::require(left.span.size / height == depth, "the shapes of a and b do not match",
                    "A row of a must be as long as a column of b.");
     int64_t size = (int64_t)height * width;
-    kappa::require(size <= MOST_CELLS, "the product is too large: it can have 16777216 elements",
-                   "Multiply a few rows of a at a time.");
+    kappa::require(size < 1 << 27, "the product is too large for an array", "Multiply a few rows of a at a time.");
     planned[row] = {threads, cell_count, height, depth, width};
     results[row] = left.dims[1] && right.dims[1] ? kappa::array<double>{nullptr, size, {height, width}}
                                                  : kappa::array<double>{nullptr, size, {(int)size}};
@@ -72,8 +69,6 @@ LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE COST 10000 AS $$
     cell_count += size;
     deepest = max(deepest, (int64_t)depth);
   }
-  kappa::require(cell_count <= MOST_CELLS, "the products of one chunk of rows have more than 16777216 elements",
-                 "Lower kappa.chunk_rows.");
   products.upload();
 
   kappa::buffer<double> cells(cell_count);

@@ -83,7 +83,8 @@ struct Store {
 
 thread_local uint64_t current_round;
 
-// An entry gives way to the next with the same hash. Code that needs a warp in step shows it in many places.
+// An entry gives way only if a few others have about the same hash. Code that needs a warp in step shows it in many
+// places.
 template <class Entry, int Bits>
 class Table {
   public:
@@ -95,9 +96,16 @@ class Table {
     Entry &find_or_add(const void *key) { return find(key) ? slot(key) : slot(key) = Entry{current_round, key}; }
 
   private:
-    Entry &slot(const void *key) { return entries[uintptr_t(key) * 0x9E3779B97F4A7C15u >> (64 - Bits)]; }
+    Entry &slot(const void *key) {
+        Entry *const first = entries + (uintptr_t(key) * 0x9E3779B97F4A7C15u >> (64 - Bits));
+        for (Entry *entry = first; entry < first + probes; entry++)
+            if (entry->round != current_round || entry->key == key)
+                return *entry;
+        return *first;
+    }
 
-    Entry entries[1 << Bits];
+    static constexpr int probes = 4;
+    Entry entries[(1 << Bits) + probes];
 };
 
 bool is_set_flag(const char *address, unsigned size) {

@@ -52,6 +52,8 @@ void kappa_end_flow(void *flow);
 void kappa_host_fail(const char *sqlstate, const char *function, int line, const char *message);
 void *kappa_host_allocate(size_t bytes);
 void kappa_host_free(void *memory);
+/* Before host memory is taken, and with a negative size after it is freed. */
+bool kappa_host_count(int64_t bytes);
 bool kappa_host_upload(void *to, const void *from, size_t bytes);
 bool kappa_host_download(void *to, const void *from, size_t bytes);
 bool kappa_host_copy(void *to, const void *from, size_t bytes);

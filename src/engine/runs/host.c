@@ -1,5 +1,6 @@
 #include "engine/runs/host.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "engine/runs/memory.h"
@@ -79,6 +80,18 @@ void kappa_host_free(void *memory) {
         memory_free(current.run, current.lane, memory);
 }
 
+/* Other engines are measured, and ended if they take too much. The shared one must refuse in time. */
+bool kappa_host_count(int64_t bytes) {
+    Run *run = current.run;
+
+    if (!engine_is_shared || !run)
+        return true;
+    ADD(run->host_bytes, bytes);
+    return ADD(run->statement->host_bytes, bytes) <= run->open.host_memory_limit / 8 * 7 || bytes <= 0 ||
+           fail(SQLSTATE_MEMORY, "the statement needs more than kappa.host_memory_limit (%" PRId64 " MB)",
+                run->open.host_memory_limit >> 20);
+}
+
 bool kappa_host_copy(void *to, const void *from, size_t bytes) {
     return may_go_on() && (bytes == 0 || device->copy(current.lane->stream, to, from, bytes));
 }
@@ -153,6 +166,11 @@ bool kappa_host_emit(int64_t rows, const KappaHostColumn *columns) {
         KAPPA_COLUMNS(header)[i].heap_bytes = columns[i].heap_bytes;
     }
     chunk_lay_out(header, rows);
+    /* Sending makes a second copy. */
+    if (!kappa_host_count(2 * header->bytes)) {
+        free(header);
+        return false;
+    }
     output = allocate((size_t)header->bytes);
     chunk_write_header(output, header);
     for (int i = 0; i < header->column_count && rows > 0; i++) {
@@ -165,6 +183,7 @@ bool kappa_host_emit(int64_t rows, const KappaHostColumn *columns) {
             memcpy(KAPPA_PLANE(output, column->heap), columns[i].heap, (size_t)column->heap_bytes);
     }
     current.handle(current.context, output, NULL);
+    kappa_host_count(-2 * header->bytes);
     free(output);
     free(header);
     return may_go_on();

@@ -31,9 +31,9 @@ static int by_address(const void *a, const void *b) {
 }
 
 static bool refuse_excess(const Run *run, int64_t bytes) {
-    return fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes would exceed %s (%" PRId64 " MB)", (uint64_t)bytes,
-                run->is_short_of_room ? "what the device has beside its engines and the table cache"
-                                      : "kappa.device_memory_limit",
+    return fail(SQLSTATE_MEMORY, "another %" PRIu64 " bytes %s (%" PRId64 " MB)", (uint64_t)bytes,
+                run->is_short_of_room ? "would exceed what the device has beside its engines and the table cache"
+                                      : "would exceed kappa.device_memory_limit",
                 run->open.memory_limit >> 20);
 }
 

@@ -50,6 +50,7 @@ void run_free(Run *run) {
     ledger_return(run->open.statement, (Claim){.reserved = run->reserved_bytes});
     lanes_release(&run->own_lanes);
     ADD(run->statement->programs, -(int)count);
+    ADD(run->statement->host_bytes, -run->host_bytes);
     statement_leave(run->statement);
     connection_send(run->owner, (KappaMessage){.type = KAPPA_CLOSED, .run = run->id}, NULL, 0, NULL, 0);
     connection_release(run->owner);

@@ -31,6 +31,7 @@ typedef struct Run {
     KappaCounters counters;
     KappaStepCounters step_counters[KAPPA_MAX_STEPS];
     int64_t printed_bytes;
+    int64_t host_bytes;    /* its part of its statement's */
     bool is_short_of_room; /* its memory_limit is what the device has, which is less than the setting */
 
     pthread_mutex_t lock; /* for the failure, and all that follows */

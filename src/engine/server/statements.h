@@ -6,7 +6,8 @@
 
 typedef struct Statement {
     int runs;
-    int programs; /* in use */
+    int programs;       /* in use */
+    int64_t host_bytes; /* that its host bodies have in the shared engine */
     LaneSet lanes;
 } Statement;
 

@@ -93,6 +93,7 @@ static const char *run_init_plans(DevicePlanState *state) {
 /* A plan may be older than the settings. */
 static const char *why_plain_cannot_start(DevicePlanState *state) {
     int flags = plan_flags(plan_of(state));
+    const ErrorData *error;
     const char *reason;
 
     if (kappa_offload == OFFLOAD_OFF)
@@ -106,8 +107,9 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
         return "the leader must take part, to receive rows while workers send others";
     if ((reason = run_init_plans(state)))
         return reason;
-    if (attempt_work(prepare_steps, state, NULL))
-        return "an expression has failed";
+    if ((error = attempt_work(prepare_steps, state, NULL)))
+        return error->sqlerrcode == ERRCODE_STATEMENT_TOO_COMPLEX ? "the kernel would be too large"
+                                                                  : "an expression has failed";
     return programs_unready(steps_programs(state->steps.steps), state->steps.has_sort,
                             kappa_offload == OFFLOAD_ALWAYS || (flags & PLAN_IS_WORTH_COMPILING));
 }

@@ -13,7 +13,10 @@ struct scratch {
     scratch() = default;
     scratch(const scratch &) = delete;
     scratch &operator=(const scratch &) = delete;
-    ~scratch() { free(data); }
+    ~scratch() {
+        free(data);
+        kappa_host_count(-(int64_t)capacity);
+    }
 
     // Room for `more` bytes at the end.
     char *extend(size_t more) {
@@ -29,6 +32,7 @@ struct scratch {
   private:
     __attribute__((noinline)) void grow(size_t needed) {
         size_t wanted = max(max(needed, 2 * capacity), 64ul);
+        require(kappa_host_count((int64_t)(wanted - capacity)), {"", 0});
         char *larger = (char *)aligned_alloc(64, (wanted + 63) / 64 * 64);
         if (!larger)
             fail_at({"", 0}, "53200", "the engine has no room for %zu more bytes of host memory", wanted);

@@ -158,11 +158,15 @@ class scanner {
     // Works out the results of `rows`, whose frames have one start, with SFUNC alone.
     void add_in_turn(int64_t place, range rows, range partition) const {
         int64_t next = frame_of(rows.first, partition).first;
+        uint32_t turns = 0;
         State state = {};
 
         for (int64_t row = rows.first; row <= rows.last; row++) {
-            for (const int64_t last = frame_of(row, partition).last; next <= last; next++)
+            for (const int64_t last = frame_of(row, partition).last; next <= last; next++) {
+                if (++turns % 4096 == 0 && is_cancelled())
+                    return;
                 add_row(state, next);
+            }
             store(place++, Result::of(Aggregate(), state));
         }
     }
