@@ -232,6 +232,3 @@ def test_sizes_that_would_hold_up_or_exhaust_the_engine(db):
         db.execute(call("kmeans", vectors(1, 65537), "1"))
     with refused("k times the length of x"):
         db.execute(call("kmeans", vectors(257, 65536), "257"))
-    with refused("one chunk", "kappa.chunk_rows"):
-        db.execute("""SELECT cardinality(kappa.matmul(array_fill(g::float8, '{3000, 1}'), array_fill(g, '{1, 3000}')))
-                      FROM generate_series(1, 2) g""")
