@@ -28,6 +28,10 @@ void fusion_limit(int count, int most, const char *what) {
                 errhint("Divide the statement, or compute a part of it in a MATERIALIZED common table expression."));
 }
 
+void fusion_include(Fusion *fusion, const char *header) {
+    fusion->headers = list_append_unique(fusion->headers, makeString(pstrdup(header)));
+}
+
 void fusion_add(Fusion *fusion, const char *format, ...) {
     int needed;
 
@@ -47,7 +51,12 @@ void fusion_add(Fusion *fusion, const char *format, ...) {
 }
 
 KappaType *type_of(const Expr *expression) {
-    return type_require(exprType((const Node *)expression), exprTypmod((const Node *)expression), "an expression");
+    Oid oid = exprType((const Node *)expression);
+    KappaType *type = type_lookup(oid, exprTypmod((const Node *)expression));
+
+    if (!type)
+        type = type_for_computing(oid);
+    return type ? type : type_require(oid, -1, "an expression");
 }
 
 char *fusion_declare(Fusion *fusion, const KappaType *type) {

@@ -12,23 +12,30 @@
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
 
-static const char *require_builtin(Oid function) {
-    const char *name = builtin_function(function) ? builtin_function(function) : text_comparison(function);
+/* The C++ function for a call, whose operands may change. */
+static const char *require_builtin(Fusion *fusion, Oid function, const void *call, List **operands) {
+    const BuiltinTable *table;
+    const Builtin *builtin = builtin_lookup(function, &table);
 
-    if (!name)
+    if (!builtin && text_comparison(function))
+        return text_comparison(function);
+    if (!builtin)
         elog(ERROR, "function %u cannot run in a fused kernel", function);
-    return name;
+    if (table->header)
+        fusion_include(fusion, table->header);
+    return psprintf("kappa::sql::%s%s", builtin->function,
+                    builtin->prepare && operands ? builtin->prepare(call, operands) : "");
 }
 
-static void fuse_function(Fusion *fusion, Oid function, List *operands, const char *target) {
+static void fuse_function(Fusion *fusion, Oid function, const Expr *call, List *operands, const char *target) {
+    const char *name = require_builtin(fusion, function, call, &operands);
     List *names = fuse_all(fusion, operands);
     StringInfo arguments = makeStringInfo();
     ListCell *cell;
 
     foreach (cell, names)
         append_item(arguments, psprintf("%s.stored", (char *)lfirst(cell)));
-    fusion_add(fusion, "if (%s) %s = %s(%s);", fusion_all_present(names), target, require_builtin(function),
-               arguments->data);
+    fusion_add(fusion, "if (%s) %s = %s(%s);", fusion_all_present(names), target, name, arguments->data);
 }
 
 /* IS DISTINCT FROM and NULLIF. */
@@ -37,7 +44,7 @@ static void fuse_equality(Fusion *fusion, OpExpr *test, const char *target) {
     const char *left = linitial(names);
     const char *right = lsecond(names);
     const char *equal = psprintf("(%s && %s(%s.stored, %s.stored))", fusion_all_present(names),
-                                 require_builtin(get_opcode(test->opno)), left, right);
+                                 require_builtin(fusion, get_opcode(test->opno), test, NULL), left, right);
 
     if (IsA(test, NullIfExpr))
         fusion_add(fusion, "if (!%s) %s = %s;", equal, target, left);
@@ -83,7 +90,7 @@ static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *
     fusion_add(fusion, "bool is_decided = false;");
     fusion_add(fusion,
                "kappa::sql::for_each_item(%s.stored, [&](auto item) { is_decided |= %s(%s.stored, item) == %s; });",
-               list, require_builtin(get_opcode(test->opno)), value, decisive);
+               list, require_builtin(fusion, get_opcode(test->opno), test, NULL), value, decisive);
     fusion_add(fusion, "if (is_decided || !%s.stored) %s = is_decided == %s;", lacks_item, target, decisive);
     fusion_add(fusion, "}");
 }
@@ -181,10 +188,11 @@ static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target)
 void fuse_builtin(Fusion *fusion, Expr *expression, const char *target) {
     switch (nodeTag(expression)) {
     case T_FuncExpr:
-        fuse_function(fusion, ((FuncExpr *)expression)->funcid, ((FuncExpr *)expression)->args, target);
+        fuse_function(fusion, ((FuncExpr *)expression)->funcid, expression, ((FuncExpr *)expression)->args, target);
         break;
     case T_OpExpr:
-        fuse_function(fusion, get_opcode(((OpExpr *)expression)->opno), ((OpExpr *)expression)->args, target);
+        fuse_function(fusion, get_opcode(((OpExpr *)expression)->opno), expression, ((OpExpr *)expression)->args,
+                      target);
         break;
     case T_DistinctExpr:
     case T_NullIfExpr:

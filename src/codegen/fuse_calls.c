@@ -1,6 +1,8 @@
 /* Calls of row and team bodies, and the source that comes before the kernel that makes them. */
 #include "postgres.h"
 
+#include "nodes/value.h"
+
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
 
@@ -161,6 +163,8 @@ StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, cons
     }
     if (header)
         appendStringInfo(source, "#include <kappa/%s.cuh>\n", header);
+    foreach (cell, fusion->headers)
+        appendStringInfo(source, "#include <kappa/%s.cuh>\n", strVal(lfirst(cell)));
     foreach (cell, fusion->members)
         define_member(source, lfirst(cell), foreach_current_index(cell), list_length(functions) == 1,
                       list_length(functions) > 1 || fusion->definitions->len > 0);

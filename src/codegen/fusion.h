@@ -12,6 +12,7 @@ typedef struct Fusion {
     Bitmapset *read_columns;
     bool declares_columns; /* the kernel's generator defines the optional `columnN` for each of those that are read */
     List *members;
+    List *headers;          /* String */
     bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */
     StringInfo definitions; /* between the functions and the kernel */
     StringInfo setup;
@@ -47,6 +48,9 @@ KappaType *type_of(const Expr *expression);
 /* Fills in what the program's functions decide, and returns the source up to its kernel, with any kappa/`header`.cuh.
  */
 StringInfo fusion_start_source(const Fusion *fusion, KappaProgram *program, const char *header);
+
+/* Has the source include kappa/`header`.cuh. */
+void fusion_include(Fusion *fusion, const char *header);
 
 /* Refuses a kernel with more than `most` of `what`. Plain SQL then runs in PostgreSQL. */
 void fusion_limit(int count, int most, const char *what);

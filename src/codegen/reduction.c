@@ -167,6 +167,12 @@ static void set_outputs(KappaProgram *program, List *keys, int cell_bytes) {
     program->output_columns[list_length(keys)].has_nulls = false;
 }
 
+/* A column keeps the form that it came in. */
+static KappaType *key_type(const Fusion *fusion, const Expr *key) {
+    return IsA(key, Var) ? fusion_input(fusion, (const Var *)key)->type
+                         : type_for_computing(exprType((const Node *)key));
+}
+
 KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves *leaves, ConstantEvaluator evaluate,
                                     void *context) {
     Fusion *fusion = fusion_create(leaves, evaluate, context);
@@ -183,8 +189,9 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
     *program = (KappaProgram){.name = request->aggregates ? ((KappaAggregate *)linitial(request->aggregates))->name
                                                           : "GROUP BY",
                               .shape = {.body = KAPPA_ROW}};
+    fusion_set_inputs(fusion, request->inputs);
     for (int i = 0; i < list_length(request->keys); i++)
-        keys = lappend(keys, nullable_value("a group", type_for_passing(exprType(list_nth(request->keys, i)))));
+        keys = lappend(keys, nullable_value("a group", key_type(fusion, list_nth(request->keys, i))));
     for (int i = 0; i < list_length(states); i++)
         structs = lappend(structs,
                           unconstify(char *, fuse_aggregate(fusion, ((State *)list_nth(states, i))->aggregate, false)));
@@ -194,7 +201,6 @@ KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves
 
     fusion->notes_rows = true;
     fusion->declares_columns = true;
-    fusion_set_inputs(fusion, request->inputs);
     fuse_filters(fusion, request->filters);
     fusion_add(fusion, "groups.add(kappa_key{%s}, [&](kappa_state &state) {",
                joined(fuse_all(fusion, request->keys), ""));

@@ -78,9 +78,9 @@ static bool admit_function(List **functions, KappaFunction *function) {
 }
 
 /* A conditional's operands may be needed again as guards. */
-static bool can_fuse_builtin(const Node *node) {
+static bool can_fuse_builtin(const Node *node, bool has_fallback) {
     return IsA(node, List) || IsA(node, CaseWhen) ||
-           (builtin_is_fusable(node) && (!is_conditional(node) || is_repeatable(node)));
+           (builtin_is_fusable(node, has_fallback) && (!is_conditional(node) || is_repeatable(node)));
 }
 
 /* Whether some outermost call here cannot join the functions, or lies behind something that cannot be fused. */
@@ -89,7 +89,8 @@ static bool find_obstacle(Node *node, void *functions) {
 
     if (function)
         return !admit_function(functions, function);
-    return contains_call(node) && (!can_fuse_builtin(node) || expression_tree_walker(node, find_obstacle, functions));
+    return contains_call(node) &&
+           (!can_fuse_builtin(node, false) || expression_tree_walker(node, find_obstacle, functions));
 }
 
 static Node *for_device(Node *node, Expr *guard, void *stage);
@@ -125,7 +126,7 @@ static Node *operand_for_device(Node *node, void *visit) {
 
 /* Packing fails for an array or a row with a NULL inside, so those are masked like anything else that can fail. */
 static Node *column_for_device(Stage *stage, Node *node, Expr *guard) {
-    KappaType *type = type_lookup(exprType(node), -1);
+    KappaType *type = type_for_computing(exprType(node));
     bool can_fail = !type || type->kind == TYPE_ARRAY || type->kind == TYPE_COMPOSITE || !is_at_hand(stage, node);
 
     stage->needs_filtered_rows |= can_fail;
@@ -149,7 +150,8 @@ Node *stage_call(Stage *stage, Node *node, Expr *guard, bool is_fused) {
 
 /* Whether the node is a uniform that cannot fail, and so needs no guard. */
 static bool is_safe_uniform(const Node *node) {
-    if (IsA(node, OpExpr) && get_func_leakproof(get_opcode(((const OpExpr *)node)->opno)) && builtin_is_fusable(node))
+    if (IsA(node, OpExpr) && get_func_leakproof(get_opcode(((const OpExpr *)node)->opno)) &&
+        builtin_is_fusable(node, false))
         return is_safe_uniform(linitial(call_arguments(node))) && is_safe_uniform(llast(call_arguments(node)));
     return is_given_value(node) || is_current_time(node);
 }
@@ -180,7 +182,8 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
         stage->needs_filtered_rows = true;
         return node;
     }
-    if (function || !(can_fuse_builtin(node) || (stage->compares_text && text_test_is_fusable(node))) ||
+    if (function ||
+        !(can_fuse_builtin(node, stage->has_fallback) || (stage->compares_text && text_test_is_fusable(node))) ||
         (!IsA(node, List) && is_relaxed(stage)) || (!IsA(node, List) && !contains_call(node) && is_uniform(node)))
         return column_for_device(stage, node, guard);
     if (check_functions_in_node(node, is_inexact, NULL)) {
@@ -211,10 +214,10 @@ static bool is_all_builtin(Stage *stage, Node *condition) {
     for_device(condition, NULL, &trial);
     stage->keeps_math |= trial.keeps_math;
     foreach (cell, trial.below) {
-        const KappaType *type = type_lookup(exprType(lfirst(cell)), -1);
+        const KappaType *type = type_for_computing(exprType(lfirst(cell)));
 
         if (!IsA(lfirst(cell), Var) || !type ||
-            (type->kind != TYPE_SCALAR && !(type->kind == TYPE_TEXT && stage->compares_text)))
+            !(type->kind == TYPE_TEXT ? stage->compares_text : type_is_computed(type->oid, stage->has_fallback)))
             return false;
     }
     return true;

@@ -13,6 +13,7 @@ typedef struct Stage {
     List *below;                  /* expressions for the input to compute, in their original terms */
     List *computed;               /* expressions that the input has anyway */
     List *filters;
+    bool has_fallback;        /* if the kernel fails, PostgreSQL's own plan gives the answer */
     bool is_reduction;        /* so the kernel has no heap */
     bool takes_built_ins;     /* a condition is worth fusing even without a call */
     bool compares_text;       /* the text below is known to be short enough to send for that */

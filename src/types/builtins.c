@@ -17,111 +17,44 @@
 
 bool plan_must_be_exact;
 
-typedef struct Builtin { /* NOLINT(clang-analyzer-optin.performance.Padding): most entries leave out the last field */
-    Oid oid;
-    const char *function; /* in kappa::sql */
-    bool is_inexact;      /* its last bits are the device's */
-} Builtin;
+static const BuiltinTable *const tables[] = {&number_builtins, &time_builtins, &numeric_builtins, &text_builtins,
+                                             &calendar_builtins};
 
-/* clang-format off */
-#define COMPARISONS_AS(prefix, suffix, before, after) \
-    {F_##prefix##EQ##suffix, before "equal" after}, {F_##prefix##NE##suffix, before "unequal" after}, \
-    {F_##prefix##LT##suffix, before "less" after}, {F_##prefix##LE##suffix, before "at_most" after}, \
-    {F_##prefix##GT##suffix, before "greater" after}, {F_##prefix##GE##suffix, before "at_least" after}
-#define COMPARISONS(prefix) COMPARISONS_AS(prefix, , "", "")
-/* For values that are not ordered by their bits. */
-#define POSITIONS(prefix, suffix) COMPARISONS_AS(prefix, suffix, "by_position<kappa::sql::", ">")
-#define BINARY(operands, result) COMPARISONS(operands), \
-    {F_##operands##PL, "add<" #result ">"}, {F_##operands##MI, "subtract<" #result ">"}, \
-    {F_##operands##MUL, "multiply<" #result ">"}, {F_##operands##DIV, "divide<" #result ">"}
-#define NUMBER(type, result) BINARY(type, result), \
-    {F_##type##UM, "negate<" #result ">"}, {F_##type##UP, "cast<" #result ">"}, \
-    {F_##type##ABS, "absolute<" #result ">"}, {F_ABS_##type, "absolute<" #result ">"}
-#define INTEGER(type, result) NUMBER(type, result), \
-    {F_##type##MOD, "modulo<" #result ">"}, {F_MOD_##type##_##type, "modulo<" #result ">"}, \
-    {F_##type##AND, "bit_and<" #result ">"}, {F_##type##OR, "bit_or<" #result ">"}, \
-    {F_##type##XOR, "bit_xor<" #result ">"}, {F_##type##NOT, "bit_not<" #result ">"}
-#define CASTS(type, result, a, b, c, d) \
-    {F_##type##_##a, "cast<" #result ">"}, {F_##type##_##b, "cast<" #result ">"}, \
-    {F_##type##_##c, "cast<" #result ">"}, {F_##type##_##d, "cast<" #result ">"}
-#define INEXACT(name, function) {F_##name, function, true}
-
-static const Builtin builtins[] = {
-    INTEGER(INT2, int16_t), INTEGER(INT4, int32_t), INTEGER(INT8, int64_t),
-    NUMBER(FLOAT4, float), NUMBER(FLOAT8, double),
-    BINARY(INT24, int32_t), BINARY(INT42, int32_t), BINARY(INT28, int64_t), BINARY(INT82, int64_t),
-    BINARY(INT48, int64_t), BINARY(INT84, int64_t), BINARY(FLOAT48, double), BINARY(FLOAT84, double),
-    COMPARISONS(BOOL),
-
-    CASTS(INT2, int16_t, INT4, INT8, FLOAT4, FLOAT8),
-    CASTS(INT4, int32_t, INT2, INT8, FLOAT4, FLOAT8),
-    CASTS(INT8, int64_t, INT2, INT4, FLOAT4, FLOAT8),
-    CASTS(FLOAT4, float, INT2, INT4, INT8, FLOAT8),
-    CASTS(FLOAT8, double, INT2, INT4, INT8, FLOAT4),
-    {F_INT4_BOOL, "cast<int32_t>"}, {F_BOOL_INT4, "cast<bool>"},
-
-    {F_CEIL_FLOAT8, "ceil"}, {F_CEILING_FLOAT8, "ceil"}, {F_FLOOR_FLOAT8, "floor"}, {F_ROUND_FLOAT8, "round"},
-    {F_TRUNC_FLOAT8, "trunc"}, {F_SIGN_FLOAT8, "sign"}, {F_SQRT_FLOAT8, "sqrt"}, {F_DSQRT, "sqrt"},
-    {F_DEGREES, "degrees"}, {F_RADIANS, "radians"},
-
-    INEXACT(EXP_FLOAT8, "exp"), INEXACT(LN_FLOAT8, "ln"), INEXACT(LOG_FLOAT8, "log10"), INEXACT(LOG10_FLOAT8, "log10"),
-    INEXACT(POWER_FLOAT8_FLOAT8, "power"), INEXACT(POW_FLOAT8_FLOAT8, "power"), INEXACT(DPOW, "power"),
-    INEXACT(CBRT, "cbrt"), INEXACT(DCBRT, "cbrt"),
-    INEXACT(SIN, "sin"), INEXACT(COS, "cos"), INEXACT(TAN, "tan"), INEXACT(COT, "cot"),
-    INEXACT(ASIN, "asin"), INEXACT(ACOS, "acos"), INEXACT(ATAN, "atan"), INEXACT(ATAN2, "atan2"),
-    INEXACT(SINH, "sinh"), INEXACT(COSH, "cosh"), INEXACT(TANH, "tanh"),
-    INEXACT(ASINH, "asinh"), INEXACT(ACOSH, "acosh"), INEXACT(ATANH, "atanh"),
-#ifdef F_ERF
-    INEXACT(ERF, "erf"), INEXACT(ERFC, "erfc"),
-#endif
-
-    COMPARISONS(DATE_), COMPARISONS(TIME_), COMPARISONS(TIMESTAMP_), COMPARISONS(TIMESTAMPTZ_),
-    POSITIONS(DATE_, _TIMESTAMP), POSITIONS(TIMESTAMP_, _DATE), POSITIONS(INTERVAL_, ),
-    {F_DATE_PLI, "date_plus_days"},
-    {F_DATE_MII, "date_minus_days"},
-    {F_DATE_MI, "days_between"},
-    {F_DATETIME_PL, "date_plus_time"},
-    {F_TIMESTAMP_DATE, "date_to_timestamp"},
-    {F_DATE_TIMESTAMP, "timestamp_to_date"},
-    {F_TIME_TIMESTAMP, "timestamp_to_time"},
-    {F_ISFINITE_DATE, "is_finite"},
-    {F_ISFINITE_TIMESTAMP, "is_finite"},
-    {F_ISFINITE_TIMESTAMPTZ, "is_finite"},
-    {F_DATE_PL_INTERVAL, "shift_date<" HAS_INFINITE_INTERVALS ", 1>"},
-    {F_DATE_MI_INTERVAL, "shift_date<" HAS_INFINITE_INTERVALS ", -1>"},
-    {F_TIME_PL_INTERVAL, "shift_time<" HAS_INFINITE_INTERVALS ", 1>"},
-    {F_TIME_MI_INTERVAL, "shift_time<" HAS_INFINITE_INTERVALS ", -1>"},
-    {F_TIMESTAMP_PL_INTERVAL, "shift_timestamp<" HAS_INFINITE_INTERVALS ", 1>"},
-    {F_TIMESTAMP_MI_INTERVAL, "shift_timestamp<" HAS_INFINITE_INTERVALS ", -1>"},
-    {F_TIMESTAMP_MI, "timestamps_apart<" HAS_INFINITE_INTERVALS ">"},
-    {F_TIMESTAMPTZ_MI, "timestamps_apart<" HAS_INFINITE_INTERVALS ">"},
-    {F_TIME_MI_TIME, "times_apart"},
-};
-/* clang-format on */
-
-static const Builtin *find_builtin(Oid function) {
-    for (size_t i = 0; i < lengthof(builtins); i++)
-        if (builtins[i].oid == function)
-            return &builtins[i];
+const Builtin *builtin_lookup(Oid function, const BuiltinTable **table) {
+    for (size_t i = 0; i < lengthof(tables); i++) {
+        *table = tables[i];
+        for (int j = 0; j < tables[i]->count; j++)
+            if (tables[i]->entries[j].oid == function)
+                return &tables[i]->entries[j];
+    }
     return NULL;
 }
 
 bool builtin_is_exact(Oid function) {
-    const Builtin *builtin = find_builtin(function);
+    const BuiltinTable *table;
+    const Builtin *builtin = builtin_lookup(function, &table);
 
     return !builtin || !builtin->is_inexact;
 }
 
-const char *builtin_function(Oid function) {
-    const Builtin *builtin = find_builtin(function);
+static const Builtin *usable_builtin(Oid function, bool has_fallback) {
+    const BuiltinTable *table;
+    const Builtin *builtin = builtin_lookup(function, &table);
 
-    return builtin && !(builtin->is_inexact && plan_must_be_exact) ? psprintf("kappa::sql::%s", builtin->function)
-                                                                   : NULL;
+    return builtin && !(builtin->is_inexact && plan_must_be_exact) && (has_fallback || !table->needs_fallback) ? builtin
+                                                                                                               : NULL;
 }
 
-/* Planning fills in opfuncid only at its end. */
-static bool operator_is_fusable(Oid operator) {
-    return builtin_function(get_opcode(operator)) != NULL;
+const char *builtin_function(Oid function) {
+    const Builtin *builtin = usable_builtin(function, false);
+
+    return builtin ? psprintf("kappa::sql::%s", builtin->function) : NULL;
+}
+
+static bool call_is_fusable(Oid function, const Node *call, bool has_fallback) {
+    const Builtin *builtin = usable_builtin(function, has_fallback);
+
+    return builtin && (!builtin->accepts || builtin->accepts(call));
 }
 
 bool is_given_value(const Node *node) {
@@ -156,8 +89,9 @@ static bool is_short_list(const Node *list) {
     return ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) <= MAX_LIST_LENGTH;
 }
 
-static bool list_is_fusable(const ScalarArrayOpExpr *test) {
-    return is_short_list(lsecond(test->args)) && operator_is_fusable(test->opno) &&
+static bool list_is_fusable(const ScalarArrayOpExpr *test, bool has_fallback) {
+    return is_short_list(lsecond(test->args)) &&
+           call_is_fusable(get_opcode(test->opno), (const Node *)test, has_fallback) &&
            type_lookup(exprType(lsecond(test->args)), -1);
 }
 
@@ -202,19 +136,19 @@ bool is_plain_operation(const Node *node) {
 }
 
 /* The value of `CASE x` exists only on the device, so all that leads to it must be there too. */
-static bool find_unfusable_test(Node *node, void *unused) {
+static bool find_unfusable_test(Node *node, void *has_fallback) {
     return uses_case_value(node) && !IsA(node, CaseTestExpr) &&
-           (!is_plain_operation(node) || !(IsA(node, List) || builtin_is_fusable(node)) ||
-            expression_tree_walker(node, find_unfusable_test, NULL));
+           (!is_plain_operation(node) || !(IsA(node, List) || builtin_is_fusable(node, *(bool *)has_fallback)) ||
+            expression_tree_walker(node, find_unfusable_test, has_fallback));
 }
 
-static bool case_is_fusable(const CaseExpr *choice) {
-    if (choice->arg && !type_is_scalar(exprType((const Node *)choice->arg)))
+static bool case_is_fusable(const CaseExpr *choice, bool has_fallback) {
+    if (choice->arg && !type_is_computed(exprType((const Node *)choice->arg), has_fallback))
         return false;
     for (int i = 0; i < list_length(choice->args); i++)
-        if (choice->arg && find_unfusable_test((Node *)list_nth_node(CaseWhen, choice->args, i)->expr, NULL))
+        if (choice->arg && find_unfusable_test((Node *)list_nth_node(CaseWhen, choice->args, i)->expr, &has_fallback))
             return false;
-    return type_is_scalar(choice->casetype);
+    return type_is_computed(choice->casetype, has_fallback);
 }
 
 static bool relabel_is_fusable(const RelabelType *relabel) {
@@ -231,23 +165,25 @@ static bool null_test_is_fusable(const NullTest *test) {
     return type && (type->kind == TYPE_SCALAR || type->kind == TYPE_STRUCT);
 }
 
-bool builtin_is_fusable(const Node *node) {
+bool builtin_is_fusable(const Node *node, bool has_fallback) {
     switch (nodeTag(node)) {
     case T_FuncExpr:
-        return builtin_function(((const FuncExpr *)node)->funcid) != NULL;
+        return call_is_fusable(((const FuncExpr *)node)->funcid, node, has_fallback);
     case T_OpExpr:
     case T_DistinctExpr:
     case T_NullIfExpr:
-        return operator_is_fusable(((const OpExpr *)node)->opno);
+        /* Planning fills in opfuncid only at its end. */
+        return call_is_fusable(get_opcode(((const OpExpr *)node)->opno), node, has_fallback);
     case T_ScalarArrayOpExpr:
-        return list_is_fusable((const ScalarArrayOpExpr *)node);
+        return list_is_fusable((const ScalarArrayOpExpr *)node, has_fallback);
     case T_BoolExpr:
     case T_BooleanTest:
     case T_CaseWhen:
         return true;
     case T_CaseExpr:
-        return case_is_fusable((const CaseExpr *)node);
+        return case_is_fusable((const CaseExpr *)node, has_fallback);
     case T_CoalesceExpr:
+        return type_is_computed(exprType(node), has_fallback);
     case T_MinMaxExpr:
         return type_is_scalar(exprType(node));
     case T_NullTest:

@@ -2,7 +2,7 @@
 #ifndef KAPPA_BUILTINS_H
 #define KAPPA_BUILTINS_H
 
-#include "nodes/primnodes.h"
+#include "types/builtins/table.h"
 
 /* Set while a statement whose values are stored is being planned. Inexact built-ins then stay in PostgreSQL. */
 extern bool plan_must_be_exact;
@@ -10,13 +10,17 @@ extern bool plan_must_be_exact;
 /* False for the built-ins whose last bits differ between a device and PostgreSQL: exp, ln, power, sin and their kin. */
 bool builtin_is_exact(Oid function);
 
+/* NULL if there is none. */
+const Builtin *builtin_lookup(Oid function, const BuiltinTable **table);
+
 /* The strict C++ function in kappa/sql/builtins.cuh that does the same, or NULL. */
 const char *builtin_function(Oid function);
 /*
  * Whether this node alone, with its argument and result types, can run in a fused program if its operands can.
- * False for Var, Const, Param and cuda calls, which the planner handles itself.
+ * False for Var, Const, Param and cuda calls, which the planner handles itself. `has_fallback`: if the kernel fails,
+ * PostgreSQL's own plan gives the answer.
  */
-bool builtin_is_fusable(const Node *node);
+bool builtin_is_fusable(const Node *node, bool has_fallback);
 
 /* The same for = and <> of text, and whether a node is one of those or an IN list, in a collation where bytes decide.
  */

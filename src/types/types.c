@@ -130,6 +130,16 @@ bool type_is_scalar(Oid oid) {
     return type && type->kind == TYPE_SCALAR;
 }
 
+KappaType *type_for_computing(Oid oid) {
+    return type_lookup(oid, -1);
+}
+
+bool type_is_computed(Oid oid, bool has_fallback) {
+    const KappaType *type = type_for_computing(oid);
+
+    return type && (type->kind == TYPE_SCALAR || (has_fallback && type->kind == TYPE_TEXT));
+}
+
 KappaType *type_for_passing(Oid oid) {
     Oid base = getBaseType(oid);
     KappaType *type = type_lookup(base, -1);

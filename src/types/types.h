@@ -64,6 +64,12 @@ KappaType *type_require(Oid oid, int32 typmod, const char *what);
 KappaType *type_for_passing(Oid oid);
 bool type_is_scalar(Oid oid);
 
+/* The form in which built-ins take and give a value; NULL if they cannot. */
+KappaType *type_for_computing(Oid oid);
+
+/* Whether a kernel can choose among such values and give one. Beyond scalars, that takes a plan to fall back on. */
+bool type_is_computed(Oid oid, bool has_fallback);
+
 /* A column that no function declares, and that so has no identifier. */
 KappaValue *nullable_value(const char *name, KappaType *type);
 

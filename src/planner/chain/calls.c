@@ -10,7 +10,7 @@
 #include "planner/chain/calls.h"
 #include "planner/stage.h"
 
-const char *aggregates_refusal(List *calls, List **functions) {
+const char *aggregates_refusal(List *calls, List **functions, bool has_fallback) {
     int state_bytes = 0;
     ListCell *cell;
 
@@ -72,7 +72,7 @@ WindowFunc *as_window_function(Expr *column) {
     return function;
 }
 
-Expr *device_value(Expr *call) {
+Expr *device_value(Expr *call, bool has_fallback) {
     const WindowFunc *function = as_window_function(call);
     const char *refusal;
     const KappaAggregate *aggregate = function->winagg ? aggregate_lookup(function->winfnoid, &refusal) : NULL;
@@ -84,5 +84,5 @@ Expr *device_value(Expr *call) {
              : !aggregate || !aggregate_finishes_on_device(aggregate, IsA(call, WindowFunc)))
         return NULL;
     *(IsA(value, Aggref) ? &((Aggref *)value)->aggtype : &((WindowFunc *)value)->wintype) = type;
-    return type_is_scalar(type) ? value : NULL;
+    return type_is_computed(type, has_fallback) ? value : NULL;
 }

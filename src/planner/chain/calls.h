@@ -7,7 +7,7 @@
 #include "functions/aggregate.h"
 
 /* Why the device cannot run these Aggrefs together, or NULL. `functions` gets their cuda functions. */
-const char *aggregates_refusal(List *calls, List **functions);
+const char *aggregates_refusal(List *calls, List **functions, bool has_fallback);
 
 /* The call as a column of the device's output: its value before the final function. */
 Aggref *before_final(const Aggref *original);
@@ -19,6 +19,6 @@ Expr *empty_value(const KappaAggregate *aggregate);
 WindowFunc *as_window_function(Expr *column);
 
 /* What stands for a call's value before its final function, between operators; NULL if it has none. */
-Expr *device_value(Expr *call);
+Expr *device_value(Expr *call, bool has_fallback);
 
 #endif

@@ -12,6 +12,7 @@ typedef struct Columns {
 } Columns;
 
 typedef struct Chain {
+    bool has_fallback; /* PostgreSQL's own plan, so the kernels may refuse values that it takes */
     Operator *top;
     List *labels; /* what the top operator's columns are, in the planner's terms */
 

@@ -2,13 +2,13 @@
 
 #include <float.h>
 
-#include "access/transam.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "utils/fmgroids.h"
 
 #include "client/run.h"
 #include "codegen/window_scan.h"
@@ -81,7 +81,7 @@ static List *build_input(Split *split, Operator *op) {
     ListCell *cell;
 
     foreach (cell, call_columns(base))
-        values = lappend(values, device_value(lfirst(cell)));
+        values = lappend(values, device_value(lfirst(cell), split->chain->has_fallback));
     if (list_member_ptr(values, NULL)) {
         split->chain->refusal = "an aggregate's result is not a plain number on the device";
         return NIL;
@@ -134,7 +134,8 @@ static Operator *connect(Split *split, Operator *op) {
         positions = lappend_int(positions, position_of(given, column));
         if (!chain->refusal &&
             (llast_int(positions) < 0 ||
-             !(bms_is_member(foreach_current_index(cell), split->passing) || travels_as_argument(column))))
+             !(bms_is_member(foreach_current_index(cell), split->passing) || travels_as_argument(column) ||
+               type_is_computed(exprType(column), chain->has_fallback))))
             chain->refusal = "PostgreSQL must compute an expression between two of its operators";
     }
     if (chain->refusal)
@@ -145,10 +146,14 @@ static Operator *connect(Split *split, Operator *op) {
     return op;
 }
 
+static bool type_is_number(Oid type, bool has_fallback) {
+    return type_is_computed(type, has_fallback) && !type_is_variable(type_for_computing(type));
+}
+
 static bool has_long_columns(const Split *split, bool counts_passing) {
     for (int i = 0; i < list_length(split->stage.below); i++)
         if ((counts_passing || !bms_is_member(i, split->passing)) &&
-            !type_is_scalar(exprType(list_nth(split->stage.below, i))))
+            !type_is_number(exprType(list_nth(split->stage.below, i)), split->chain->has_fallback))
             return true;
     return false;
 }
@@ -166,7 +171,8 @@ static Operator *project_operator(Chain *chain, const DeviceRelation *input, Lis
 
 /* count takes any type, and needs to know only whether there is a value. */
 static Aggref *split_call(Split *split, const Aggref *original, bool is_top) {
-    Aggref *call = is_top ? before_final(original) : (Aggref *)device_value((Expr *)original);
+    Aggref *call =
+        is_top ? before_final(original) : (Aggref *)device_value((Expr *)original, split->chain->has_fallback);
     Expr *filter = (Expr *)split_translate(split, (Node *)original->aggfilter);
     bool is_cuda = aggregate_is_cuda(call->aggfnoid);
     int columns = list_length(split->stage.below);
@@ -176,7 +182,7 @@ static Aggref *split_call(Split *split, const Aggref *original, bool is_top) {
         TargetEntry *argument = lfirst(cell);
         Node *value = split_translate(split, (Node *)argument->expr);
 
-        if (call->aggfnoid < FirstNormalObjectId && !type_is_scalar(exprType(value)))
+        if (call->aggfnoid == F_COUNT_ANY && !type_is_scalar(exprType(value)))
             value = masked(makeBoolConst(true, false), test_null((Expr *)value, IS_NOT_NULL));
         argument->expr = (Expr *)split_compute(split, value, filter, is_cuda);
     }
@@ -199,11 +205,15 @@ static List *numbered_from(List *clauses, int first) {
 static Operator *aggregate_operator(Chain *chain, const DeviceRelation *relation, bool is_top) {
     Operator *op = operator_create(OPERATOR_AGGREGATE);
     Split split = split_start(chain, relation->input, true);
+    const char *refusal;
     ListCell *cell;
 
     op->flags = relation->flags;
     op->grouping = numbered_from(relation->grouping, 0);
-    aggregates_refusal(relation->calls, &split.stage.functions);
+    if ((refusal = aggregates_refusal(relation->calls, &split.stage.functions, chain->has_fallback))) {
+        chain->refusal = refusal;
+        return op;
+    }
     foreach (cell, relation->keys)
         op->columns = lappend(op->columns, split_value(&split, split_translate(&split, lfirst(cell))));
     foreach (cell, relation->calls)
@@ -331,8 +341,13 @@ static bool collect_passing(Node *node, void *context) {
     return false;
 }
 
-Chain chain_build(const DeviceRelation *relation, List *wanted) {
-    Chain chain = {0};
+/* The sort and the window's calls take only the forms that users' functions do. */
+static bool has_window(const DeviceRelation *relation) {
+    return relation && (relation->kind == RELATION_WINDOW || has_window(relation->input));
+}
+
+Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
+    Chain chain = {.has_fallback = is_plain && !has_window(relation)};
 
     if (relation->kind == RELATION_AGGREGATE) {
         chain.labels = list_concat_copy(relation->keys, relation->calls);

@@ -17,7 +17,7 @@
 
 Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) {
     PlannedStmt *statement = makeNode(PlannedStmt);
-    Split split = {chain, input, input, {statement, .is_reduction = is_reduction}};
+    Split split = {chain, input, input, {statement, .has_fallback = chain->has_fallback, .is_reduction = is_reduction}};
 
     for (; split.base->kind == RELATION_SUBQUERY; split.base = split.base->input)
         chain->subqueries = lcons((void *)split.base, chain->subqueries);
@@ -49,7 +49,7 @@ static bool is_own_call(const DeviceRelation *relation, const Node *node) {
 
 static Node *finished_call(Chain *chain, Expr *call) {
     const WindowFunc *function = as_window_function(call);
-    Expr *value = device_value(call);
+    Expr *value = device_value(call, chain->has_fallback);
     const char *refusal;
 
     if (!value)
@@ -99,7 +99,7 @@ Node *split_value(Split *split, Node *expression) {
     Stage *stage = &split->stage;
     Node *bare = IsA(expression, RelabelType) ? (Node *)((RelabelType *)expression)->arg : expression;
 
-    if (type_is_scalar(exprType(expression)))
+    if (type_is_computed(exprType(expression), stage->has_fallback))
         return split_compute(split, expression, NULL, false);
     split->passing = bms_add_member(split->passing, list_length(stage->below));
     stage->below = lappend(stage->below, expression);

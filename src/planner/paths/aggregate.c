@@ -189,7 +189,7 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
         return;
     relation = describe_aggregation(root, grouped, (List *)extra->havingQual);
     request.relation = &relation;
-    refusal = aggregates_refusal(relation.calls, &functions);
+    refusal = aggregates_refusal(relation.calls, &functions, request.is_plain);
     if (refusal && !query_refusal(&relation, extra, true) && add_ordered_aggregate_paths(&relation, input))
         return;
     if (!refusal && !(refusal = query_refusal(&relation, extra, functions != NIL))) {

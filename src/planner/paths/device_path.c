@@ -25,8 +25,10 @@ typedef struct DevicePath {
 } DevicePath;
 
 Chain request_chain(const PathRequest *request) {
-    Chain chain = chain_build(request->relation, list_concat(list_difference(request->target->exprs, request->unread),
-                                                             request->relation->conditions));
+    Chain chain = chain_build(
+        request->relation,
+        list_concat(list_difference(request->target->exprs, request->unread), request->relation->conditions),
+        request->is_plain);
 
     if (chain.top && 2 * list_length(operator_chain(chain.top)) > KAPPA_MAX_STEPS)
         return (Chain){.refusal = "it has too many operators"};
