@@ -76,7 +76,7 @@ List *chosen_columns(Relation relation, const TableChoice *choice) {
         if (form->attisdropped || is_virtual_column(form) || !(choice->has_all_columns || choice->columns[i]))
             continue;
         column = cache_column(relation, (AttrNumber)(i + 1));
-        if (choice->columns[i] || column->value.type->kind != TYPE_IMAGE || column->value.type->base == BPCHAROID)
+        if (choice->columns[i] || column->value.type->kind != TYPE_IMAGE)
             columns = lappend(columns, column);
     }
     return columns;

@@ -7,6 +7,7 @@
 #include "utils/memutils.h"
 
 #include "columns/builder.h"
+#include "columns/numeric.h"
 #include "compat.h"
 #include "settings/memory.h"
 
@@ -79,6 +80,10 @@ static void pack_fixed(const ChunkBuilder *builder, const KappaValue *value, con
     }
     if (type->kind == TYPE_STRUCT) {
         memcpy(entry, DatumGetPointer(datum), type->width);
+        return;
+    }
+    if (type->kind == TYPE_NUMERIC) {
+        *(PackedNumeric *)entry = pack_numeric(datum);
         return;
     }
     tuple = DatumGetHeapTupleHeader(datum);
@@ -184,11 +189,13 @@ static void append_value(ChunkBuilder *builder, int index, int64 row, Datum datu
     for (int i = 0; i < count; i++)                                                                                    \
     ((type *)column->values)[builder->rows + i] = (type)values[i]
 
-static void append_scalars(ChunkBuilder *builder, int index, const Datum *values, int count) {
+static void append_numbers(ChunkBuilder *builder, int index, const Datum *values, int count) {
     const BuilderColumn *column = &builder->columns[index];
     const KappaColumn *layout = &KAPPA_COLUMNS(builder->header)[index];
 
-    if (layout->width == 8)
+    if (column->value->type->kind == TYPE_NUMERIC)
+        pack_numerics((PackedNumeric *)column->values + builder->rows, values, count);
+    else if (layout->width == 8)
         memcpy(column->values + builder->rows * 8, values, count * sizeof(Datum));
     else if (layout->width == 4)
         NARROW(uint32);
@@ -273,9 +280,10 @@ int builder_append(ChunkBuilder *builder, const Batch *batch, int start, int cou
     }
     for (int i = 0; i < column_count; i++) {
         const BatchColumn *source = &batch->columns[builder->columns[i].source];
+        KappaTypeKind kind = builder->columns[i].value->type->kind;
 
-        if (builder->columns[i].value->type->kind == TYPE_SCALAR && !source->has_nulls)
-            append_scalars(builder, i, source->values + start, count);
+        if ((kind == TYPE_SCALAR || kind == TYPE_NUMERIC) && !source->has_nulls)
+            append_numbers(builder, i, source->values + start, count);
         else if (layouts[i].is_variable && !has_large)
             append_short_strings(builder, i, source->values + start, count);
         else if (!layouts[i].is_variable)

@@ -15,6 +15,7 @@
 #include "utils/timestamp.h"
 
 #include "columns/batch.h"
+#include "columns/numeric.h"
 #include "columns/unpack.h"
 #include "compat.h"
 
@@ -107,11 +108,22 @@ static Datum unpack_composite(const Unpacker *unpacker, const KappaType *type, c
     return HeapTupleGetDatum(heap_form_tuple(type->descriptor, values, nulls));
 }
 
+static Datum unpack_numeric(const char *entry) {
+    PackedNumeric value;
+
+    memcpy(&value, entry, sizeof(value));
+    if (packed_scale(value) > NUMERIC_MOST_SCALE)
+        refuse_output();
+    return make_numeric(packed_coefficient(value), packed_scale(value));
+}
+
 static Datum unpack_fixed(const Unpacker *unpacker, const KappaType *type, const char *entry) {
     Datum value;
 
     if (type->kind == TYPE_COMPOSITE)
         return unpack_composite(unpacker, type, entry);
+    if (type->kind == TYPE_NUMERIC)
+        return unpack_numeric(entry);
     if (type->kind == TYPE_STRUCT)
         return PointerGetDatum(memcpy(palloc(type->width), entry, type->width));
     if (type->base == BOOLOID)

@@ -28,6 +28,7 @@ static const KappaType simple_types[] = {
     {.base = POINTOID, .kind = TYPE_STRUCT, .width = 16, .align = 8, .name = "kappa::point"},
     {.base = TEXTOID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
     {.base = VARCHAROID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
+    {.base = BPCHAROID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
     {.base = BYTEAOID, .kind = TYPE_BYTEA, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
 };
 
@@ -131,13 +132,20 @@ bool type_is_scalar(Oid oid) {
 }
 
 KappaType *type_for_computing(Oid oid) {
-    return type_lookup(oid, -1);
+    KappaType *type;
+
+    if (getBaseType(oid) != NUMERICOID)
+        return type_lookup(oid, -1);
+    type = palloc(sizeof(KappaType));
+    *type = (KappaType){oid, NUMERICOID, -1, TYPE_NUMERIC, .width = 16, .align = 8, .name = "kappa::numeric"};
+    return type;
 }
 
 bool type_is_computed(Oid oid, bool has_fallback) {
     const KappaType *type = type_for_computing(oid);
 
-    return type && (type->kind == TYPE_SCALAR || (has_fallback && type->kind == TYPE_TEXT));
+    return type &&
+           (type->kind == TYPE_SCALAR || (has_fallback && (type->kind == TYPE_TEXT || type->kind == TYPE_NUMERIC)));
 }
 
 KappaType *type_for_passing(Oid oid) {

@@ -8,14 +8,15 @@
 #include "protocol/layout.h"
 
 typedef enum KappaTypeKind {
-    TYPE_SCALAR,   /* passed by value; the same bits on both sides */
-    TYPE_STRUCT,   /* interval, uuid, point: the same bytes on both sides */
-    TYPE_TEXT,     /* a KappaSpan */
-    TYPE_BYTEA,    /* a KappaSpan */
-    TYPE_IMAGE,    /* a KappaSpan of any Datum's bytes, and their checksum */
-    TYPE_ARRAY,    /* a KappaArraySpan */
-    TYPE_VECTOR,   /* pgvector's; a KappaArraySpan */
-    TYPE_COMPOSITE /* a C struct of its fields */
+    TYPE_SCALAR,    /* passed by value; the same bits on both sides */
+    TYPE_STRUCT,    /* interval, uuid, point: the same bytes on both sides */
+    TYPE_TEXT,      /* a KappaSpan. A char(n) keeps its padding, so equal values can have different bytes */
+    TYPE_BYTEA,     /* a KappaSpan */
+    TYPE_IMAGE,     /* a KappaSpan of any Datum's bytes, and their checksum */
+    TYPE_ARRAY,     /* a KappaArraySpan */
+    TYPE_VECTOR,    /* pgvector's; a KappaArraySpan */
+    TYPE_COMPOSITE, /* a C struct of its fields */
+    TYPE_NUMERIC    /* a PackedNumeric; only built-ins take it */
 } KappaTypeKind;
 
 typedef struct KappaField {

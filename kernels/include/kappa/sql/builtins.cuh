@@ -4,3 +4,4 @@
 #include "kappa/sql/arithmetic.cuh"
 #include "kappa/sql/calendar.cuh"
 #include "kappa/sql/math.cuh"
+#include "kappa/sql/numeric_type.cuh"
