@@ -17,8 +17,6 @@ static const char *require_builtin(Fusion *fusion, Oid function, const void *cal
     const BuiltinTable *table;
     const Builtin *builtin = builtin_lookup(function, &table);
 
-    if (!builtin && text_comparison(function))
-        return text_comparison(function);
     if (!builtin)
         elog(ERROR, "function %u cannot run in a fused kernel", function);
     if (table->header)
@@ -66,22 +64,30 @@ static Const *pack_list(Fusion *fusion, Expr *expression, bool *has_null) {
     while (items && array_iterate(items, &item.value, &item.isnull)) {
         if (item.isnull) {
             *has_null = true;
-        } else if (type == TEXTARRAYOID) {
+        } else if (is_text_list(type)) {
             appendStringInfoString(texts, TextDatumGetCString(item.value));
             appendStringInfoChar(texts, '\0');
         } else {
             accumArrayResult(kept, item.value, false, kept->element_type, CurrentMemoryContext);
         }
     }
-    list.value = type == TEXTARRAYOID ? PointerGetDatum(cstring_to_text_with_len(texts->data, texts->len))
-                                      : makeArrayResult(kept, CurrentMemoryContext);
-    return makeConst(type == TEXTARRAYOID ? BYTEAOID : type, -1, InvalidOid, -1, list.value, list.isnull, false);
+    list.value = is_text_list(type) ? PointerGetDatum(cstring_to_text_with_len(texts->data, texts->len))
+                                    : makeArrayResult(kept, CurrentMemoryContext);
+    return makeConst(is_text_list(type) ? BYTEAOID : type, -1, InvalidOid, -1, list.value, list.isnull, false);
+}
+
+/* Otherwise each item would go through the padding again. */
+static Expr *tested_value(const ScalarArrayOpExpr *test) {
+    if (exprType(lsecond(test->args)) != BPCHARARRAYOID)
+        return linitial(test->args);
+    return (Expr *)makeFuncExpr(F_TEXT_BPCHAR, TEXTOID, list_make1(linitial(test->args)), test->inputcollid,
+                                test->inputcollid, COERCE_IMPLICIT_CAST);
 }
 
 /* ANY is decided by an item that passes, and ALL by one that fails. Without one, a NULL item leaves it unknown. */
 static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *target) {
     const char *decisive = test->useOr ? "true" : "false";
-    const char *value = fuse(fusion, linitial(test->args));
+    const char *value = fuse(fusion, tested_value(test));
     bool has_null;
     const char *list = fuse(fusion, (Expr *)pack_list(fusion, lsecond(test->args), &has_null));
     const char *lacks_item = fuse(fusion, (Expr *)makeBoolConst(has_null, false));
@@ -173,14 +179,18 @@ static void fuse_coalesce(Fusion *fusion, CoalesceExpr *choice, const char *targ
 }
 
 static void fuse_extreme(Fusion *fusion, MinMaxExpr *choice, const char *target) {
+    const char *scalar_test = choice->op == IS_GREATEST ? "kappa::sql::greater" : "kappa::sql::less";
+    const char *beats = type_is_scalar(choice->minmaxtype)
+                            ? scalar_test
+                            : require_builtin(fusion, extreme_comparison(choice), choice, NULL);
     FusionPart part = fusion_start_part(fusion);
     ListCell *cell;
 
     foreach (cell, choice->args) {
         const char *operand = fuse(fusion, lfirst(cell));
 
-        fusion_add(fusion, "if (%s.is_present && (!%s.is_present || kappa::sql::%s(%s.stored, %s.stored))) %s = %s;",
-                   operand, target, choice->op == IS_GREATEST ? "greater" : "less", operand, target, target, operand);
+        fusion_add(fusion, "if (%s.is_present && (!%s.is_present || %s(%s.stored, %s.stored))) %s = %s;", operand,
+                   target, beats, operand, target, target, operand);
         fusion_end_part_if_long(fusion, &part);
     }
 }

@@ -8,9 +8,13 @@
 
 #include "types/builtins.h"
 #include "codegen/program.h"
+#include "executor/hazards.h"
 #include "planner/expressions.h"
 #include "plan/nodes.h"
 #include "planner/stage.h"
+
+/* A varchar(n) or char(n) up to this length costs little more to send than a test of it. */
+#define SHORT_TEXT_LENGTH 256
 
 int add_once(List **list, Node *expression) {
     ListCell *cell;
@@ -156,6 +160,44 @@ static bool is_safe_uniform(const Node *node) {
     return is_given_value(node) || is_current_time(node);
 }
 
+/* Uniforms are evaluated before the first row. If one fails, the fallback finds out whether any row needs it. */
+static bool needs_no_guard(const Stage *stage, Node *node) {
+    return is_safe_uniform(node) || (stage->has_fallback && !IsA(node, List) && is_tame_uniform(node) &&
+                                     expression_hazard(node) != HAZARD_UNSAFE);
+}
+
+static bool is_text(const Node *node) {
+    Oid type = getBaseType(exprType(node));
+
+    return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
+}
+
+static bool is_declared_short(const Node *node) {
+    int32 typmod = exprTypmod(node);
+
+    getBaseTypeAndTypmod(exprType(node), &typmod);
+    return typmod >= 0 && typmod <= SHORT_TEXT_LENGTH + VARHDRSZ;
+}
+
+/* Whether an operand is text that would come from below, or a part of such text, and may be long. */
+static bool find_long_text(Node *node, void *stage) {
+    if (!node || IsA(node, List) || IsA(node, CaseWhen))
+        return expression_tree_walker(node, find_long_text, stage);
+    if (IsA(node, CaseTestExpr) || !is_text(node) || is_uniform(node))
+        return false;
+    if (is_at_hand(stage, node) || !can_fuse_builtin(node, true))
+        return !is_declared_short(node);
+    return expression_tree_walker(node, find_long_text, stage);
+}
+
+/* A function of text stays below if that may save sending long values. */
+static bool is_worth_fusing(Stage *stage, Node *node) {
+    if (!stage->has_fallback)
+        return can_fuse_builtin(node, false) || (stage->compares_text && text_test_is_fusable(node));
+    return can_fuse_builtin(node, true) && (stage->compares_text || IsA(node, List) || IsA(node, RelabelType) ||
+                                            !expression_tree_walker(node, find_long_text, stage));
+}
+
 /* Only an aggregate's functions bring such options into a fused kernel. */
 static bool is_relaxed(const Stage *stage) {
     return stage->functions && relaxes_arithmetic(linitial(stage->functions));
@@ -172,7 +214,7 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
     Visit visit = {stage, guard};
 
     CHECK_FOR_INTERRUPTS();
-    if (!node || is_safe_uniform(node) || (stage->is_trial && stage->masks_with_call))
+    if (!node || needs_no_guard(stage, node) || (stage->is_trial && stage->masks_with_call))
         return node;
     if (!IsA(node, List) && is_at_hand(stage, node))
         return column_for_device(stage, node, guard);
@@ -182,9 +224,8 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
         stage->needs_filtered_rows = true;
         return node;
     }
-    if (function ||
-        !(can_fuse_builtin(node, stage->has_fallback) || (stage->compares_text && text_test_is_fusable(node))) ||
-        (!IsA(node, List) && is_relaxed(stage)) || (!IsA(node, List) && !contains_call(node) && is_uniform(node)))
+    if (function || !is_worth_fusing(stage, node) || (!IsA(node, List) && is_relaxed(stage)) ||
+        (!IsA(node, List) && !contains_call(node) && is_uniform(node)))
         return column_for_device(stage, node, guard);
     if (check_functions_in_node(node, is_inexact, NULL)) {
         *(stage->is_exact ? &stage->keeps_math : &stage->uses_device_math) = true;
@@ -205,6 +246,14 @@ Node *stage_fuse(Stage *stage, Node *expression, Expr *guard) {
     return for_device(expression, guard, stage);
 }
 
+static bool is_cheap_column(const Stage *stage, const Node *column) {
+    const KappaType *type = IsA(column, Var) ? type_for_computing(exprType(column)) : NULL;
+
+    if (type && type->kind == TYPE_TEXT)
+        return stage->compares_text || (stage->has_fallback && is_declared_short(column));
+    return type && (type_is_computed(type->oid, stage->has_fallback) || (stage->has_fallback && type->base == UUIDOID));
+}
+
 /* Whether the condition needs nothing from below but columns that are cheap to send. */
 static bool is_all_builtin(Stage *stage, Node *condition) {
     Stage trial = stage_copy(stage);
@@ -213,13 +262,9 @@ static bool is_all_builtin(Stage *stage, Node *condition) {
     trial.below = NIL;
     for_device(condition, NULL, &trial);
     stage->keeps_math |= trial.keeps_math;
-    foreach (cell, trial.below) {
-        const KappaType *type = type_for_computing(exprType(lfirst(cell)));
-
-        if (!IsA(lfirst(cell), Var) || !type ||
-            !(type->kind == TYPE_TEXT ? stage->compares_text : type_is_computed(type->oid, stage->has_fallback)))
+    foreach (cell, trial.below)
+        if (!is_cheap_column(stage, lfirst(cell)))
             return false;
-    }
     return true;
 }
 

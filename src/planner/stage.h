@@ -16,7 +16,7 @@ typedef struct Stage {
     bool has_fallback;        /* if the kernel fails, PostgreSQL's own plan gives the answer */
     bool is_reduction;        /* so the kernel has no heap */
     bool takes_built_ins;     /* a condition is worth fusing even without a call */
-    bool compares_text;       /* the text below is known to be short enough to send for that */
+    bool compares_text;       /* the text below is short, or on the device already */
     bool is_exact;            /* built-ins whose last bits may differ stay below */
     bool keeps_math;          /* and some did */
     bool uses_device_math;    /* or some were fused */

@@ -7,6 +7,7 @@
 #include "utils/array.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "types/builtins.h"
@@ -17,17 +18,33 @@
 
 bool plan_must_be_exact;
 
-static const BuiltinTable *const tables[] = {&number_builtins, &time_builtins, &numeric_builtins, &text_builtins,
-                                             &calendar_builtins};
+static const BuiltinTable *const tables[] = {&number_builtins, &time_builtins,   &numeric_builtins,
+                                             &text_builtins,   &search_builtins, &calendar_builtins};
+
+/* By OID, since the planner asks about every node. */
+static struct {
+    uint8 table;
+    uint16 entry; /* from 1 */
+} places[FirstGenbkiObjectId];
+
+static void fill_places(void) {
+    static bool is_filled;
+
+    for (size_t i = 0; !is_filled && i < lengthof(tables); i++) {
+        for (int j = 0; j < tables[i]->count; j++) {
+            places[tables[i]->entries[j].oid].table = (uint8)i;
+            places[tables[i]->entries[j].oid].entry = (uint16)(j + 1);
+        }
+    }
+    is_filled = true;
+}
 
 const Builtin *builtin_lookup(Oid function, const BuiltinTable **table) {
-    for (size_t i = 0; i < lengthof(tables); i++) {
-        *table = tables[i];
-        for (int j = 0; j < tables[i]->count; j++)
-            if (tables[i]->entries[j].oid == function)
-                return &tables[i]->entries[j];
-    }
-    return NULL;
+    fill_places();
+    if (function >= lengthof(places) || places[function].entry == 0)
+        return NULL;
+    *table = tables[places[function].table];
+    return &(*table)->entries[places[function].entry - 1];
 }
 
 bool builtin_is_exact(Oid function) {
@@ -80,38 +97,105 @@ bool is_current_time(const Node *node) {
             IsA(llast(operation->args), Const));
 }
 
-static bool is_short_list(const Node *list) {
+static bool is_quantity(Oid type) {
+    char category;
+    bool is_preferred;
+
+    get_type_category_preferred(type, &category, &is_preferred);
+    return category == TYPCATEGORY_NUMERIC || category == TYPCATEGORY_DATETIME || category == TYPCATEGORY_TIMESPAN;
+}
+
+/* Of an operator or a cast. Making an integer of a numeric NaN is "not supported", which blames no value. */
+static bool is_arithmetic(Oid function, List *operands) {
+    for (int i = 0; i < list_length(operands); i++)
+        if (!is_quantity(exprType(list_nth(operands, i))))
+            return false;
+    return function < FirstGenbkiObjectId && function != F_INT2_NUMERIC && function != F_INT4_NUMERIC &&
+           function != F_INT8_NUMERIC;
+}
+
+static bool find_untame(Node *node, void *unused) {
+    if (!node)
+        return false;
+    switch (nodeTag(node)) {
+    case T_Param:
+        return ((Param *)node)->paramkind != PARAM_EXTERN && ((Param *)node)->paramkind != PARAM_EXEC;
+    case T_OpExpr: {
+        Oid function = get_opcode(((OpExpr *)node)->opno);
+
+        if (function != F_TEXTCAT && function != F_TEXTEQ && function != F_TEXTNE &&
+            !is_arithmetic(function, ((OpExpr *)node)->args))
+            return true;
+        break;
+    }
+    case T_FuncExpr: {
+        const FuncExpr *call = (FuncExpr *)node;
+        bool is_cast = call->funcformat == COERCE_EXPLICIT_CAST || call->funcformat == COERCE_IMPLICIT_CAST;
+
+        if (call->funcid != F_NOW && call->funcid != F_TEXT_BPCHAR &&
+            !(is_cast && is_arithmetic(call->funcid, call->args)))
+            return true;
+        break;
+    }
+    case T_ArrayCoerceExpr:
+        return !IsA(((ArrayCoerceExpr *)node)->elemexpr, RelabelType) ||
+               find_untame((Node *)((ArrayCoerceExpr *)node)->arg, NULL);
+    case T_List:
+    case T_Const:
+    case T_SQLValueFunction:
+    case T_RelabelType:
+    case T_ArrayExpr:
+    case T_BoolExpr:
+    case T_NullTest:
+    case T_CoalesceExpr:
+        break;
+    default:
+        return true;
+    }
+    return expression_tree_walker(node, find_untame, NULL);
+}
+
+bool is_tame_uniform(const Node *node) {
+    return !find_untame((Node *)node, NULL);
+}
+
+static bool is_short_list(const Node *list, bool has_fallback) {
     ArrayType *array;
 
     if (!IsA(list, Const) || ((const Const *)list)->constisnull)
-        return is_given_value(list);
+        return is_given_value(list) || (has_fallback && is_tame_uniform(list));
     array = DatumGetArrayTypeP(((const Const *)list)->constvalue);
     return ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) <= MAX_LIST_LENGTH;
 }
 
 static bool list_is_fusable(const ScalarArrayOpExpr *test, bool has_fallback) {
-    return is_short_list(lsecond(test->args)) &&
-           call_is_fusable(get_opcode(test->opno), (const Node *)test, has_fallback) &&
-           type_lookup(exprType(lsecond(test->args)), -1);
-}
+    Oid type = exprType(lsecond(test->args));
 
-const char *text_comparison(Oid function) {
-    return function == F_TEXTEQ ? "kappa::sql::equal" : function == F_TEXTNE ? "kappa::sql::unequal" : NULL;
+    return is_short_list(lsecond(test->args), has_fallback) &&
+           call_is_fusable(get_opcode(test->opno), (const Node *)test, has_fallback) &&
+           (type_lookup(type, -1) || is_text_list(type));
 }
 
 bool text_test_is_fusable(const Node *node) {
-    Oid collation = exprInputCollation(node);
-    Oid opno = InvalidOid;
+    Oid function = InvalidOid;
 
-    if (IsA(node, OpExpr)) {
-        opno = ((const OpExpr *)node)->opno;
-    } else if (IsA(node, ScalarArrayOpExpr)) {
-        const Node *list = lsecond(((const ScalarArrayOpExpr *)node)->args);
+    if (IsA(node, OpExpr))
+        function = get_opcode(((const OpExpr *)node)->opno);
+    else if (IsA(node, ScalarArrayOpExpr) && is_short_list(lsecond(((const ScalarArrayOpExpr *)node)->args), false))
+        function = get_opcode(((const ScalarArrayOpExpr *)node)->opno);
+    return (function == F_TEXTEQ || function == F_TEXTNE) && builtin_is_fusable(node, true);
+}
 
-        if (exprType(list) == TEXTARRAYOID && is_short_list(list))
-            opno = ((const ScalarArrayOpExpr *)node)->opno;
-    }
-    return text_comparison(get_opcode(opno)) && OidIsValid(collation) && get_collation_isdeterministic(collation);
+Oid extreme_comparison(const MinMaxExpr *choice) {
+    const TypeCacheEntry *type = lookup_type_cache(choice->minmaxtype, TYPECACHE_LT_OPR | TYPECACHE_GT_OPR);
+
+    return get_opcode(choice->op == IS_GREATEST ? type->gt_opr : type->lt_opr);
+}
+
+static bool extreme_is_fusable(const MinMaxExpr *choice, bool has_fallback) {
+    return type_is_scalar(choice->minmaxtype) ||
+           (type_is_computed(choice->minmaxtype, has_fallback) &&
+            call_is_fusable(extreme_comparison(choice), (const Node *)choice, has_fallback));
 }
 
 /* A nested `CASE x WHEN`, a cast of an array and SQL/JSON have placeholders of their own. */
@@ -151,18 +235,23 @@ static bool case_is_fusable(const CaseExpr *choice, bool has_fallback) {
     return type_is_computed(choice->casetype, has_fallback);
 }
 
-static bool relabel_is_fusable(const RelabelType *relabel) {
-    const KappaType *from = type_lookup(exprType((const Node *)relabel->arg), -1);
-    const KappaType *to = type_lookup(relabel->resulttype, -1);
+static const KappaType *operand_type(Oid oid, bool has_fallback) {
+    return has_fallback ? type_for_computing(oid) : type_lookup(oid, -1);
+}
+
+static bool relabel_is_fusable(const RelabelType *relabel, bool has_fallback) {
+    const KappaType *from = operand_type(exprType((const Node *)relabel->arg), has_fallback);
+    const KappaType *to = operand_type(relabel->resulttype, has_fallback);
 
     return from && to && from->kind == to->kind && strcmp(from->name, to->name) == 0;
 }
 
 /* Other values are costly to send, and packing fails for those that hold a NULL. */
-static bool null_test_is_fusable(const NullTest *test) {
-    const KappaType *type = type_lookup(exprType((const Node *)test->arg), -1);
+static bool null_test_is_fusable(const NullTest *test, bool has_fallback) {
+    Oid oid = exprType((const Node *)test->arg);
+    const KappaType *type = type_lookup(oid, -1);
 
-    return type && (type->kind == TYPE_SCALAR || type->kind == TYPE_STRUCT);
+    return type_is_computed(oid, has_fallback) || (type && type->kind == TYPE_STRUCT);
 }
 
 bool builtin_is_fusable(const Node *node, bool has_fallback) {
@@ -185,11 +274,11 @@ bool builtin_is_fusable(const Node *node, bool has_fallback) {
     case T_CoalesceExpr:
         return type_is_computed(exprType(node), has_fallback);
     case T_MinMaxExpr:
-        return type_is_scalar(exprType(node));
+        return extreme_is_fusable((const MinMaxExpr *)node, has_fallback);
     case T_NullTest:
-        return null_test_is_fusable((const NullTest *)node);
+        return null_test_is_fusable((const NullTest *)node, has_fallback);
     case T_RelabelType:
-        return relabel_is_fusable((const RelabelType *)node);
+        return relabel_is_fusable((const RelabelType *)node, has_fallback);
     default:
         return false;
     }

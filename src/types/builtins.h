@@ -2,6 +2,8 @@
 #ifndef KAPPA_BUILTINS_H
 #define KAPPA_BUILTINS_H
 
+#include "catalog/pg_type.h"
+
 #include "types/builtins/table.h"
 
 /* Set while a statement whose values are stored is being planned. Inexact built-ins then stay in PostgreSQL. */
@@ -22,19 +24,25 @@ const char *builtin_function(Oid function);
  */
 bool builtin_is_fusable(const Node *node, bool has_fallback);
 
-/* The same for = and <> of text, and whether a node is one of those or an IN list, in a collation where bytes decide.
- */
-const char *text_comparison(Oid function);
+/* = and <> of text and their IN lists, in a collation where bytes decide. These need no fallback. */
 bool text_test_is_fusable(const Node *node);
+/* The function that says whether an operand of GREATEST or LEAST beats the best so far. */
+Oid extreme_comparison(const MinMaxExpr *choice);
 
 /* A constant, a parameter of the statement, or an array of them: evaluating it cannot fail. */
 bool is_given_value(const Node *node);
+/* Arithmetic on constants and any parameters. It can fail, but only with an error that starts a fallback. */
+bool is_tame_uniform(const Node *node);
 /* now() or its kin, perhaps moved by a constant, which can only fail some millennia away. */
 bool is_current_time(const Node *node);
 /* Whether it refers to the x of a `CASE x WHEN` around it. */
 bool uses_case_value(const Node *node);
 /* An operator, a function, a cast or NOT: what PostgreSQL makes the tests of such a CASE from. */
 bool is_plain_operation(const Node *node);
+
+static inline bool is_text_list(Oid type) {
+    return type == TEXTARRAYOID || type == BPCHARARRAYOID;
+}
 
 static inline bool is_null_constant(const Expr *expression) {
     return !expression || (IsA(expression, Const) && ((const Const *)expression)->constisnull);

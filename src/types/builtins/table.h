@@ -26,7 +26,8 @@ typedef struct BuiltinTable {
     bool needs_fallback;
 } BuiltinTable;
 
-extern const BuiltinTable number_builtins, time_builtins, numeric_builtins, text_builtins, calendar_builtins;
+extern const BuiltinTable number_builtins, time_builtins, numeric_builtins, text_builtins, search_builtins,
+    calendar_builtins;
 
 /* clang-format off */
 #define COMPARISONS_AS(prefix, suffix, before, after) \

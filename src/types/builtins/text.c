@@ -1,5 +1,93 @@
+/* Text, varchar and char(n), where bytes decide; and the equality of uuids. */
 #include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+#include "utils/pg_locale.h"
 
 #include "types/builtins/table.h"
 
-const BuiltinTable text_builtins = {NULL, 0, "sql/text", .needs_fallback = true};
+/* Without a collation PostgreSQL raises an error. */
+static bool is_deterministic(const Node *call) {
+    Oid collation = exprInputCollation(call);
+
+    return OidIsValid(collation) && get_collation_isdeterministic(collation);
+}
+
+static bool is_in_byte_order(const Node *call) {
+#if PG_VERSION_NUM >= 180000
+    return is_deterministic(call) && pg_newlocale_from_collation(exprInputCollation(call))->collate_is_c;
+#else
+    return is_deterministic(call) && lc_collate_is_c(exprInputCollation(call));
+#endif
+}
+
+static bool knows_characters(const Node *call) {
+    return GetDatabaseEncoding() == PG_UTF8 || pg_database_encoding_max_length() == 1;
+}
+
+/* A list of patterns would multiply the work between two looks for a cancel. */
+static bool can_search(const Node *call) {
+    return !IsA(call, ScalarArrayOpExpr) && knows_characters(call) && is_deterministic(call);
+}
+
+static const char *choose_encoding(const Node *call, List **operands) {
+    return GetDatabaseEncoding() == PG_UTF8 ? "<true>" : "<false>";
+}
+
+/* clang-format off */
+#define EQUALITY(oid, function) {oid, function, .accepts = is_deterministic}
+#define ORDER(prefix, before) \
+    {F_##prefix##LT, before "less", .accepts = is_in_byte_order}, \
+    {F_##prefix##LE, before "at_most", .accepts = is_in_byte_order}, \
+    {F_##prefix##GT, before "greater", .accepts = is_in_byte_order}, \
+    {F_##prefix##GE, before "at_least", .accepts = is_in_byte_order}
+#define BY_CHARACTERS(oid, function) {oid, function, .accepts = knows_characters, .prepare = choose_encoding}
+#define SEARCH(oid, function) {oid, function, .accepts = can_search, .prepare = choose_encoding}
+
+static const Builtin entries[] = {
+    EQUALITY(F_TEXTEQ, "equal"),
+    EQUALITY(F_TEXTNE, "unequal"),
+    EQUALITY(F_BPCHAREQ, "padded_equal"),
+    EQUALITY(F_BPCHARNE, "padded_unequal"),
+    EQUALITY(F_STARTS_WITH, "starts_with"),
+    ORDER(TEXT_, "text_"),
+    ORDER(BPCHAR, "padded_"),
+    {F_UUID_EQ, "uuid_equal"},
+    {F_UUID_NE, "uuid_unequal"},
+    {F_TEXT_BPCHAR, "without_padding"},
+    {F_RTRIM_TEXT, "without_padding"},
+    {F_LTRIM_TEXT, "without_indent"},
+    {F_BTRIM_TEXT, "trimmed"},
+    {F_OCTET_LENGTH_TEXT, "byte_count"},
+    {F_OCTET_LENGTH_BPCHAR, "byte_count"},
+    BY_CHARACTERS(F_LENGTH_TEXT, "character_count"),
+    BY_CHARACTERS(F_CHAR_LENGTH_TEXT, "character_count"),
+    BY_CHARACTERS(F_CHARACTER_LENGTH_TEXT, "character_count"),
+    BY_CHARACTERS(F_LENGTH_BPCHAR, "padded_character_count"),
+    BY_CHARACTERS(F_CHAR_LENGTH_BPCHAR, "padded_character_count"),
+    BY_CHARACTERS(F_CHARACTER_LENGTH_BPCHAR, "padded_character_count"),
+    BY_CHARACTERS(F_SUBSTR_TEXT_INT4, "substring"),
+    BY_CHARACTERS(F_SUBSTR_TEXT_INT4_INT4, "substring"),
+    BY_CHARACTERS(F_SUBSTRING_TEXT_INT4, "substring"),
+    BY_CHARACTERS(F_SUBSTRING_TEXT_INT4_INT4, "substring"),
+    BY_CHARACTERS(F_LEFT, "left_part"),
+    BY_CHARACTERS(F_RIGHT, "right_part"),
+    BY_CHARACTERS(F_VARCHAR_VARCHAR_INT4_BOOL, "to_varchar"),
+};
+
+static const Builtin searches[] = {
+    SEARCH(F_TEXTLIKE, "like"),
+    SEARCH(F_BPCHARLIKE, "like"),
+    SEARCH(F_LIKE_TEXT_TEXT, "like"),
+    SEARCH(F_TEXTNLIKE, "not_like"),
+    SEARCH(F_BPCHARNLIKE, "not_like"),
+    SEARCH(F_NOTLIKE_TEXT_TEXT, "not_like"),
+    SEARCH(F_STRPOS, "position_in"),
+    SEARCH(F_POSITION_TEXT_TEXT, "position_in"),
+};
+/* clang-format on */
+
+const BuiltinTable text_builtins = {entries, lengthof(entries), "sql/text", .needs_fallback = true};
+const BuiltinTable search_builtins = {searches, lengthof(searches), "sql/text_search", .needs_fallback = true};

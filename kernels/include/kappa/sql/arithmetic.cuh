@@ -204,17 +204,22 @@ inline bool at_least(A a, B b) {
     return !less(a, b);
 }
 
-// A parameter's list can have any length, so a long one looks for a cancel now and then. On the CPU that is free.
-template <class Step>
-inline void for_each_place(int64_t count, Step step) {
+// A loop whose length a value sets looks for a cancel now and then. On the CPU that is free.
 #ifdef KAPPA_CPU
-    constexpr int64_t stretch = 256;
+constexpr int steps_between_polls = 256;
 #else
-    constexpr int64_t stretch = 32768;
+constexpr int steps_between_polls = 32768;
 #endif
 
-    for (int64_t place = 0;; refuse(is_cancelled(), "57014", "the statement has ended")) {
-        for (const int64_t end = count - place > stretch ? place + stretch : count; place < end; place++)
+inline void end_if_cancelled() {
+    refuse(is_cancelled(), "57014", "the statement has ended");
+}
+
+template <class Step>
+inline void for_each_place(int64_t count, Step step) {
+    for (int64_t place = 0;; end_if_cancelled()) {
+        for (const int64_t end = count - place > steps_between_polls ? place + steps_between_polls : count; place < end;
+             place++)
             step(place);
         if (place >= count)
             return;

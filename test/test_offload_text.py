@@ -1,0 +1,196 @@
+"""Text, varchar and char(n) in plain SQL on the device."""
+
+import random
+
+import pytest
+
+from offload_support import (
+    answer,
+    assert_agree,
+    assert_falls_back,
+    assert_like_postgres,
+    assert_offloaded,
+    device_plans,
+    postgres_answer,
+)
+from support import configure, use_workers, value
+
+LETTERS = "aaabb  %_\\é€😀\t"
+CHARACTER_FUNCTIONS = """
+    s LIKE p, s NOT LIKE p, c LIKE p, strpos(s, w), position(w IN c), length(s), char_length(c), substring(s FROM m),
+    substr(s, m, abs(n % 9)), substr(s, m, 2147483647), left(s, n), right(s, m), s::varchar(3)"""
+
+
+def create_words(db, letters=LETTERS, count=3000):
+    """Half of the patterns p are made from their row's s, so that many match or nearly do."""
+    draw = random.Random(1)
+
+    def text(most):
+        return "".join(draw.choices(letters, k=draw.randint(0, most)))
+
+    def pattern(s):
+        literal = ["\\" + letter if letter in "%_\\" else letter for letter in s]
+        near = "".join(draw.choices([part, "_", "%", "", "\\" + part[-1]], [12, 2, 3, 1, 1])[0] for part in literal)
+        return near if draw.random() < 0.5 else draw.choice(["%{}%{}%", "{}%{}", "%{}{}"]).format(text(2), text(2))
+
+    def number():
+        return draw.choice([draw.randint(-9, 12)] * 9 + [2**31 - 1, 1 - 2**31])
+
+    db.execute("""
+        CREATE TABLE words (
+            id int4, s varchar(70), p varchar(200), w varchar(9), c char(6), d char(3), m int4, n int4)""")
+    with db.cursor().copy("COPY words FROM STDIN") as copy:
+        for i in range(count):
+            s = text(draw.choice([3, 8, 70]))
+            p = pattern(s)
+            p += "\\" * ((len(p) - len(p.rstrip("\\"))) % 2)
+            row = [s, p, text(3), text(draw.choice([2, 6])), text(2), number(), number()]
+            copy.write_row([i, *(None if draw.random() < 0.04 else item for item in row)])
+    db.execute("ANALYZE words")
+
+
+@pytest.fixture(autouse=True)
+def words(db):
+    create_words(db)
+    configure(db, offload="always", chunk_rows=1000)
+    use_workers(db, 0)
+
+
+def source_scan(db, query):
+    node = value(db, f"EXPLAIN (VERBOSE, FORMAT JSON) {query}")[0]["Plan"]
+    while node["Node Type"] != "Seq Scan":
+        node = next(child for child in node["Plans"] if child["Parent Relationship"] == "Outer")
+    return node
+
+
+def assert_on_device(db, query):
+    """Assert the answer, and that PostgreSQL only read columns."""
+    assert_offloaded(db, query)
+    scan = source_scan(db, query)
+    assert "Filter" not in scan and all(output.replace(".", "_").isidentifier() for output in scan["Output"]), scan
+
+
+def test_functions_of_characters(db):
+    assert_on_device(db, f"SELECT id, {CHARACTER_FUNCTIONS} FROM words WHERE id >= 0")
+    assert 500 < value(db, "SELECT count(*) FILTER (WHERE s LIKE p) FROM words") < 2500
+
+
+def test_functions_of_bytes(db):
+    assert_on_device(
+        db,
+        """SELECT id, s = w, s <> w, c = d, c <> d, c = w, c = w::text, c IS DISTINCT FROM d, starts_with(s, w),
+               c::text, trim(s), ltrim(s), rtrim(s), octet_length(s), octet_length(c), s < w COLLATE "C",
+               s >= w COLLATE "C", c <= d COLLATE "C", c > d COLLATE "C",
+               greatest(s, w COLLATE "C"), least(c, d COLLATE "C")
+           FROM words WHERE id >= 0""",
+    )
+
+
+def test_choices_and_lists(db):
+    assert_on_device(
+        db,
+        """SELECT id, CASE WHEN m > 0 THEN s WHEN n > 0 THEN 'neither' END, CASE d WHEN 'a' THEN c ELSE d END,
+               CASE w WHEN 'a' THEN 1 WHEN '' THEN 2 END, coalesce(s, w, 'none'), nullif(c, d), nullif(w, 'a'),
+               s IS NULL, c IS NOT NULL, c IN ('a', 'b  ', ''), d NOT IN ('a', 'é'), w IN ('a', 'a ', NULL),
+               c = ANY ('{}'), d <> ALL ('{a,NULL}')
+           FROM words WHERE id >= 0""",
+    )
+
+
+def test_computed_keys(db):
+    assert_on_device(
+        db,
+        """SELECT substring(s FROM 1 FOR 2), CASE WHEN m > 3 THEN 'longer than any padding' ELSE 'low' END,
+               count(w), sum(CASE WHEN d = 'a' OR d = 'b' THEN 1 ELSE 0 END)
+           FROM words WHERE s NOT LIKE '%ab%ba%' AND substring(c FROM 1 FOR 1) IN ('a', 'b', 'é') GROUP BY 1, 2""",
+    )
+
+
+def test_results_far_longer_than_the_columns(db):
+    label = f"CASE WHEN id % 2 = 0 THEN '{'long' * 500}' ELSE 'short' END"
+    assert_on_device(db, f"SELECT id, {label} FROM words WHERE id >= 0")
+    assert_like_postgres(db, f"SELECT id, {label}, count(*) FROM words GROUP BY 1, 2")
+
+
+def test_errors_are_postgresqls(db):
+    query = "SELECT substr(s, 1, n - {}), right(s, {}), s LIKE '{}' FROM words WHERE id >= 0 AND n >= 0"
+    assert_on_device(db, query.format(0, 1, "\\\\"))
+    for failing in query.format(1, 1, "%"), query.format(0, 1, "%\\"):
+        assert postgres_answer(db, failing).error
+        assert_agree(answer(db, failing), postgres_answer(db, failing), failing)
+    assert_falls_back(db, query.format(0, 1, "never\\"))
+    assert_falls_back(db, query.format(0, "'-2147483648'::int4", "%"))
+
+
+def test_uuids(db):
+    db.execute("CREATE TABLE ids AS SELECT md5(m::text)::uuid AS a, md5(n::text)::uuid AS b FROM words")
+    listed = ", ".join(f"md5('{i}')::uuid" for i in range(3))
+    assert_on_device(db, f"SELECT count(*), count(*) FILTER (WHERE a <> b) FROM ids WHERE a = b OR a IN ({listed})")
+
+
+def test_other_collations_stay_in_postgresql(db):
+    if not value(db, "SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+        pytest.skip("needs ICU")
+    db.execute("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
+    for condition in "s = 'A' COLLATE loose", "c IN ('A' COLLATE loose, 'E')", "s < 'B' COLLATE \"und-x-icu\"":
+        query = f"SELECT count(*) FROM words WHERE {condition}"
+        assert "Filter" in source_scan(db, query)
+        assert_offloaded(db, query)
+
+
+def test_long_text_is_not_sent(db):
+    db.execute("""
+        CREATE TABLE pages AS
+        SELECT i AS id, (SELECT string_agg(md5(i || '.' || j), '') FROM generate_series(1, 300) j) AS body
+        FROM generate_series(1, 20) i""")
+    query = "SELECT sum(length(body)) FROM pages WHERE body LIKE '%abc%'"
+    scan = source_scan(db, query)
+    assert "Filter" in scan and "length" in scan["Output"][0]
+    assert_offloaded(db, query)
+
+
+def test_a_long_search_can_be_cancelled(db):
+    db.execute("CREATE TABLE runs AS SELECT 1 AS id")
+    query = """SELECT count(*) FROM runs
+               WHERE CASE WHEN id = 1 THEN repeat('a', {0} * 2) END LIKE '%' || repeat('a', {0}) || 'b'"""
+    assert_on_device(db, query.format(10))
+    db.execute("SET statement_timeout = 300")
+    assert answer(db, query.format(1_000_000)).error == "57014"
+    db.execute("RESET statement_timeout")
+    assert_on_device(db, query.format(10))
+
+
+@pytest.mark.parametrize(("encoding", "letters"), [("LATIN1", "aab %_\\é°Ã"), ("EUC_JP", "aab %_\\日本ｱ")])
+def test_other_encodings(cluster, db, encoding, letters):
+    name = f"words_{encoding.lower()}"
+    db.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    try:
+        with cluster.connect(name, client_encoding="UTF8") as other:
+            other.execute("CREATE EXTENSION kappa")
+            create_words(other, letters, 1000)
+            configure(other, offload="always")
+            query = f"SELECT id, {CHARACTER_FUNCTIONS} FROM words WHERE id >= 0"
+            if encoding == "LATIN1":
+                assert_on_device(other, query)
+            else:
+                assert "Filter" in source_scan(other, "SELECT count(*) FROM words WHERE s LIKE p")
+                assert_like_postgres(other, query)
+    finally:
+        db.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def test_uniforms_need_no_guard(db):
+    db.execute("""
+        SET plan_cache_mode = force_generic_plan;
+        PREPARE guarded(int4, varchar) AS SELECT sum(CASE WHEN id > 5000 THEN 100 / $1 ELSE (SELECT 2) END) FROM words
+            WHERE m > 2 * $1 OR s LIKE $2 || '%' OR w IN ($2, 'b') OR id < (SELECT 7) + 1""")
+    plain = """SELECT sum(2) FROM words WHERE m > 2 * {} OR s LIKE 'a%' OR w IN ('a', 'b') OR id < 8"""
+    for divisor in 1, 0:
+        statement = f"EXECUTE guarded({divisor}, 'a')"
+        assert_agree(answer(db, statement), postgres_answer(db, plain.format(divisor)), statement)
+        assert ("Fallback" in device_plans(db, statement)[0]) == (divisor == 0)
+    assert_on_device(db, "EXECUTE guarded(1, 'a')")
+
+
+def test_a_uniform_whose_error_starts_no_fallback_keeps_its_guard(db):
+    assert_offloaded(db, "SELECT sum(CASE WHEN id < 0 THEN length(current_setting('no.such')) ELSE 1 END) FROM words")
