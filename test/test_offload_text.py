@@ -101,8 +101,9 @@ def test_computed_keys(db):
     assert_on_device(
         db,
         """SELECT substring(s FROM 1 FOR 2), CASE WHEN m > 3 THEN 'longer than any padding' ELSE 'low' END,
-               count(w), sum(CASE WHEN d = 'a' OR d = 'b' THEN 1 ELSE 0 END)
-           FROM words WHERE s NOT LIKE '%ab%ba%' AND substring(c FROM 1 FOR 1) IN ('a', 'b', 'é') GROUP BY 1, 2""",
+               count(w), sum(CASE WHEN d = 'a' OR d = 'b' THEN 1 ELSE 0 END),
+               count(*) FILTER (WHERE s NOT LIKE '%ab%ba%' AND substring(c FROM 1 FOR 1) IN ('a', 'b', 'é'))
+           FROM words GROUP BY 1, 2""",
     )
 
 
@@ -125,7 +126,7 @@ def test_errors_are_postgresqls(db):
 def test_uuids(db):
     db.execute("CREATE TABLE ids AS SELECT md5(m::text)::uuid AS a, md5(n::text)::uuid AS b FROM words")
     listed = ", ".join(f"md5('{i}')::uuid" for i in range(3))
-    assert_on_device(db, f"SELECT count(*), count(*) FILTER (WHERE a <> b) FROM ids WHERE a = b OR a IN ({listed})")
+    assert_on_device(db, f"SELECT a, a <> b FROM ids WHERE a = b OR a IN ({listed})")
 
 
 def test_other_collations_stay_in_postgresql(db):
@@ -160,8 +161,9 @@ def test_a_long_search_can_be_cancelled(db):
     assert_on_device(db, query.format(10))
 
 
-@pytest.mark.parametrize(("encoding", "letters"), [("LATIN1", "aab %_\\é°Ã"), ("EUC_JP", "aab %_\\日本ｱ")])
-def test_other_encodings(cluster, db, encoding, letters):
+@pytest.mark.parametrize("encoding", ["LATIN1", "EUC_JP"])
+def test_other_encodings(cluster, db, encoding):
+    letters = "aab %_\\" + ("é°Ã" if encoding == "LATIN1" else "日本ｱ")
     name = f"words_{encoding.lower()}"
     db.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
     try:

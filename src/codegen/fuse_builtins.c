@@ -9,6 +9,7 @@
 #include "utils/lsyscache.h"
 
 #include "types/builtins.h"
+#include "columns/numeric.h"
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
 
@@ -50,12 +51,25 @@ static void fuse_equality(Fusion *fusion, OpExpr *test, const char *target) {
         fusion_add(fusion, "%s = (%s.is_present || %s.is_present) && !%s;", target, left, right, equal);
 }
 
-/* Kernels' arrays hold neither NULLs nor text. So a list travels without its NULLs, and texts as one string of bytes.
+static void add_numeric(ArrayBuildState *words, Datum value) {
+    PackedNumeric packed = pack_numeric(value);
+
+    if (packed_scale(packed) > NUMERIC_MOST_SCALE)
+        ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+                errmsg("a numeric value is beyond the device's range"));
+    accumArrayResult(words, UInt64GetDatum(packed.low), false, INT8OID, CurrentMemoryContext);
+    accumArrayResult(words, Int64GetDatum(packed.high_and_scale), false, INT8OID, CurrentMemoryContext);
+}
+
+/*
+ * Kernels' arrays hold no NULLs, text or numerics. So a list travels without its NULLs, texts as one string of bytes,
+ * and numerics as their words.
  */
 static Const *pack_list(Fusion *fusion, Expr *expression, bool *has_null) {
     NullableDatum list = fusion->evaluate(expression, fusion->context);
     Oid type = getBaseType(exprType((Node *)expression));
-    ArrayBuildState *kept = initArrayResult(get_element_type(type), CurrentMemoryContext, false);
+    Oid kept_type = type == NUMERICARRAYOID ? INT8ARRAYOID : type;
+    ArrayBuildState *kept = initArrayResult(get_element_type(kept_type), CurrentMemoryContext, false);
     ArrayIterator items = list.isnull ? NULL : array_create_iterator(DatumGetArrayTypeP(list.value), 0, NULL);
     StringInfo texts = makeStringInfo();
     NullableDatum item;
@@ -67,13 +81,15 @@ static Const *pack_list(Fusion *fusion, Expr *expression, bool *has_null) {
         } else if (is_text_list(type)) {
             appendStringInfoString(texts, TextDatumGetCString(item.value));
             appendStringInfoChar(texts, '\0');
+        } else if (type == NUMERICARRAYOID) {
+            add_numeric(kept, item.value);
         } else {
             accumArrayResult(kept, item.value, false, kept->element_type, CurrentMemoryContext);
         }
     }
     list.value = is_text_list(type) ? PointerGetDatum(cstring_to_text_with_len(texts->data, texts->len))
                                     : makeArrayResult(kept, CurrentMemoryContext);
-    return makeConst(is_text_list(type) ? BYTEAOID : type, -1, InvalidOid, -1, list.value, list.isnull, false);
+    return makeConst(is_text_list(type) ? BYTEAOID : kept_type, -1, InvalidOid, -1, list.value, list.isnull, false);
 }
 
 /* Otherwise each item would go through the padding again. */
@@ -88,15 +104,16 @@ static Expr *tested_value(const ScalarArrayOpExpr *test) {
 static void fuse_list_test(Fusion *fusion, ScalarArrayOpExpr *test, const char *target) {
     const char *decisive = test->useOr ? "true" : "false";
     const char *value = fuse(fusion, tested_value(test));
+    bool has_numerics = exprType(lsecond(test->args)) == NUMERICARRAYOID;
     bool has_null;
     const char *list = fuse(fusion, (Expr *)pack_list(fusion, lsecond(test->args), &has_null));
     const char *lacks_item = fuse(fusion, (Expr *)makeBoolConst(has_null, false));
 
     fusion_add(fusion, "if (%s.is_present && (%s.is_present || %s.stored.size() == 0)) {", list, value, list);
     fusion_add(fusion, "bool is_decided = false;");
-    fusion_add(fusion,
-               "kappa::sql::for_each_item(%s.stored, [&](auto item) { is_decided |= %s(%s.stored, item) == %s; });",
-               list, require_builtin(fusion, get_opcode(test->opno), test, NULL), value, decisive);
+    fusion_add(fusion, "kappa::sql::%s(%s.stored, [&](auto item) { is_decided |= %s(%s.stored, item) == %s; });",
+               has_numerics ? "for_each_wide_item<kappa::numeric>" : "for_each_item", list,
+               require_builtin(fusion, get_opcode(test->opno), test, NULL), value, decisive);
     fusion_add(fusion, "if (is_decided || !%s.stored) %s = is_decided == %s;", lacks_item, target, decisive);
     fusion_add(fusion, "}");
 }

@@ -173,7 +173,7 @@ static bool list_is_fusable(const ScalarArrayOpExpr *test, bool has_fallback) {
 
     return is_short_list(lsecond(test->args), has_fallback) &&
            call_is_fusable(get_opcode(test->opno), (const Node *)test, has_fallback) &&
-           (type_lookup(type, -1) || is_text_list(type));
+           (type_lookup(type, -1) || is_text_list(type) || type == NUMERICARRAYOID);
 }
 
 bool text_test_is_fusable(const Node *node) {

@@ -231,6 +231,14 @@ inline void for_each_item(array<T> list, Visit visit) {
     for_each_place(list.count, [&](int64_t place) { visit(list.items[place]); });
 }
 
+// For items of two words each.
+template <class T, class Visit>
+inline void for_each_wide_item(array<int64_t> list, Visit visit) {
+    for_each_place(list.count / 2, [&](int64_t place) {
+        visit(T{(uint64_t)list.items[2 * place], list.items[2 * place + 1]});
+    });
+}
+
 // A list of texts has a zero byte after each.
 template <class Visit>
 inline void for_each_item(bytes list, Visit visit) {
