@@ -33,6 +33,15 @@
 #define record_file(record, block) (XLogRecGetBlock(record, block)->rnode.relNode)
 #endif
 
+/* False after an error. Needs utils/datetime.h, whose short names would clash elsewhere. */
+#if PG_VERSION_NUM >= 160000
+#define decode_zone_abbreviation(word, kind, offset) \
+    (DecodeTimezoneAbbrev(0, word, kind, offset, &(pg_tz *){NULL}, &(DateTimeErrorExtra){NULL}) == 0)
+#else
+#define decode_zone_abbreviation(word, kind, offset) \
+    (*(kind) = DecodeTimezoneAbbrev(0, word, offset, &(pg_tz *){NULL}), true)
+#endif
+
 #define may_execute(function) role_may_execute(GetUserId(), function)
 
 #if PG_VERSION_NUM >= 170000

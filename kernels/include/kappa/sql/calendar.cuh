@@ -41,13 +41,15 @@ inline int64_t floor_modulo(int64_t a, int64_t b) {
     return a % b + (a % b < 0 ? b : 0);
 }
 
-// Microseconds on a line that has room for every date and interval.
-inline __int128 position(int64_t timestamp) {
-    return is_finite(timestamp) ? timestamp : infinity_of(timestamp) * ((__int128)1 << 100);
+// Dates and timestamps are compared as timestamps. A date too late for one comes just before infinity.
+inline int64_t position(int64_t timestamp) {
+    return timestamp;
 }
 
-inline __int128 position(int32_t date) {
-    return is_finite(date) ? (__int128)date * day_length : position(infinite<int64_t>(infinity_of(date)));
+inline int64_t position(int32_t date) {
+    return date >= timestamp_end_day ? infinite<int64_t>(1) - is_finite(date)
+           : is_finite(date)         ? date * day_length
+                                     : infinite<int64_t>(-1);
 }
 
 inline __int128 position(interval a) {
