@@ -15,6 +15,7 @@ from cache_support import (
 )
 from cache_support import cache_cluster as cache_cluster  # the fixture `cluster`
 from cache_support import fresh_cache as fresh_cache  # applies to every test
+from offload_support import assert_falls_back, assert_offloaded
 from support import (
     LENIENT,
     assert_same,
@@ -23,6 +24,7 @@ from support import (
     define_echo,
     define_twins,
     fails,
+    value,
 )
 
 
@@ -65,6 +67,21 @@ def test_casts(db, kind):
     cache(db, "t")
     assert_cached(db, ECHO, "SELECT id, x::float8 FROM t")
     assert_cached(db, "SELECT sum(cuda_f(x)) FROM t")
+
+
+@pytest.mark.parametrize("kind", ["numeric", "numeric(15,2)"])
+def test_numeric_is_also_cached_exactly(db, kind):
+    db.execute(f"""CREATE TABLE t AS SELECT i % 3 AS cat, nullif(i * 0.125 - 500, 0)::{kind} AS x, 'NaN'::{kind} AS y
+                   FROM generate_series(1, {COUNT}) i""")
+    cache(db, "t")
+    assert value(db, "SELECT columns FROM kappa.cached_tables") == ["cat", "x", "y"]
+    configure(db, offload="always")
+    query = "SELECT cat, sum(x * (1 - x)), avg(x), max(x) FROM t WHERE x < 400.5 GROUP BY 1"
+    assert row_sources(db, query) == (COUNT, 0)
+    assert_offloaded(db, query)
+    assert_offloaded(db, "SELECT x, x + 1 FROM t WHERE x < 3")
+    assert_falls_back(db, "SELECT sum(y) FROM t")
+    assert_cached(db, "SELECT sum(cuda_f(x)), max(cuda_f(y)) FROM t")
 
 
 def test_vectors(db, require_extension):

@@ -1,11 +1,12 @@
 """numeric in plain SQL: the device gives PostgreSQL's digits and scales, or leaves the statement to it."""
 
+import itertools
 import random
 
 import pytest
 
-from offload_support import assert_falls_back, assert_offloaded
-from support import Connection, configure
+from offload_support import answer, assert_falls_back, assert_like_postgres, assert_offloaded, device_plans, operators
+from support import Connection, configure, define_f
 
 EDGES = [
     *["0", "0.00", "1", "-1", "1.0", "0.5", "-0.5", "1.5", "-2.5", "0.05", "9999", "10000", "0.9999", "0.0001"],
@@ -43,3 +44,113 @@ def test_a_value_that_does_not_fit_falls_back(db: Connection, unfit: str) -> Non
     create_numbers(db, ["1", unfit])
     assert_falls_back(db, "SELECT id, a, CASE WHEN id % 2 = 0 THEN a ELSE 1.50 END FROM t WHERE id > 0")
     assert_falls_back(db, "SELECT a, count(*) FROM t GROUP BY a")
+
+
+def create_pairs(db: Connection, numbers: list[str]) -> None:
+    """Create p, with all pairs of the edge values, and the numbers two by two."""
+    pairs = [*itertools.product([*EDGES, None], repeat=2), *zip(numbers[::2], numbers[1::2], strict=True)]
+    db.execute("CREATE TABLE p (id int4 GENERATED ALWAYS AS IDENTITY, a numeric, b numeric)")
+    db.execute(
+        "INSERT INTO p (a, b) SELECT * FROM unnest(%s::numeric[], %s::numeric[])",
+        [list(side) for side in zip(*pairs, strict=True)],
+    )
+
+
+def assert_computed(db: Connection, query: str) -> None:
+    """Assert the answer, and that PostgreSQL only read columns."""
+    assert_offloaded(db, query)
+    (plan,) = db.execute(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}").fetchall()[0][0]
+    scan = plan["Plan"]
+    while "Plans" in scan:
+        scan = scan["Plans"][0]
+    assert "Filter" not in scan and not [column for column in scan["Output"] if "(" in column], scan
+
+
+def test_arithmetic(db: Connection) -> None:
+    create_pairs(db, random_numbers(2, 8000, 12, 9))
+    assert_computed(
+        db,
+        """SELECT id, a + b, a - b, a * b, a / nullif(b, 0), a % nullif(b, 0), -a, +a, abs(a), sign(a), a * id,
+                  a::int8, (a % 30000)::int2, (a % 2e9)::int4, id::int2 + a, id::int8 - a, a::numeric(20, 3),
+                  a::numeric(12, -2), (a % 1)::numeric(30, 29), coalesce(a, b), a IS DISTINCT FROM b
+           FROM p WHERE id > 0""",
+    )
+
+
+def test_long_numbers(db: Connection) -> None:
+    create_pairs(db, [*random_numbers(3, 6000, 35, 35), str(2**53 + 1), "1", str(2**24 + 1), "1", "0e-60", "1e35"])
+    assert_computed(
+        db,
+        """SELECT id, a = b, a <> b, a < b, a <= b, a > b, a >= b, a::float8, a::real, ceil(a), floor(a), round(a),
+                  trunc(a), CASE WHEN abs(a) < 1e25 THEN round(a, id % 20 - 10) END,
+                  CASE WHEN abs(a) < 1e25 THEN trunc(a, id % 20 - 10) END, round(a, -2000000000),
+                  CASE WHEN abs(a) < abs(b) AND abs(b) < 1e9 THEN a / b END
+           FROM p WHERE id > 0""",
+    )
+
+
+def test_wide_products_and_quotients(db: Connection) -> None:
+    create_pairs(
+        db,
+        [n for pair in zip(random_numbers(4, 3000, 24, 4), random_numbers(5, 3000, 9, 4), strict=True) for n in pair],
+    )
+    assert_computed(
+        db, "SELECT id, a * b, b * a, a + b, a / nullif(b, 0), b / nullif(a, 0), a % nullif(b, 0) FROM p WHERE id > 0"
+    )
+
+
+def test_overflow_falls_back_and_errors_are_postgresqls(db: Connection) -> None:
+    def query(case: int, value: str) -> str:
+        return f"""SELECT CASE {case} + id - 1 WHEN 1 THEN a + {value} WHEN 2 THEN a * {value} WHEN 3 THEN a / {value}
+                          WHEN 4 THEN round(a, ({value} + id)::int4) WHEN 5 THEN (a - {value})::numeric(3, 1) END
+                   FROM t WHERE id = 1"""
+
+    create_numbers(db, ["6e35"])
+    for case, value in [
+        (1, "6e35"),
+        (1, "0.1"),
+        (1, "'NaN'::numeric"),
+        (2, "-2.0"),
+        (2, "6e35"),
+        (3, "0.1"),
+        (4, "70.0"),
+    ]:
+        assert_falls_back(db, query(case, value))
+    db.execute("UPDATE t SET a = 99.95")
+    assert_offloaded(db, query(5, "0.01"))
+    for case, value, error in [(3, "0.0", "22012"), (4, "3e9", "22003"), (5, "0.0", "22003")]:
+        assert answer(db, query(case, value)).error == error
+
+
+@pytest.mark.parametrize("groups", [1, 7, 3000])
+def test_aggregates(db: Connection, groups: int) -> None:
+    create_pairs(db, [*random_numbers(6, 20000, 12, 8), *random_numbers(7, 100, 20, 10)])
+    sums = f"""SELECT id % {groups} AS g, sum(a) AS s, avg(a) AS m, avg(b) FILTER (WHERE b > 1) AS f,
+                      sum(id::int8) AS i, avg(id) AS j FROM p GROUP BY 1"""
+    assert_computed(db, sums)
+    assert_computed(db, f"SELECT id % {groups}, min(round(a, 4)), max(round(b, 9)), sum(a * 2) FROM p GROUP BY 1")
+    over_sums = f"""SELECT sum(s), sum(m % 1), sum(f % 1), sum(i), sum(j), count(*), sum(least_a) FROM (
+        {sums.replace("AS j", "AS j, min(round(a, 4)) AS least_a")} HAVING sum(a) <> 1) groups"""
+    if groups > 1:
+        assert operators(assert_offloaded(db, over_sums)) == ["Aggregate", "Aggregate"]
+
+
+def test_sums_of_nothing_and_of_too_much(db: Connection) -> None:
+    create_numbers(db, ["6e35", "6e35"])
+    query = "SELECT sum(a), avg(a), min(a), max(a) FROM t WHERE id > {}"
+    for first in [1, 2, 3]:
+        assert_offloaded(db, query.format(first))
+    assert_falls_back(db, query.format(0))
+
+
+def test_groups_join_equal_values_of_any_scale(db: Connection) -> None:
+    create_numbers(db, [*EDGES, "-0.50", "3.000", "1e30", "-1e30"] * 3)
+    assert_offloaded(db, "SELECT trim_scale(a), count(*) FROM t GROUP BY a")
+
+
+def test_what_cannot_fall_back_leaves_numeric_to_postgresql(db: Connection) -> None:
+    create_numbers(db, ["1.5", "NaN"])
+    define_f(db)
+    for query in ["SELECT sum(a), max(cuda_f(id)) FROM t", "SELECT sum(a) OVER (ORDER BY id), max(a) OVER () FROM t"]:
+        assert not device_plans(db, query)
+        assert_like_postgres(db, query)

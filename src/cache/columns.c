@@ -46,23 +46,30 @@ static uint64 type_signature(const KappaType *type) {
     return signature;
 }
 
-CacheColumn *cache_column(Relation relation, AttrNumber attribute) {
+static CacheColumn *column_of_type(Relation relation, AttrNumber attribute, KappaType *type, bool is_cast) {
     Form_pg_attribute form = TupleDescAttr(RelationGetDescr(relation), attribute - 1);
     CacheColumn *column = palloc0(sizeof(CacheColumn));
     bool has_no_default;
     Datum missing = getmissingattr(RelationGetDescr(relation), attribute, &has_no_default);
-    KappaType *type;
 
     column->attribute = attribute;
-    column->is_numeric = getBaseType(form->atttypid) == NUMERICOID;
-    type = type_lookup(column->is_numeric ? FLOAT8OID : form->atttypid, -1);
-    column->value = (KappaValue){.name = pstrdup(NameStr(form->attname)),
-                                 .type = type ? type : type_for_passing(form->atttypid),
-                                 .is_nullable = true};
-    column->signature = hash_combine64(type_signature(column->value.type), column->is_numeric);
+    column->is_cast = is_cast;
+    column->value = (KappaValue){.name = pstrdup(NameStr(form->attname)), .type = type, .is_nullable = true};
+    column->signature = hash_combine64(type_signature(type), is_cast);
     if (!has_no_default)
         column->signature = hash_combine64(column->signature, datum_image_hash(missing, form->attbyval, form->attlen));
     return column;
+}
+
+CacheColumn *cache_column(Relation relation, AttrNumber attribute) {
+    Oid oid = TupleDescAttr(RelationGetDescr(relation), attribute - 1)->atttypid;
+    KappaType *type = type_for_computing(oid);
+
+    return column_of_type(relation, attribute, type ? type : type_for_passing(oid), false);
+}
+
+CacheColumn *cache_cast_column(Relation relation, AttrNumber attribute) {
+    return column_of_type(relation, attribute, type_lookup(FLOAT8OID, -1), true);
 }
 
 /* A type that kernels cannot take is of use only as a partition key, so a large one is cached only if it is named. */
@@ -78,6 +85,8 @@ List *chosen_columns(Relation relation, const TableChoice *choice) {
         column = cache_column(relation, (AttrNumber)(i + 1));
         if (choice->columns[i] || column->value.type->kind != TYPE_IMAGE)
             columns = lappend(columns, column);
+        if (column->value.type->kind == TYPE_NUMERIC)
+            columns = lappend(columns, cache_cast_column(relation, column->attribute));
     }
     return columns;
 }
@@ -113,7 +122,7 @@ static bool has_null_field(const KappaType *type, Datum composite) {
 static bool can_pack(const CacheColumn *column, Datum *value) {
     uint16 header;
 
-    if (column->is_numeric) {
+    if (column->is_cast) {
         memcpy(&header, VARDATA_ANY(PG_DETOAST_DATUM_PACKED(*value)), sizeof(header));
         return (header & NUMERIC_SHORT_OR_SPECIAL) != 0;
     }
@@ -125,12 +134,12 @@ static bool can_pack(const CacheColumn *column, Datum *value) {
 bool prepare_values(const CacheColumn *column, BatchColumn *values, int rows) {
     KappaTypeKind kind = column->value.type->kind;
 
-    if (!column->is_numeric && kind != TYPE_ARRAY && kind != TYPE_COMPOSITE)
+    if (!column->is_cast && kind != TYPE_ARRAY && kind != TYPE_COMPOSITE)
         return true;
     for (int row = 0; row < rows; row++)
         if (!values->nulls[row] && !can_pack(column, &values->values[row]))
             return false;
-    if (column->is_numeric)
+    if (column->is_cast)
         cast_column(F_FLOAT8_NUMERIC, values, rows);
     return true;
 }

@@ -10,13 +10,14 @@ typedef struct CacheColumn {
     AttrNumber attribute;
     uint64 signature; /* of all that decides the cached bytes, apart from the pages */
     KappaValue value;
-    bool is_numeric; /* cached as float8 */
+    bool is_cast; /* a numeric as float8, which is cached beside its exact form */
 } CacheColumn;
 
 /* Completes "cannot cache x, because it ..."; NULL if it can be cached. */
 const char *table_refusal(Relation relation);
 
 CacheColumn *cache_column(Relation relation, AttrNumber attribute);
+CacheColumn *cache_cast_column(Relation relation, AttrNumber attribute);
 /* A list of CacheColumn. */
 List *chosen_columns(Relation relation, const TableChoice *choice);
 /* The same choice for a partition, whose columns may be numbered differently. */

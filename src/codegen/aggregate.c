@@ -12,7 +12,8 @@ static const char *const state_names[] = {[STATE_COUNT] = "count",
                                           [STATE_INTEGER_SUM] = "integer_sum",
                                           [STATE_INTEGER_MOMENTS] = "integer_moments",
                                           [STATE_FLOAT_SUM] = "float_sum",
-                                          [STATE_FLOAT_MOMENTS] = "float_moments"};
+                                          [STATE_FLOAT_MOMENTS] = "float_moments",
+                                          [STATE_NUMERIC_SUM] = "numeric_sum"};
 
 static const char *kept_type(const KappaAggregate *aggregate) {
     StringInfo shape = makeStringInfo();
@@ -108,6 +109,8 @@ const char *fuse_aggregate(Fusion *fusion, const KappaAggregate *aggregate, bool
     const char *name = psprintf("kappa_aggregate%d", fusion->variable_count++);
     const char *type;
 
+    if (aggregate->needs_fallback)
+        fusion_include(fusion, NUMERIC_AGGREGATES_HEADER);
     if (aggregate->kind == STATE_USER)
         type = define_users(fusion, aggregate, keeps_order);
     else if (aggregate->kind >= STATE_LEAST)
@@ -128,6 +131,8 @@ const char *aggregate_finisher(const KappaAggregate *aggregate) {
 
     if (aggregate->kind == STATE_FLOAT_MOMENTS && final != F_FLOAT8_AVG)
         return psprintf("kappa::aggregates::as_variance<%d, %d>", is_of_sample(final), is_deviation(final));
+    if (aggregate->kind < STATE_LEAST && aggregate->value_type == NUMERICOID)
+        return psprintf("kappa::aggregates::as_numeric<%d>", is_numeric_mean(final));
     if (aggregate->kind == STATE_FLOAT_SUM && aggregate->value_type == FLOAT4OID)
         return "kappa::aggregates::as_real";
     return "kappa::aggregates::as_value";

@@ -1,6 +1,7 @@
 /* Generates the Key and State that kappa/steps/reduce.cuh works with, and a kernel that adds each row to its group. */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 
@@ -79,11 +80,11 @@ static bool can_tally(List *states, int cell_bytes) {
     for (int i = 0; i < list_length(states); i++) {
         const KappaAggregate *aggregate = ((State *)list_nth(states, i))->aggregate;
 
-        if (aggregate->kind == STATE_USER)
+        if (aggregate->kind == STATE_USER || (aggregate->kind >= STATE_LEAST && aggregate->value_type == NUMERICOID))
             return false;
         pivots += aggregate->kind == STATE_FLOAT_MOMENTS && aggregate->builtin_final != F_FLOAT8_AVG;
     }
-    return pivots <= 1 && cell_bytes <= MOST_TALLIED_BYTES;
+    return pivots <= 1 && cell_bytes - CELL_HEADER_BYTES <= MOST_TALLIED_BYTES;
 }
 
 static void define_state(StringInfo out, List *structs, bool is_tallied) {
@@ -236,6 +237,8 @@ static const char *finish(Fusion *fusion, const KappaAggregate *aggregate) {
 
     if (!aggregate_finishes_on_device(aggregate, false))
         elog(ERROR, "aggregate %u cannot finish on the device", aggregate->oid);
+    if (aggregate->value_type == NUMERICOID)
+        fusion_include(fusion, NUMERIC_AGGREGATES_HEADER);
     return psprintf("%s::of(%s(), *(const %s::State *)(cell + %d))", aggregate_finisher(aggregate), name, name,
                     aggregate->cell_offset);
 }
@@ -252,8 +255,8 @@ KappaProgram *program_for_finishing(const ReductionRequest *request, const Kappa
 
     *program = (KappaProgram){.name = reduction->name, .shape = {.body = KAPPA_ROW}};
     foreach (cell, request->aggregates)
-        outputs =
-            lappend(outputs, nullable_value("result", type_lookup(((KappaAggregate *)lfirst(cell))->value_type, -1)));
+        outputs = lappend(outputs,
+                          nullable_value("result", type_for_computing(((KappaAggregate *)lfirst(cell))->value_type)));
     program_set_outputs(program, outputs);
     fusion_set_inputs(fusion, reduction->outputs);
     fusion_add(fusion, "const char *cell = kappa::detail::entry_at(frame.inputs[0], %d, row);", key_count);

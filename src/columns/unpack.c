@@ -108,7 +108,7 @@ static Datum unpack_composite(const Unpacker *unpacker, const KappaType *type, c
     return HeapTupleGetDatum(heap_form_tuple(type->descriptor, values, nulls));
 }
 
-static Datum unpack_numeric(const char *entry) {
+Datum unpack_numeric(const char *entry) {
     PackedNumeric value;
 
     memcpy(&value, entry, sizeof(value));

@@ -16,6 +16,7 @@ NullableDatum unpack_result(Unpacker *unpacker, const KappaChunk *chunk, int64 r
 
 /* A value that is not in a column: of a fixed-width type, or the elements of an array of this shape. */
 Datum unpack_entry(const char *function, const KappaType *type, const KappaArraySpan *shape, const char *data);
+Datum unpack_numeric(const char *entry);
 
 bool type_takes_any_bits(const KappaType *type);
 

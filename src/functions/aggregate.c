@@ -16,29 +16,29 @@
 #include "functions/aggregate.h"
 #include "types/builtins.h"
 
+#define NOT_FOR_THIS_TYPE "the device does not have it for this type"
+
 /* Built-in aggregates, by their SFUNC. */
 static const struct {
     StateKind kind;
-    Oid steps[11];
+    Oid steps[12];
 } builtin_steps[] = {
     {STATE_COUNT, {F_INT8INC, F_INT8INC_ANY}},
     {STATE_INTEGER_SUM, {F_INT2_SUM, F_INT4_SUM, F_INT2_AVG_ACCUM, F_INT4_AVG_ACCUM, F_INT8_AVG_ACCUM}},
     {STATE_INTEGER_MOMENTS, {F_INT2_ACCUM, F_INT4_ACCUM, F_INT8_ACCUM}},
     {STATE_FLOAT_SUM, {F_FLOAT4PL, F_FLOAT8PL}},
     {STATE_FLOAT_MOMENTS, {F_FLOAT4_ACCUM, F_FLOAT8_ACCUM}},
+    {STATE_NUMERIC_SUM, {F_NUMERIC_AVG_ACCUM}},
     {STATE_LEAST,
      {F_BOOLAND_STATEFUNC, F_INT2SMALLER, F_INT4SMALLER, F_INT8SMALLER, F_FLOAT4SMALLER, F_FLOAT8SMALLER,
-      F_DATE_SMALLER, F_TIME_SMALLER, F_TIMESTAMP_SMALLER, F_TIMESTAMPTZ_SMALLER}},
+      F_DATE_SMALLER, F_TIME_SMALLER, F_TIMESTAMP_SMALLER, F_TIMESTAMPTZ_SMALLER, F_NUMERIC_SMALLER}},
     {STATE_GREATEST,
      {F_BOOLOR_STATEFUNC, F_INT2LARGER, F_INT4LARGER, F_INT8LARGER, F_FLOAT4LARGER, F_FLOAT8LARGER, F_DATE_LARGER,
-      F_TIME_LARGER, F_TIMESTAMP_LARGER, F_TIMESTAMPTZ_LARGER}},
+      F_TIME_LARGER, F_TIMESTAMP_LARGER, F_TIMESTAMPTZ_LARGER, F_NUMERIC_LARGER}},
 };
 
-static const int state_sizes[] = {[STATE_COUNT] = 8,
-                                  [STATE_INTEGER_SUM] = 24,
-                                  [STATE_INTEGER_MOMENTS] = 48,
-                                  [STATE_FLOAT_SUM] = 16,
-                                  [STATE_FLOAT_MOMENTS] = 24};
+static const int state_sizes[] = {[STATE_COUNT] = 8,      [STATE_INTEGER_SUM] = 24,   [STATE_INTEGER_MOMENTS] = 48,
+                                  [STATE_FLOAT_SUM] = 16, [STATE_FLOAT_MOMENTS] = 24, [STATE_NUMERIC_SUM] = 24};
 
 static HeapTuple catalog_row(int cache, Oid oid) {
     HeapTuple tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(oid));
@@ -63,11 +63,12 @@ static const char *describe_builtin(KappaAggregate *aggregate) {
             if (*step == aggregate->step)
                 aggregate->kind = builtin_steps[i].kind;
     if (aggregate->kind == STATE_USER)
-        return "the device does not have it for this type";
+        return NOT_FOR_THIS_TYPE;
+    aggregate->needs_fallback = aggregate->kind == STATE_NUMERIC_SUM || aggregate->value_type == NUMERICOID;
     if (aggregate->kind < STATE_LEAST) {
         aggregate->state_bytes = state_sizes[aggregate->kind];
     } else {
-        aggregate->type = type_lookup(aggregate->value_type, -1);
+        aggregate->type = type_for_computing(aggregate->value_type);
         aggregate->state_bytes = (int)TYPEALIGN(8, aggregate->type->width + 1);
     }
     if (OidIsValid(aggregate->final_function))
@@ -155,11 +156,19 @@ KappaAggregate *aggregate_lookup(Oid oid, const char **refusal) {
     return *refusal ? NULL : aggregate;
 }
 
+KappaAggregate *aggregate_lookup_without_fallback(Oid oid, const char **refusal) {
+    KappaAggregate *aggregate = aggregate_lookup(oid, refusal);
+
+    if (aggregate && aggregate->needs_fallback)
+        *refusal = NOT_FOR_THIS_TYPE;
+    return *refusal ? NULL : aggregate;
+}
+
 bool aggregate_finishes_on_device(const KappaAggregate *aggregate, bool is_window) {
     const KappaType *type = aggregate->type;
 
     if (aggregate->kind != STATE_USER)
-        return aggregate->value_type != NUMERICOID;
+        return aggregate->value_type != NUMERICOID || (!is_window && aggregate->kind != STATE_INTEGER_MOMENTS);
     /* A group may still lack its INITCOND, and a domain's constraints are checked as its values are unpacked. */
     return is_window ? !type_is_variable(type)
                      : type->kind == TYPE_SCALAR && type->oid == type->base && !aggregate->initial;

@@ -11,13 +11,14 @@
 /* States live in each thread's registers or stack, so those of one kernel have at most this many bytes together. */
 #define MAX_STATE_BYTES 4096
 
-/* The structs of kappa/sql/aggregates.cuh. */
+/* The structs of kappa/sql/aggregates.cuh and numeric_aggregates.cuh. */
 typedef enum StateKind {
     STATE_COUNT,
     STATE_INTEGER_SUM,
     STATE_INTEGER_MOMENTS,
     STATE_FLOAT_SUM,
     STATE_FLOAT_MOMENTS,
+    STATE_NUMERIC_SUM,
     STATE_LEAST,
     STATE_GREATEST,
     STATE_USER
@@ -34,8 +35,9 @@ typedef struct KappaAggregate {
     Oid value_type;
     Oid final_function;
     bool final_takes_arguments;
-    Oid builtin_final; /* the final function of a built-in aggregate, which kappa stands in for */
-    KappaType *type;   /* of the value, for min, max and users' aggregates */
+    Oid builtin_final;   /* the final function of a built-in aggregate, which kappa stands in for */
+    bool needs_fallback; /* it fails for some values that PostgreSQL takes */
+    KappaType *type;     /* of the value, for min, max and users' aggregates */
 
     /* Users' aggregates */
     Oid step;
@@ -53,6 +55,9 @@ bool aggregate_is_cuda(Oid oid);
 /* NULL, and the reason, if it cannot run on the device. */
 KappaAggregate *aggregate_lookup(Oid oid, const char **refusal);
 
+/* The same, where PostgreSQL's own plan does not run if the kernel fails. */
+KappaAggregate *aggregate_lookup_without_fallback(Oid oid, const char **refusal);
+
 /* Makes the checks for EXECUTE that PostgreSQL's own nodes make for the aggregate's functions. */
 void aggregate_check_permissions(const KappaAggregate *aggregate);
 
@@ -65,6 +70,10 @@ NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state
 /* The result, as an expression over the value. `arguments` are the call's expressions, of which only types are read. */
 Expr *aggregate_finish(const KappaAggregate *aggregate, Expr *value, List *arguments, Oid result_type, Oid collation,
                        Oid input_collation);
+
+static inline bool is_numeric_mean(Oid final) {
+    return final == F_INT8_AVG || final == F_NUMERIC_POLY_AVG || final == F_NUMERIC_AVG;
+}
 
 static inline bool is_of_sample(Oid final) {
     return final == F_FLOAT8_VAR_SAMP || final == F_FLOAT8_STDDEV_SAMP;

@@ -10,7 +10,7 @@
 #include "columns/unpack.h"
 #include "functions/aggregate.h"
 
-/* The words of an integer sum, or of integer moments. */
+/* The words of a sum of integers or numerics, or of integer moments. */
 enum { WORD_ROWS, WORD_SUM, WORD_SQUARES = WORD_SUM + 2 };
 
 /* What a user's state started from. */
@@ -79,6 +79,12 @@ static NullableDatum numeric_value(Oid final, const int64 *words) {
     }
 }
 
+static NullableDatum numeric_sum_value(Oid final, const int64 *words) {
+    Datum sum = unpack_numeric((const char *)(words + WORD_SUM));
+
+    return (NullableDatum){is_numeric_mean(final) ? NUMERIC(div, sum, numeric_of(words[WORD_ROWS])) : sum};
+}
+
 static NullableDatum float_moments_value(Oid final, const double *state) {
     double rows = state[0] - is_of_sample(final);
     double mean = state[final == F_FLOAT8_AVG ? 1 : 2] / rows;
@@ -133,6 +139,8 @@ NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state
             return null_value;
         return aggregate->value_type == INT8OID ? (NullableDatum){Int64GetDatum(words[WORD_SUM])}
                                                 : numeric_value(aggregate->builtin_final, words);
+    case STATE_NUMERIC_SUM:
+        return words[WORD_ROWS] == 0 ? null_value : numeric_sum_value(aggregate->builtin_final, words);
     case STATE_FLOAT_SUM:
         return state[sizeof(double)] ? float_sum_value(aggregate->value_type, *(const double *)state) : null_value;
     case STATE_FLOAT_MOMENTS:

@@ -80,10 +80,11 @@ static const char *add_column(CacheScan *scan, Expr *expression, const KappaValu
 
     if (!variable || variable->varattno <= 0)
         return "PostgreSQL computes a column";
-    column = cache_column(scan->node->ss_currentRelation, variable->varattno);
+    column = (cast == F_FLOAT8_NUMERIC ? cache_cast_column : cache_column)(scan->node->ss_currentRelation,
+                                                                           variable->varattno);
     column->value.is_nullable = value->is_nullable;
     scan->columns = lappend(scan->columns, column);
-    if (!OidIsValid(cast) && (column->is_numeric || !packs_alike(column->value.type, value->type)))
+    if (!OidIsValid(cast) && !packs_alike(column->value.type, value->type))
         return "a column is cached in another form";
     return NULL;
 }

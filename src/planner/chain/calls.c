@@ -17,7 +17,8 @@ const char *aggregates_refusal(List *calls, List **functions, bool has_fallback)
     foreach (cell, calls) {
         const Aggref *call = lfirst(cell);
         const char *refusal;
-        const KappaAggregate *aggregate = aggregate_lookup(call->aggfnoid, &refusal);
+        const KappaAggregate *aggregate = has_fallback ? aggregate_lookup(call->aggfnoid, &refusal)
+                                                       : aggregate_lookup_without_fallback(call->aggfnoid, &refusal);
 
         if (aggregate && (call->aggdistinct || call->aggorder))
             refusal = call->aggdistinct ? "it has DISTINCT" : "it has ORDER BY";

@@ -175,10 +175,13 @@ static void describe_contents(Relation relation, const TableChoice *choice, Datu
     Datum *names = palloc(list_length(columns) * sizeof(Datum));
     BlockNumber valid = coverage_pages(relation, columns, choice->devices);
     BlockNumber pages = RelationGetNumberOfBlocks(relation);
+    int count = 0;
+    ListCell *cell;
 
-    for (int i = 0; i < list_length(columns); i++)
-        names[i] = CStringGetTextDatum(((CacheColumn *)list_nth(columns, i))->value.name);
-    values[COLUMNS] = PointerGetDatum(construct_array(names, list_length(columns), TEXTOID, -1, false, TYPALIGN_INT));
+    foreach (cell, columns)
+        if (!((CacheColumn *)lfirst(cell))->is_cast)
+            names[count++] = CStringGetTextDatum(((CacheColumn *)lfirst(cell))->value.name);
+    values[COLUMNS] = PointerGetDatum(construct_array(names, count, TEXTOID, -1, false, TYPALIGN_INT));
     values[VALID_SHARE] = Float8GetDatum(pages > 0 ? (double)valid / pages : 1);
 }
 

@@ -31,6 +31,10 @@ inline bool same_key(const optional<T> &a, const optional<T> &b) {
                (!a.is_present | (a.stored == b.stored) | (isnan(a.stored) & isnan(b.stored)));
     } else if constexpr (sizeof(T) <= sizeof(uint64_t)) {
         return (a.is_present == b.is_present) & (!a.is_present | (a.stored == b.stored));
+    } else if constexpr (is_same<T, numeric>) {
+        return (a.is_present == b.is_present) &
+               (!a.is_present |
+                ((a.stored.low == b.stored.low) & (a.stored.high_and_scale == b.stored.high_and_scale)));
     } else {
         if (!a.is_present || !b.is_present)
             return a.is_present == b.is_present;
@@ -50,6 +54,8 @@ inline uint64_t hash_key(uint64_t hash, const optional<T> &key) {
         hash = ~hash;
     } else if constexpr (sizeof(T) <= sizeof(uint64_t)) {
         hash ^= key_word(key.stored);
+    } else if constexpr (is_same<T, numeric>) {
+        hash ^= key.stored.low + (uint64_t)key.stored.high_and_scale * 0x100000001B3;
     } else {
         for (uint8_t byte : key_bytes(key.stored))
             hash = (hash ^ byte) * 0x100000001B3;

@@ -79,7 +79,7 @@ static bool may_fail(Node *argument) {
 static bool describe_aggregate(WindowCall *call, PlannerInfo *root, const WindowAggPath *window) {
     const WindowClause *clause = window->winclause;
     const char *refusal;
-    const KappaAggregate *aggregate = aggregate_lookup(call->function->winfnoid, &refusal);
+    const KappaAggregate *aggregate = aggregate_lookup_without_fallback(call->function->winfnoid, &refusal);
     List *arguments = call->function->args;
     Expr *filter = call->function->aggfilter;
     ListCell *cell;
@@ -132,7 +132,7 @@ const char *window_refusal(const WindowFunc *function, int frame_options, bool i
         return "the device does not have it";
     if (function->winagg && !can_scan(frame_of(frame_options, is_ordered)))
         return "the device does not scan this kind of frame";
-    if (function->winagg && !aggregate_lookup(function->winfnoid, &refusal))
+    if (function->winagg && !aggregate_lookup_without_fallback(function->winfnoid, &refusal))
         return refusal;
     if (arguments_can_fail(function))
         return "its arguments could fail for a row that is never fetched";

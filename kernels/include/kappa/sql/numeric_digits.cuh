@@ -1,0 +1,150 @@
+// Arithmetic on the coefficients of numerics. What is rare or long is not inlined, as it would cost compile time.
+#pragma once
+
+#include "kappa/sql/numeric_type.cuh"
+
+namespace kappa::sql::digits {
+
+using wide = unsigned __int128;
+
+// Stands for any magnitude from here up. It is beyond every coefficient, and one can still be added to it.
+inline wide too_large() {
+    return (wide)1 << 125;
+}
+
+inline numeric checked(__int128 coefficient, int scale) {
+    const int64_t high = (int64_t)(coefficient >> 64);
+    const int64_t shifted = (int64_t)((uint64_t)high << 8);
+
+    check_numeric(shifted >> 8 == high);
+    return {(uint64_t)coefficient, shifted | scale};
+}
+
+inline wide magnitude(numeric a) {
+    return a.high_and_scale < 0 ? -a.coefficient() : a.coefficient();
+}
+
+inline numeric with_sign(bool is_negative, wide magnitude, int scale) {
+    return checked(is_negative ? -(__int128)magnitude : (__int128)magnitude, scale);
+}
+
+inline int common_scale(numeric a, numeric b) {
+    return max(a.scale(), b.scale());
+}
+
+// Up to 10^15.
+inline uint64_t small_power(int exponent) {
+    const uint32_t low = (exponent & 1 ? 10 : 1) * (exponent & 2 ? 100 : 1) * (exponent & 4 ? 10000 : 1);
+
+    return (uint64_t)low * (exponent & 8 ? 100000000U : 1U);
+}
+
+// At most too_large.
+KAPPA_APART inline wide product(wide a, wide b) {
+    const wide larger = a > b ? a : b, smaller = a > b ? b : a;
+    const wide low = (wide)(uint64_t)larger * (uint64_t)smaller;
+    const wide high = (wide)(uint64_t)(larger >> 64) * (uint64_t)smaller + (low >> 64);
+
+    return smaller >> 64 != 0 || high >> 61 != 0 ? too_large() : high << 64 | (uint64_t)low;
+}
+
+// At most too_large.
+KAPPA_APART inline wide times_power(wide magnitude, int exponent) {
+#pragma unroll 1
+    for (int left = min(exponent, 45); left > 0; left -= 15)
+        magnitude = product(magnitude, small_power(min(left, 15)));
+    return magnitude;
+}
+
+// The coefficient for a scale that is at least its own. It may be too_large, or the negative of that.
+inline __int128 at_scale(numeric a, int scale) {
+    const int gap = scale - a.scale();
+
+    if (a.is_narrow() && gap <= 15)
+        return (__int128)(int64_t)a.low * (int64_t)small_power(gap);
+    const __int128 scaled = (__int128)times_power(magnitude(a), gap);
+
+    return a.high_and_scale < 0 ? -scaled : scaled;
+}
+
+struct division {
+    wide quotient;
+    wide remainder;
+};
+
+KAPPA_APART inline division divided(wide dividend, wide divisor) {
+    const wide quotient = (dividend | divisor) >> 64 == 0 ? (uint64_t)dividend / (uint64_t)divisor : dividend / divisor;
+
+    return {quotient, dividend - quotient * divisor};
+}
+
+enum rounding { toward_zero, to_nearest, away_from_zero };
+
+// Halves go away from zero. Negative places round to tens, hundreds and so on.
+KAPPA_APART inline numeric rounded(numeric a, int places, rounding way) {
+    check_numeric(places <= numeric::most_scale);
+    if (places >= a.scale())
+        return checked(at_scale(a, places), places);
+    places = max(places, -numeric::most_scale);
+    const wide unit = times_power(1, a.scale() - places);
+    const division units = divided(magnitude(a), unit);
+    const bool goes_up = way == to_nearest ? 2 * units.remainder >= unit : way == away_from_zero && units.remainder > 0;
+
+    return with_sign(a.high_and_scale < 0, times_power(units.quotient + goes_up, -places), max(places, 0));
+}
+
+// A number's first digit in base 10000, and the power of that base which it stands for. Both are 0 for zero.
+struct leading {
+    int digit;
+    int weight;
+};
+
+KAPPA_APART inline leading leading_digit(numeric a) {
+    const int padding = -a.scale() & 3;
+    const wide whole = magnitude(a);
+    int weight = -((a.scale() + padding) / 4);
+    wide unit = small_power(4 - padding);
+
+    if (whole < unit)
+        return {(int)((uint64_t)whole * small_power(padding)), whole == 0 ? 0 : weight};
+#pragma unroll 1
+    for (const wide most = divided(whole, 10000).quotient; unit <= most; unit *= 10000)
+        weight++;
+    return {(int)divided(whole, unit).quotient, weight + 1};
+}
+
+// A magnitude as mantissa * 2^exponent. The mantissa has over 60 bits, and is odd if any were cut off, so that rounding
+// it gives what rounding the exact value would.
+struct binary {
+    uint64_t mantissa;
+    int exponent;
+};
+
+inline int leading_zeros(wide word) {
+    return word >> 64 != 0 ? __clzll((long long)(word >> 64)) : 64 + __clzll((long long)word);
+}
+
+// Divides by 5^scale bit by bit. The 2^scale goes into the exponent.
+KAPPA_APART inline binary to_binary(numeric a) {
+    wide rest = magnitude(a), divisor = 1;
+    uint64_t mantissa = 0;
+
+    if (rest == 0)
+        return {0, 0};
+    check_numeric(a.scale() <= 54);
+#pragma unroll 1
+    for (int i = 0; i < a.scale(); i++)
+        divisor *= 5;
+    const int rest_shift = leading_zeros(rest) - 1, divisor_shift = leading_zeros(divisor) - 1;
+
+    rest <<= rest_shift;
+    divisor <<= divisor_shift;
+#pragma unroll 1
+    for (int i = 0; i < 63; i++) {
+        mantissa = mantissa << 1 | (rest >= divisor);
+        rest = (rest >= divisor ? rest - divisor : rest) << 1;
+    }
+    return {mantissa | (rest != 0), divisor_shift - rest_shift - a.scale() - 62};
+}
+
+} // namespace kappa::sql::digits
