@@ -248,13 +248,11 @@ int run_throttle(KappaRun *run, int jobs) {
 }
 
 bool run_outputs_early(const KappaRun *run) {
-    ListCell *cell;
+    for (int i = list_length(run->options.steps) - 1; i >= 0; i--) {
+        KappaStepKind kind = ((const KappaStep *)list_nth(run->options.steps, i))->kind;
 
-    foreach (cell, run->options.steps) {
-        KappaStepKind kind = ((const KappaStep *)lfirst(cell))->kind;
-
-        if (kind == KAPPA_STEP_GROUPS || kind == KAPPA_STEP_SORT)
-            return false;
+        if (kind == KAPPA_STEP_GROUPS || kind == KAPPA_STEP_SORT || kind == KAPPA_STEP_BUILD)
+            return kind == KAPPA_STEP_BUILD;
     }
     return true;
 }

@@ -30,8 +30,8 @@ int run_throttle(KappaRun *run, int jobs);
 bool run_outputs_early(const KappaRun *run);
 /* Consumes outputs for about a millisecond. */
 void run_poll(KappaRun *run);
-/* Ends a pass over the input, and consumes all outputs. Returns whether a flow wants another pass, or groups may
- * repeat. */
+/* Ends a pipeline, or a pass over the input, and consumes all outputs. Returns whether a flow wants another pass, or
+ * groups may repeat. */
 bool run_finish(KappaRun *run);
 
 /*

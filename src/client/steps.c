@@ -53,6 +53,13 @@ KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *c
     return step;
 }
 
+KappaStep *step_for_build(List *inputs) {
+    KappaProgram *program = program_without_source("JOIN");
+
+    program_set_outputs(program, inputs);
+    return step_for_program(KAPPA_STEP_BUILD, program, NULL);
+}
+
 /* Loading compiles the casts, so that no query has to wait for that. */
 KappaStep *step_for_load(const KappaChunk *uniforms) {
     KappaProgram *program = program_without_source("kappa.cache");

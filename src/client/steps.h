@@ -16,18 +16,22 @@ typedef struct KappaStep {
     const KappaProgram *program; /* that of a SORT or a WINDOW has no source */
     const KappaChunk *uniforms;  /* NULL for none */
     KappaStepKind kind;
-    KappaSort sort; /* SORT */
-    List *passed;   /* WINDOW: the numbers of the input's columns that start its output */
-    List *calls;    /* WINDOW: KappaWindowCall */
-    bool collapses; /* WINDOW: its calls are aggregates, and it gives one row for each partition */
+    KappaSort sort;      /* SORT */
+    KappaJoinShape join; /* JOIN */
+    List *passed;        /* WINDOW: the numbers of the input's columns that start its output */
+    List *calls;         /* WINDOW: KappaWindowCall */
+    bool collapses;      /* WINDOW: its calls are aggregates, and it gives one row for each partition */
 } KappaStep;
 
-/* A MAP, GROUPS or FLOWS. */
+/* A MAP, GROUPS, JOIN or FLOWS. */
 KappaStep *step_for_program(KappaStepKind kind, const KappaProgram *program, const KappaChunk *uniforms);
 /* Reads the sort's keys, their counts, column_count and is_presorted. The rest follows from the next step. */
 KappaStep *step_for_sort(KappaSort sort);
 /* `inputs` has a KappaValue for each sorted column, up to the last that is passed. */
 KappaStep *step_for_window(const char *name, List *inputs, List *passed, List *calls, bool collapses);
+/* `inputs` has a KappaValue for each column. */
+KappaStep *step_for_build(List *inputs);
+
 /* Its one uniform is the range's id. */
 KappaStep *step_for_load(const KappaChunk *uniforms);
 

@@ -50,13 +50,16 @@ void fusion_add(Fusion *fusion, const char *format, ...) {
     appendStringInfoChar(fusion->step, '\n');
 }
 
-KappaType *type_of(const Expr *expression) {
-    Oid oid = exprType((const Node *)expression);
-    KappaType *type = type_lookup(oid, exprTypmod((const Node *)expression));
+KappaType *kernel_type(Oid oid, int32 typmod, const char *what) {
+    KappaType *type = type_lookup(oid, typmod);
 
     if (!type)
         type = type_for_computing(oid);
-    return type ? type : type_require(oid, -1, "an expression");
+    return type ? type : type_require(oid, typmod, what);
+}
+
+KappaType *type_of(const Expr *expression) {
+    return kernel_type(exprType((const Node *)expression), exprTypmod((const Node *)expression), "an expression");
 }
 
 char *fusion_declare(Fusion *fusion, const KappaType *type) {
@@ -119,7 +122,8 @@ const char *fuse_column(Fusion *fusion, int index) {
     if (fusion->declares_columns)
         return psprintf("column%d", index);
     fusion_add(fusion, "const auto %s = %s;", name,
-               read_value(value, fusion_load(fusion, "column", index, column, is_new), "row"));
+               fusion->read_column ? fusion->read_column(fusion, index)
+                                   : read_value(value, fusion_load(fusion, "column", index, column, is_new), "row"));
     return name;
 }
 

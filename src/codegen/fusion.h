@@ -11,6 +11,9 @@ typedef struct Fusion {
     List *inputs; /* KappaValue, for each of the leaves' columns */
     Bitmapset *read_columns;
     bool declares_columns; /* the kernel's generator defines the optional `columnN` for each of those that are read */
+    /* Optional: an expression for a column, where that is not at `row` of the frame's input. */
+    const char *(*read_column)(const struct Fusion *fusion, int index);
+    const void *reading; /* for that */
     List *members;
     List *headers;          /* String */
     bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */

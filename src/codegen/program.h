@@ -38,6 +38,9 @@ typedef struct KappaLeaves {
     List *uniforms; /* Expr without Vars or cuda calls: one for each place where one stands */
 } KappaLeaves;
 
+/* The form in which a function or a built-in takes the type, or an error that names `what`. */
+KappaType *kernel_type(Oid oid, int32 typmod, const char *what);
+
 /* Evaluates the argument of a `constant` parameter. */
 typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
 

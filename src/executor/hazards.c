@@ -246,7 +246,8 @@ static void survey_inputs(Place place, PlanState *node) {
     } else if (IsA(node, SubqueryScanState)) {
         survey_plan(place, ((SubqueryScanState *)node)->subplan);
     } else if (is_custom(node->plan, &kappa_plan_methods)) {
-        survey_plan(place, outerPlanState(node));
+        for (int i = 0; i < list_length(device_plan_sources(node)); i++)
+            survey_plan(place, list_nth(device_plan_sources(node), i));
         if (plan_flags((const CustomScan *)node->plan) & PLAN_IS_PLAIN)
             survey_plan(place, device_plan_fallback(node));
     } else if (IsA(node, NestLoopState)) {

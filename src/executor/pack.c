@@ -5,6 +5,7 @@
 #include "optimizer/cost.h"
 
 #include "cache/cache.h"
+#include "codegen/program.h"
 #include "rows/reader.h"
 #include "rows/sorter.h"
 #include "executor/nodes.h"
@@ -77,7 +78,7 @@ List *pack_values(const Plan *plan) {
         value->name = strVal(list_nth(stored, VALUE_NAME));
         value->type = boolVal(list_nth(stored, VALUE_IS_OPAQUE))
                           ? type_for_passing(type)
-                          : type_require(type, intVal(list_nth(stored, VALUE_TYPMOD)), value->name);
+                          : kernel_type(type, intVal(list_nth(stored, VALUE_TYPMOD)), value->name);
         value->is_nullable = boolVal(list_nth(stored, VALUE_IS_NULLABLE));
         value->use = list_length(stored) > VALUE_USE ? strVal(list_nth(stored, VALUE_USE)) : NULL;
         values = lappend(values, value);

@@ -26,7 +26,7 @@ KappaChunk *fused_uniforms(const KappaProgram *program, const KappaLeaves *leave
     ListCell *cell;
 
     foreach (cell, leaves->uniforms) {
-        KappaType *type = type_require(exprType(lfirst(cell)), -1, "an argument");
+        KappaType *type = kernel_type(exprType(lfirst(cell)), -1, "an argument");
 
         uniforms[foreach_current_index(cell)] = evaluate_once(lfirst(cell), node);
         values = lappend(values, fused_input(type, lfirst(cell), expressions, NULL, NIL));

@@ -9,11 +9,13 @@
 #define NODE_NAME "KappaOperator"
 
 /* The fields that hold nodes. Copying, comparing, writing and reading all go through one list of them. */
-static const size_t node_fields[] = {offsetof(Operator, input),    offsetof(Operator, inputs),
-                                     offsetof(Operator, filters),  offsetof(Operator, columns),
-                                     offsetof(Operator, grouping), offsetof(Operator, order),
-                                     offsetof(Operator, calls),    offsetof(Operator, uniforms),
-                                     offsetof(Operator, refusals), offsetof(Operator, why_presorted)};
+static const size_t node_fields[] = {
+    offsetof(Operator, input),         offsetof(Operator, inputs),     offsetof(Operator, filters),
+    offsetof(Operator, columns),       offsetof(Operator, grouping),   offsetof(Operator, order),
+    offsetof(Operator, calls),         offsetof(Operator, uniforms),   offsetof(Operator, refusals),
+    offsetof(Operator, why_presorted), offsetof(Operator, build),      offsetof(Operator, probe_keys),
+    offsetof(Operator, build_keys),    offsetof(Operator, conditions), offsetof(Operator, joined_filters),
+    offsetof(Operator, expected_share)};
 
 static List *list_fields(const ExtensibleNode *node) {
     const Operator *op = (const Operator *)node;
@@ -21,7 +23,7 @@ static List *list_fields(const ExtensibleNode *node) {
 
     for (size_t i = 0; i < lengthof(node_fields); i++)
         fields = lappend(fields, *(void *const *)((const char *)op + node_fields[i]));
-    return lappend(fields, list_make2_int(op->kind, op->flags));
+    return lappend(fields, list_make3_int(op->kind, op->flags, op->join_type));
 }
 
 static void set_fields(ExtensibleNode *node, const List *fields) {
@@ -31,6 +33,7 @@ static void set_fields(ExtensibleNode *node, const List *fields) {
         *(void **)((char *)op + node_fields[i]) = list_nth(fields, (int)i);
     op->kind = linitial_int(llast(fields));
     op->flags = lsecond_int(llast(fields));
+    op->join_type = lthird_int(llast(fields));
 }
 
 static void copy_operator(ExtensibleNode *to, const ExtensibleNode *from) {
@@ -69,8 +72,35 @@ List *operator_chain(Operator *top) {
     return top ? lappend(operator_chain(top->input), top) : NIL;
 }
 
+List *operator_pipelines(Operator *top) {
+    List *pipelines = NIL;
+    ListCell *cell;
+
+    foreach (cell, operator_chain(top))
+        if (((Operator *)lfirst(cell))->build)
+            pipelines = list_concat(pipelines, operator_pipelines(((Operator *)lfirst(cell))->build));
+    return lappend(pipelines, top);
+}
+
+List *operator_tree(Operator *top) {
+    List *operators = NIL;
+    ListCell *cell;
+
+    foreach (cell, operator_pipelines(top))
+        operators = list_concat(operators, operator_chain(lfirst(cell)));
+    return operators;
+}
+
+int operator_index(List *operators, const Operator *op) {
+    int index = 0;
+
+    while (list_nth(operators, index) != op)
+        index++;
+    return index;
+}
+
 Node *operator_expressions(const Operator *op) {
-    return (Node *)list_make3(op->filters, op->columns, op->uniforms);
+    return (Node *)list_make5(op->filters, op->columns, op->uniforms, op->conditions, op->joined_filters);
 }
 
 static bool collect_parameters(Node *node, void *parameters) {
@@ -86,16 +116,41 @@ List *parameters_in(Node *expressions) {
     return parameters;
 }
 
-static Node *trace(Node *node, void *context) {
-    const Operator *input = ((const Operator *)context)->input;
+typedef struct Trace {
+    List *tree;
+    const Operator *op;
+} Trace;
 
-    if (node && IsA(node, Var) && input)
-        return trace(list_nth(input->columns, ((Var *)node)->varattno - 1), (void *)input);
-    return expression_tree_mutator(node, trace, context);
+static Node *source_column(const Trace *context, const Var *column) {
+    Var *moved = copyObject((Var *)column);
+
+    for (int i = 0; list_nth(context->tree, i) != context->op; i++) {
+        const Operator *earlier = list_nth(context->tree, i);
+
+        moved->varattno = (AttrNumber)(moved->varattno + (earlier->input ? 0 : list_length(earlier->inputs)));
+    }
+    moved->varattnosyn = moved->varattno;
+    return (Node *)moved;
 }
 
-Node *operator_trace(const Operator *op, Node *expression) {
-    return trace(expression, (void *)op);
+static Node *trace(Node *node, void *context) {
+    const Trace *current = context;
+    const Operator *input = current->op->input;
+    int index;
+
+    if (!node || !IsA(node, Var))
+        return expression_tree_mutator(node, trace, context);
+    index = ((Var *)node)->varattno - 1;
+    if (current->op->build && index >= list_length(current->op->inputs)) {
+        input = current->op->build;
+        index -= list_length(current->op->inputs);
+    }
+    return input ? trace(list_nth(input->columns, index), &(Trace){current->tree, input})
+                 : source_column(current, (Var *)node);
+}
+
+Node *operator_trace(Operator *top, const Operator *op, Node *expression) {
+    return trace(expression, &(Trace){operator_tree(top), op});
 }
 
 List *window_keys(const Operator *window) {

@@ -1,19 +1,23 @@
 /*
- * What the device does for one KappaPlan: operators, each over the output of its input. The lowest reads the source, a
- * PostgreSQL plan below the node's KappaPack. An operator's expressions name its input's columns by OUTER_VAR Vars.
+ * What the device does for one KappaPlan: operators, each over the output of its input. The lowest reads a source, a
+ * PostgreSQL plan below a KappaPack. An operator's expressions name its input's columns by OUTER_VAR Vars.
+ *
+ * A join has a second input, its build side, whose columns count after the first one's. That is the top of another
+ * pipeline, with a source of its own.
  */
 #ifndef KAPPA_OPERATOR_H
 #define KAPPA_OPERATOR_H
 
 #include "nodes/extensible.h"
 
-typedef enum OperatorKind { OPERATOR_PROJECT, OPERATOR_AGGREGATE, OPERATOR_WINDOW } OperatorKind;
+typedef enum OperatorKind { OPERATOR_PROJECT, OPERATOR_AGGREGATE, OPERATOR_WINDOW, OPERATOR_JOIN } OperatorKind;
 
 enum {
     AGGREGATE_HAS_LOOSE_KEYS = 1 << 0, /* keys that are equal may differ in their bytes */
     WINDOW_IS_PRESORTED = 1 << 1,
-    WINDOW_KEEPS_ORDER = 1 << 2, /* the nodes above rely on the order of the partitions */
-    WINDOW_COLLAPSES = 1 << 3    /* each partition gives one row, as a group does */
+    WINDOW_KEEPS_ORDER = 1 << 2,        /* the nodes above rely on the order of the partitions */
+    WINDOW_COLLAPSES = 1 << 3,          /* each partition gives one row, as a group does */
+    AGGREGATE_HAS_NUMERIC_KEYS = 1 << 4 /* which are loose unless they travel in the form that kernels compute with */
 };
 
 /* A window's call is a list of integers. The input's columns for its arguments follow, and then that for its FILTER. */
@@ -38,17 +42,34 @@ typedef struct Operator {
     List *uniforms; /* for each call: a WINDOW function's uniform arguments, or the offsets of an aggregate's frame */
     List *refusals; /* of a projection: for each column, a String with the error for a NULL in it, or NULL */
     String *why_presorted;
+
+    /* A join. Its `filters` are those of its input's rows. */
+    struct Operator *build;
+    JoinType join_type;
+    List *probe_keys;
+    List *build_keys;
+    List *conditions;      /* of a pair, among them that its keys are equal */
+    List *joined_filters;  /* of an outer join's rows, with their NULLs */
+    Float *expected_share; /* rows of output for each of the input's */
 } Operator;
 
 Operator *operator_create(OperatorKind kind);
 /* From the one that reads the source up to this one. */
 List *operator_chain(Operator *top);
+/* The top operator of each pipeline, in the order in which they run, which ends with this one. */
+List *operator_pipelines(Operator *top);
+
+/* The operators of all those, in the same order. */
+List *operator_tree(Operator *top);
+
+int operator_index(List *operators, const Operator *op);
+
 /* All that it evaluates, as one tree. */
 Node *operator_expressions(const Operator *op);
 /* Each Param once. */
 List *parameters_in(Node *expressions);
-/* An expression over the operator's inputs, in terms of the source's columns. For EXPLAIN. */
-Node *operator_trace(const Operator *op, Node *expression);
+/* An expression over the inputs of one of a tree's operators, in terms of all its sources' columns in a row. */
+Node *operator_trace(Operator *top, const Operator *op, Node *expression);
 
 static inline int window_passed_count(const Operator *window) {
     return list_length(window->columns) - list_length(window->calls);
@@ -59,7 +80,8 @@ List *window_keys(const Operator *window);
 
 /*
  * KappaPlan's custom_private. Its custom_scan_tlist starts with the top operator's columns, and any others are NULL.
- * custom_exprs has the operators' parameters, for the planner to find. custom_plans has the fallback, if there is one.
+ * custom_exprs has the operators' parameters, for the planner to find. custom_plans has the fallback, if there is one,
+ * and then the source of each pipeline but the last, whose source is the outer plan.
  */
 enum {
     PLAN_OPERATOR,

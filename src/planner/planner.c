@@ -12,6 +12,7 @@
 #include "planner/check.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
+#include "planner/paths/join_search.h"
 #include "planner/planner.h"
 #include "planner/statement.h"
 
@@ -96,6 +97,7 @@ void planner_init(void) {
     planner_hook = plan_query;
     next_scan_hook = set_rel_pathlist_hook;
     set_rel_pathlist_hook = add_scan_paths;
+    join_search_init();
     next_upper_hook = create_upper_paths_hook;
     create_upper_paths_hook = add_upper_paths;
 }

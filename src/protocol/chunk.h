@@ -71,6 +71,29 @@ typedef struct KappaReduction {
     const KappaChunk *const *chunks; /* instead of the frame's input: a chunk for each blockIdx.y */
 } KappaReduction;
 
+typedef enum KappaJoinPhase {
+    KAPPA_JOIN_BUILD,    /* enters the build side's rows in the table */
+    KAPPA_JOIN_PROBE,    /* gives the output for the probe side's rows */
+    KAPPA_JOIN_UNMATCHED /* and for the build side's that have had no partner */
+} KappaJoinPhase;
+
+/* The build rows whose keys have one hash. Rows count from 1 here, and 0 is none. */
+typedef struct KappaJoinSlot {
+    uint32_t tag;
+    uint32_t first;
+} KappaJoinSlot;
+
+/* The table of a JOIN step; see kappa/steps/join.cuh. */
+typedef struct KappaJoin {
+    int64_t phase; /* KappaJoinPhase */
+    int64_t slot_mask;
+    KappaJoinSlot *slots;
+    uint32_t *next;
+    uint8_t *is_matched;
+    const KappaChunk *build;
+    const KappaChunk *const *probes; /* instead of the frame's input: a chunk for each blockIdx.y */
+} KappaJoin;
+
 /* The argument of a generated kernel, which runs rows or partitions [first, first + count). */
 typedef struct KappaFrame {
     const KappaChunk *inputs[KAPPA_MAX_INPUTS];
@@ -82,6 +105,7 @@ typedef struct KappaFrame {
     int64_t count;
     int64_t first_block; /* the blocks that earlier bursts of this launch have run */
     KappaReduction reduction;
+    KappaJoin join;
 } KappaFrame;
 
 /* A failing row has a record for each column: a NULL flag, the entry, and the start of what that points to. */

@@ -59,7 +59,7 @@ typedef enum KappaMessageType {
     /* to the engine */
     KAPPA_OPEN,   /* KappaOpen and its steps; answered by DONE */
     KAPPA_CHUNK,  /* a chunk, or one buffer's worth; the last brings the segments, and is answered by DONE */
-    KAPPA_FINISH, /* a table-like run's input has ended; answered by DONE */
+    KAPPA_FINISH, /* a table-like run's input has ended, for this pipeline; answered by DONE */
     KAPPA_CLOSE,  /* answered by CLOSED, once nothing of the run is left running */
     /* to the backend */
     KAPPA_HELLO,    /* with the arena's descriptor and the connection's number; then the build id, with the outbox's */
@@ -139,6 +139,7 @@ typedef struct KappaOpenProgram {
 typedef struct KappaOpenStep {
     int64_t kind; /* KappaStepKind */
     KappaSort sort;
+    KappaJoinShape join;
     int32_t passed_count;
     int32_t call_count;
     bool collapses;

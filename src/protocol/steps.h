@@ -1,11 +1,14 @@
-/* A run is a list of steps. Its input goes to the first, each pushes its output into the next, and the last one's
- * returns. */
+/*
+ * A run is a list of steps. Its input goes to the first, each pushes its output into the next, and the last one's
+ * returns. A BUILD ends a pipeline: once that has finished, the input goes to the step after it.
+ */
 #ifndef KAPPA_PROTOCOL_STEPS_H
 #define KAPPA_PROTOCOL_STEPS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
-#define KAPPA_MAX_STEPS 32
+#define KAPPA_MAX_STEPS 64
 
 typedef enum KappaStepKind {
     KAPPA_STEP_MAP,    /* a program that works on each row by itself */
@@ -14,8 +17,17 @@ typedef enum KappaStepKind {
     KAPPA_STEP_WINDOW, /* passes on some of the sorted columns, and then a result for each call */
     KAPPA_STEP_FLOWS,  /* a table function, on sorted rows or on segments as they come; always last */
     KAPPA_STEP_LOAD,   /* turns a chunk into a range of the table cache; always alone */
+    KAPPA_STEP_BUILD,  /* collects all rows, as the build side of a later JOIN */
+    KAPPA_STEP_JOIN,   /* a program that pairs each row with those of its build side */
     KAPPA_STEP_KINDS
 } KappaStepKind;
+
+typedef struct KappaJoinShape {
+    double expected_share; /* rows of output for each of the probe side's */
+    int32_t build_step;
+    bool keeps_probe_rows; /* that have no partner */
+    bool keeps_build_rows;
+} KappaJoinShape;
 
 typedef struct KappaStepCounters {
     int64_t rows; /* of its output */

@@ -127,3 +127,17 @@ Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *piece
     block_release(run, lane, block);
     return NULL;
 }
+
+Pieces pieces_to_keep(Run *run, Lane *lane, Block *block, int64_t *bytes) {
+    Pieces pieces = {0};
+    Block *copy;
+
+    pieces_add(&pieces, piece_of_block(block));
+    *bytes = gather_bytes(block->header, &pieces);
+    if (block->header->bytes > *bytes + *bytes / 4 && (copy = gather(run, lane, block->header, &pieces))) {
+        pieces_free(run, lane, &pieces);
+        pieces_add(&pieces, piece_of_block(copy));
+        block_release(run, lane, copy);
+    }
+    return pieces;
+}

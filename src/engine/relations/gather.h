@@ -10,4 +10,10 @@ int64_t gather_bytes(const KappaChunk *shape, const Pieces *pieces);
 /* `shape` gives the columns, as there may be no piece. The block is complete on return. */
 Block *gather(Run *run, Lane *lane, const KappaChunk *shape, const Pieces *pieces);
 
+/*
+ * The block, or a tight copy of it: the rows that have passed a filter must not keep all the room that they might have
+ * needed. `bytes` gets their size.
+ */
+Pieces pieces_to_keep(Run *run, Lane *lane, Block *block, int64_t *bytes);
+
 #endif

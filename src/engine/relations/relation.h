@@ -5,7 +5,7 @@
 #include "engine/relations/block.h"
 
 typedef struct Relation {
-    int input; /* 0, or the number of a table function's side table; 1 for groups that come back to be merged */
+    int input; /* 0, or the number of a table function's side table; 1 for groups that come back, or a build side */
     int count;
     Block **blocks;             /* a step that keeps one takes a reference */
     const KappaChunk *segments; /* of its one block, for flows that run as their rows come */

@@ -23,6 +23,7 @@ typedef struct Run {
     int next_lane;
     struct Step *steps[KAPPA_MAX_STEPS];
     int step_count; /* fewer than were asked for, if one could not be opened */
+    int first_step; /* of the pipeline that is being fed */
     Bytes statuses; /* those of its programs */
     bool has_host_code;
 

@@ -13,6 +13,7 @@ typedef struct Launch {
     Code *code;
     Lane *lane;
     KappaFrame frame;
+    int layers;
     bool downloads;
     int64_t rows; /* that the output has room for */
     int64_t heap_bytes;
@@ -32,7 +33,7 @@ static int block_threads(const KappaShape *shape) {
 
 static bool start_blocks(void *context, int64_t first, int64_t count) {
     const Launch *launch = context;
-    Grid grid = {count, 1, block_threads(&launch->code->open.shape)};
+    Grid grid = {count, launch->layers, block_threads(&launch->code->open.shape)};
     KappaFrame frame = launch->frame;
 
     frame.first_block = first;
@@ -42,7 +43,7 @@ static bool start_blocks(void *context, int64_t first, int64_t count) {
 static bool start_kernel(Launch *launch) {
     const KappaShape *shape = &launch->code->open.shape;
     const KappaFrame *frame = &launch->frame;
-    Grid grid = {frame->count, 1, block_threads(shape)};
+    Grid grid = {frame->count, launch->layers, block_threads(shape)};
 
     if (shape->is_window)
         grid.blocks = MAX(frame->partition_count, 1);
@@ -170,7 +171,7 @@ static void make_ample(Launch *launch) {
 }
 
 static Launch launch_for(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes, bool downloads) {
-    Launch launch = {.code = code, .lane = lane, .frame = frame, .downloads = downloads};
+    Launch launch = {.code = code, .lane = lane, .frame = frame, .layers = 1, .downloads = downloads};
 
     if (variable_columns(code->output_header))
         heap_bytes += 16384 + 16 * frame.count;
@@ -211,4 +212,37 @@ Block *launch_to_block(Code *code, Lane *lane, KappaFrame frame, int64_t heap_by
         return NULL;
     return block_wrap_output(code->run, launch.room, launch.frame.output, launch.frame.output, result->rows,
                              result->heap_used);
+}
+
+bool launch_without_output(Code *code, Lane *lane, KappaFrame frame) {
+    Launch launch = {.code = code, .lane = lane, .frame = frame, .layers = 1};
+
+    launch.frame.uniforms = code->device_uniforms;
+    code_start_work(code, lane);
+    if (!start_kernel(&launch))
+        return false;
+    report_stop_timer(code->run, lane);
+    return code_await_work(code, lane);
+}
+
+bool launch_once(Code *code, Lane *lane, KappaFrame frame, int layers, Room *room, Block **block, KappaChunk **chunk) {
+    const KappaChunk *result = lane->pinned;
+    Launch launch = {code, lane, frame, layers, chunk != NULL, room->rows, room->heap_bytes, NULL};
+    Outcome outcome = FAILED;
+
+    launch.frame.uniforms = code->device_uniforms;
+    launch.room = lay_out_output(code, launch.rows, launch.heap_bytes);
+    if ((launch.frame.output = memory_allocate(code->run, lane, launch.room->bytes)))
+        outcome = try_launch(&launch);
+    if (outcome != FAILED)
+        *room = (Room){result->rows, result->heap_used};
+    if (outcome == FITTED && !chunk) {
+        *block = block_wrap_output(code->run, launch.room, launch.frame.output, launch.frame.output, room->rows,
+                                   room->heap_bytes);
+        return true;
+    }
+    if (outcome == FITTED)
+        *chunk = fetch_output(&launch);
+    drop_output(&launch);
+    return outcome == FITTED;
 }

@@ -13,4 +13,18 @@ bool launch_and_download(Code *code, Lane *lane, KappaFrame frame, int64_t heap_
 /* Not for table functions. The block is complete; NULL if the run is over. */
 Block *launch_to_block(Code *code, Lane *lane, KappaFrame frame, int64_t heap_bytes);
 
+/* For a kernel that only changes what its frame points to. Waits for it. */
+bool launch_without_output(Code *code, Lane *lane, KappaFrame frame);
+
+typedef struct Room {
+    int64_t rows;
+    int64_t heap_bytes;
+} Room;
+
+/*
+ * One try, for a kernel that counts all its output even past the room, which then becomes what it needed. Returns
+ * whether that fitted. The output is downloaded to `chunk`, or without that is left in `block`.
+ */
+bool launch_once(Code *code, Lane *lane, KappaFrame frame, int layers, Room *room, Block **block, KappaChunk **chunk);
+
 #endif

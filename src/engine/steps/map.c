@@ -76,7 +76,7 @@ static void map_in_parts(Step *step, Lane *lane, const Block *block, Recipient *
 static void map_push(Step *step, Lane *lane, Relation *relation) {
     Recipient recipient = {step, relation->ticket.job};
 
-    if (step->number == 0)
+    if (step_is_fed(step))
         ADD(step->run->counters.chunks, relation->count);
     for (int i = 0; i < relation->count; i++) {
         const Block *block = relation->blocks[i];

@@ -38,12 +38,22 @@ static void finish_step(Step *step, Lane *lane) {
     run_note_failure(step->run, lane);
 }
 
+/* NULL at the end of the pipeline, after which the input goes to the next one. Needs the run's lock. */
+static Step *next_to_finish(Run *run) {
+    if (LOAD(run->is_over) || run->finished_steps == run->step_count)
+        return NULL;
+    if (run->finished_steps > run->first_step && run->steps[run->finished_steps - 1]->kind == &build_step) {
+        STORE(run->first_step, run->finished_steps);
+        return NULL;
+    }
+    return run->steps[run->finished_steps++];
+}
+
 /* Whoever ends the last task takes a FINISH further, until a step queues more. */
 static void end_task(Run *run, Lane *lane) {
     pthread_mutex_lock(&run->lock);
     while (run->tasks == 1 && run->finish.connection) {
-        Step *step =
-            run->finished_steps < run->step_count && !LOAD(run->is_over) ? run->steps[run->finished_steps++] : NULL;
+        Step *step = next_to_finish(run);
         Ticket ticket = run->finish;
 
         if (!step)
@@ -104,18 +114,22 @@ static void push_later(Step *step, Lane *lane, void *relation) {
 /* The connection's thread cannot wait for the backend to read, so it must not make much output. */
 static bool makes_long_output(const Run *run, const Relation *relation) {
     int64_t rows = 0;
+    bool has_join = false;
 
-    for (int i = 0; i < run->step_count; i++)
-        if (run->steps[i]->open.kind != KAPPA_STEP_MAP)
+    for (int i = LOAD(run->first_step); i < run->step_count; i++) {
+        if (run->steps[i]->kind != &map_step && run->steps[i]->kind != &join_step)
             return false;
+        has_join |= run->steps[i]->kind == &join_step;
+    }
     for (int i = 0; i < relation->count; i++)
         rows += relation->blocks[i]->header->rows;
-    return run->open.is_table && rows > run->open.chunk_rows;
+    return run->open.is_table && (has_join || rows > run->open.chunk_rows);
 }
 
 /* A hand-over to a lane, and the wait that must come before it, cost as much as a small launch. */
 void schedule_input(Run *run, Lane *lane, Relation relation, bool is_alone) {
-    Step *step = run_goes_on(run) ? run->steps[relation.input == 0 ? 0 : run->step_count - 1] : NULL;
+    Step *step =
+        run_goes_on(run) ? run->steps[relation.input == 0 ? LOAD(run->first_step) : run->step_count - 1] : NULL;
     bool is_slow = step && step->kind->push_is_slow;
     bool stays = is_slow && (is_alone || relation.count > 1) && !makes_long_output(run, &relation);
 
@@ -134,7 +148,7 @@ void schedule_finish(Run *run, Lane *lane, Ticket ticket) {
     run_note_failure(run, lane);
     pthread_mutex_lock(&run->lock);
     run->finish = ticket;
-    run->finished_steps = 0;
+    run->finished_steps = run->first_step;
     run->wants_again = false;
     run->tasks++;
     pthread_mutex_unlock(&run->lock);

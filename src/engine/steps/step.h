@@ -26,12 +26,12 @@ struct Step {
     const StepKind *kind;
     Run *run;
     int number; /* in the run */
-    Step *next; /* NULL for the last, which downloads its output */
+    Step *next; /* NULL for the last, which downloads its output; a BUILD's is its JOIN */
     KappaOpenStep open;
     Code code;
 };
 
-extern const StepKind map_step, groups_step, sort_step, window_step, flows_step, load_step;
+extern const StepKind map_step, groups_step, sort_step, window_step, flows_step, load_step, build_step, join_step;
 
 /* Says that the thread's failure, if it has one that names no step yet, is this one's. */
 void step_claim_failure(const Step *step);
@@ -39,6 +39,11 @@ void step_push(Step *step, Lane *lane, Relation *relation);
 void step_count_output(Step *step, int64_t rows);
 /* Pushes a complete block into the next step, and releases it. */
 void step_hand_on(Step *step, Lane *lane, Block *block);
+/* Whether its input is what the backend sends. */
+static inline bool step_is_fed(const Step *step) {
+    return step->number == LOAD(step->run->first_step);
+}
+
 /* The last step's way out. */
 void step_send(Step *step, int64_t job, const KappaChunk *output, const KappaChunk *keys);
 

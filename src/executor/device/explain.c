@@ -1,19 +1,47 @@
 /* EXPLAIN of a KappaPlan: its top operator, and within each operator the one that feeds it. */
 #include "postgres.h"
 
+#include "nodes/makefuncs.h"
+
 #include "executor/device/state.h"
+#include "plan/nodes.h"
 #include "rows/sorter.h"
 
 typedef struct Explaining {
     const DevicePlanState *state;
-    PlanState *pack; /* whose child has the source's columns */
+    PlanState sources; /* its plan's child has the columns of all sources */
     List *ancestors;
     ExplainState *explain;
 } Explaining;
 
 static void show(const Explaining *context, const char *label, const Operator *op, List *expressions) {
-    explain_expressions(label, (List *)operator_trace(op, (Node *)expressions), context->pack, context->ancestors,
-                        context->explain);
+    explain_expressions(label, (List *)operator_trace(context->state->top, op, (Node *)expressions),
+                        unconstify(PlanState *, &context->sources), context->ancestors, context->explain);
+}
+
+static void add_columns(Plan *plan, const Plan *child, int varno, int count) {
+    for (int i = 0; i < count; i++)
+        add_target(&plan->targetlist,
+                   (Expr *)makeVarFromTargetEntry(varno, list_nth_node(TargetEntry, child->targetlist, i)));
+}
+
+/* Expressions are shown in terms of one node. So this makes one with the columns of the sources from `index` on. */
+static Plan *sources_as_one(const DevicePlanState *state, int index) {
+    const Operator *lowest = linitial(operator_chain(list_nth(operator_pipelines(state->top), index)));
+    const Plan *pack = ((PlanState *)list_nth(state->sources, index))->plan;
+    Plan *plan = (Plan *)makeNode(Result);
+
+    while (!is_custom(pack, &kappa_pack_methods))
+        pack = pack->lefttree;
+    if (list_length(state->sources) == 1)
+        return pack->lefttree;
+    plan->lefttree = pack->lefttree;
+    add_columns(plan, plan->lefttree, OUTER_VAR, list_length(lowest->inputs));
+    if (index + 1 < list_length(state->sources)) {
+        plan->righttree = sources_as_one(state, index + 1);
+        add_columns(plan, plan->righttree, INNER_VAR, list_length(plan->righttree->targetlist));
+    }
+    return plan;
 }
 
 static List *keys_among(List *clauses, List *expressions) {
@@ -41,6 +69,13 @@ static const char *why_not_sorted(const Explaining *context, const Operator *win
     return context->state->why_fallback && !context->state->is_plain ? SORT_TOO_LARGE : NULL;
 }
 
+static const char *join_name(JoinType type) {
+    static const char *const names[] = {[JOIN_INNER] = "Inner", [JOIN_LEFT] = "Left", [JOIN_FULL] = "Full",
+                                        [JOIN_RIGHT] = "Right", [JOIN_SEMI] = "Semi", [JOIN_ANTI] = "Anti"};
+
+    return names[type];
+}
+
 static void show_work(const Explaining *context, const Operator *op) {
     switch (op->kind) {
     case OPERATOR_PROJECT:
@@ -51,6 +86,13 @@ static void show_work(const Explaining *context, const Operator *op) {
         show(context, "Group Key", op, keys_among(op->grouping, op->columns));
         show(context, "Device Filter", op, op->filters);
         show(context, "Device Aggregates", op, columns_that_are(op, T_Aggref, true));
+        break;
+    case OPERATOR_JOIN:
+        ExplainPropertyText("Join Type", join_name(op->join_type), context->explain);
+        show(context, "Device Filter", op, op->filters);
+        show(context, "Join Keys", op, list_truncate(list_copy(op->conditions), list_length(op->probe_keys)));
+        show(context, "Join Filter", op, list_copy_tail(op->conditions, list_length(op->probe_keys)));
+        show(context, "Filter After Join", op, op->joined_filters);
         break;
     case OPERATOR_WINDOW:
         show(context, "Device Output", op, list_copy_tail(op->columns, window_passed_count(op)));
@@ -76,34 +118,38 @@ static void show_counters(const Explaining *context, int index) {
     explain_time("Device Time", ns, context->explain);
 }
 
-static void show_operator(const Explaining *context, const Operator *op, int index) {
-    static const char *const names[] = {
-        [OPERATOR_PROJECT] = "Project", [OPERATOR_AGGREGATE] = "Aggregate", [OPERATOR_WINDOW] = "Window"};
+/* `label` is NULL for the top one. */
+static void show_operator(const Explaining *context, const Operator *op, const char *label) {
+    static const char *const names[] = {[OPERATOR_PROJECT] = "Project",
+                                        [OPERATOR_AGGREGATE] = "Aggregate",
+                                        [OPERATOR_WINDOW] = "Window",
+                                        [OPERATOR_JOIN] = "Join"};
     ExplainState *explain = context->explain;
-    bool is_top = op == context->state->top;
-    bool indents = !is_top && explain->format == EXPLAIN_FORMAT_TEXT;
+    bool indents = label && explain->format == EXPLAIN_FORMAT_TEXT;
 
-    if (!is_top)
-        ExplainOpenGroup("Device Input", "Device Input", true, explain);
-    ExplainPropertyText(indents ? "Device Input" : "Operator", names[op->kind], explain);
+    if (label)
+        ExplainOpenGroup(label, label, true, explain);
+    ExplainPropertyText(indents ? label : "Operator", names[op->kind], explain);
     explain->indent += indents;
     show_work(context, op);
-    show_counters(context, index);
+    show_counters(context, operator_index(operator_tree(context->state->top), op));
     if (op->input)
-        show_operator(context, op->input, index - 1);
+        show_operator(context, op->input, "Device Input");
+    if (op->build)
+        show_operator(context, op->build, "Build Side");
     explain->indent -= indents;
-    if (!is_top)
-        ExplainCloseGroup("Device Input", "Device Input", true, explain);
+    if (label)
+        ExplainCloseGroup(label, label, true, explain);
 }
 
 void explain_device_plan(CustomScanState *node, List *ancestors, ExplainState *explain) {
     const DevicePlanState *state = (DevicePlanState *)node;
     const DevicePlanState *ran = state->why_fallback && !state->is_plain ? (DevicePlanState *)state->fallback : state;
-    Explaining context = {state, outerPlanState(node), lcons(node->ss.ps.plan, list_copy(ancestors)), explain};
+    Explaining context = {
+        state, {.plan = (Plan *)makeNode(Result)}, lcons(node->ss.ps.plan, list_copy(ancestors)), explain};
 
-    while (!is_custom(context.pack->plan, &kappa_pack_methods))
-        context.pack = outerPlanState(context.pack);
-    show_operator(&context, state->top, list_length(operator_chain(state->top)) - 1);
+    context.sources.plan->lefttree = sources_as_one(state, 0);
+    show_operator(&context, state->top, NULL);
     if (state->why_fallback)
         ExplainPropertyText("Fallback", state->why_fallback, explain);
     if (state->why_fallback && state->is_plain)

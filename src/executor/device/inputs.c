@@ -4,7 +4,6 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
-#include "codegen/fusion.h"
 #include "codegen/generate.h"
 #include "codegen/inputs.h"
 #include "executor/device/calls.h"
@@ -93,8 +92,8 @@ PackRequest source_request(Operator *top, const Bitmapset *passing, const Plan *
         find_name(operator_expressions(op), &request.name);
     foreach (cell, first->inputs) {
         Oid oid = exprType(lfirst(cell));
-        KappaType *type =
-            bms_is_member(foreach_current_index(cell), passing) ? type_for_passing(oid) : type_of(lfirst(cell));
+        KappaType *type = bms_is_member(foreach_current_index(cell), passing) ? type_for_passing(oid)
+                                                                              : kernel_type(oid, -1, "an argument");
 
         request.values =
             lappend(request.values, fused_input(type, lfirst(cell), operator_expressions(first), source, range_table));

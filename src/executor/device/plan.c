@@ -14,8 +14,6 @@ static void check_permissions(const Operator *op) {
     foreach (cell, operator_aggregates(op))
         if (lfirst(cell))
             aggregate_check_permissions(lfirst(cell));
-    if (op->input)
-        check_permissions(op->input);
 }
 
 static void map_columns(DevicePlanState *state) {
@@ -43,12 +41,18 @@ static void map_columns(DevicePlanState *state) {
 static void plan_begin(CustomScanState *node, EState *estate, int flags) {
     DevicePlanState *state = (DevicePlanState *)node;
     const CustomScan *plan = plan_of(state);
+    ListCell *cell;
 
     state->top = plan_operator(plan);
     state->is_plain = (plan_flags(plan) & PLAN_IS_PLAIN) != 0;
     state->flags = flags & ~(EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK | EXEC_FLAG_REWIND);
-    check_permissions(state->top);
-    pack_attach(custom_state_start_child(node, estate, state->flags), &state->packing);
+    foreach (cell, operator_tree(state->top))
+        check_permissions(lfirst(cell));
+    for_each_from (cell, plan->custom_plans, 1)
+        node->custom_ps = lappend(node->custom_ps, ExecInitNode(lfirst(cell), estate, state->flags));
+    state->sources = lappend(list_copy(node->custom_ps), custom_state_start_child(node, estate, state->flags));
+    foreach (cell, state->sources)
+        pack_attach(lfirst(cell), &state->packing);
     state->packing.stats = &state->stats;
     state->pass_context = AllocSetContextCreate(CurrentMemoryContext, "KappaPlan", ALLOCSET_DEFAULT_SIZES);
     state->batch_context = AllocSetContextCreate(CurrentMemoryContext, "KappaPlan rows", ALLOCSET_DEFAULT_SIZES);
@@ -70,6 +74,10 @@ PlanState *device_plan_fallback(PlanState *node) {
     return state->fallback;
 }
 
+List *device_plan_sources(const PlanState *node) {
+    return ((const DevicePlanState *)node)->sources;
+}
+
 bool device_plan_is_stored(const PlanState *node) {
     const DevicePlanState *state = (const DevicePlanState *)node;
 
@@ -89,7 +97,7 @@ static void run_pass(DevicePlanState *state) {
         MemoryContext outer = MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
 
         drop_output(state);
-        state->node.custom_ps = list_make1(device_plan_fallback(&state->node.ss.ps));
+        state->node.custom_ps = lappend(state->node.custom_ps, device_plan_fallback(&state->node.ss.ps));
         MemoryContextSwitchTo(outer);
     }
     state->has_run = true;
@@ -167,6 +175,20 @@ static BatchFiller batch_filler(PlanState *node) {
                                                                                                    : NULL;
 }
 
+/* The executor tells only the outer plan of changed parameters. */
+static void rescan_sources(DevicePlanState *state) {
+    ListCell *cell;
+
+    foreach (cell, state->sources) {
+        PlanState *source = lfirst(cell);
+
+        if (state->node.ss.ps.chgParam)
+            UpdateChangedParamSet(source, state->node.ss.ps.chgParam);
+        if (!source->chgParam)
+            ExecReScan(source);
+    }
+}
+
 /* The output serves again unless a parameter has changed. */
 static void plan_rescan(CustomScanState *node) {
     DevicePlanState *state = (DevicePlanState *)node;
@@ -182,16 +204,18 @@ static void plan_rescan(CustomScanState *node) {
     } else {
         drop_output(state);
         state->has_run = false;
-        custom_state_rescan_child(node);
+        rescan_sources(state);
     }
 }
 
 static void plan_end(CustomScanState *node) {
     DevicePlanState *state = (DevicePlanState *)node;
+    ListCell *cell;
 
     drop_output(state);
     ExecEndNode(state->fallback);
-    custom_state_end_child(node);
+    foreach (cell, state->sources)
+        ExecEndNode(lfirst(cell));
 }
 
 static Node *plan_create(CustomScan *plan) {

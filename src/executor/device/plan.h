@@ -6,6 +6,9 @@
 
 /* Whether all its rows are stored, so that fetching them runs nothing below it. */
 bool device_plan_is_stored(const PlanState *node);
+/* PlanState: what feeds it. */
+List *device_plan_sources(const PlanState *node);
+
 /* Readies the fallback, which most statements never need. NULL if there is none. */
 PlanState *device_plan_fallback(PlanState *node);
 

@@ -13,10 +13,12 @@
 #include "rows/sorter.h"
 #include "settings.h"
 
+#define LOST_ROWS "a worker could not reach the engine"
+
 static void prepare_steps(void *context) {
     DevicePlanState *state = context;
 
-    state->steps = steps_for(state->top, pack_values(outerPlan(plan_of(state))), &state->node.ss.ps);
+    state->steps = steps_for(state->top, state->sources, &state->node.ss.ps);
 }
 
 static bool keeps_order(const Operator *op) {
@@ -102,8 +104,8 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
         return "kappa.device_math is off";
     if (kappa_is_storing)
         return "the result may be stored";
-    if (state->top->kind == OPERATOR_PROJECT && IsA(outerPlan(plan_of(state)), Gather) &&
-        !parallel_leader_participation)
+    if ((state->top->kind == OPERATOR_PROJECT || state->top->kind == OPERATOR_JOIN) &&
+        IsA(outerPlan(plan_of(state)), Gather) && !parallel_leader_participation)
         return "the leader must take part, to receive rows while workers send others";
     if ((reason = run_init_plans(state)))
         return reason;
@@ -123,7 +125,7 @@ static const char *finish_run(DevicePlanState *state) {
         return run_why_given_up(run);
     has_split_groups = run_finish(run) || (top->flags & AGGREGATE_HAS_LOOSE_KEYS);
     if (!run_why_given_up(run) && pack_has_lost_rows(outerPlanState(state)))
-        return "a worker could not reach the engine";
+        return LOST_ROWS;
     if (!run_why_given_up(run) && top->kind == OPERATOR_AGGREGATE && has_split_groups && store_rows(state->store) > 1 &&
         !merge_groups(state->store, run, last_program(&state->steps), top, &state->node.ss.ps))
         return "one group does not fit kappa.device_memory_limit";
@@ -140,10 +142,24 @@ static void refuse_without_fallback(const DevicePlanState *state, const char *re
 }
 
 /* What PostgreSQL's nodes allocate must outlast the pass. */
-static void run_source(DevicePlanState *state) {
+static void run_source(DevicePlanState *state, PlanState *source) {
     MemoryContextSwitchTo(state->node.ss.ps.state->es_query_cxt);
-    ExecProcNode(outerPlanState(state));
+    ExecProcNode(source);
     MemoryContextSwitchTo(state->pass_context);
+}
+
+/* Returns NULL, or why the run cannot go on. */
+static const char *run_build_sides(DevicePlanState *state) {
+    KappaRun *run = state->packing.run;
+
+    for (int i = 0; i < list_length(state->sources) - 1 && !run_why_given_up(run); i++) {
+        run_source(state, list_nth(state->sources, i));
+        if (pack_has_lost_rows(list_nth(state->sources, i)))
+            return LOST_ROWS;
+        if (!run_why_given_up(run))
+            run_finish(run);
+    }
+    return NULL;
 }
 
 /* Then no other statement can take the engine before the first chunk opens the run, which saves a round trip. */
@@ -158,18 +174,21 @@ static bool only_reads_columns(const Plan *source) {
 
 /* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
 static const char *feed_and_finish(DevicePlanState *state) {
+    bool has_joins = list_length(state->sources) > 1;
     const char *reason;
 
     state->packing = (Packing){.stats = &state->stats, .create_run = create_run, .context = state};
-    if (state->is_plain || state->top->kind == OPERATOR_WINDOW)
+    if (state->is_plain || has_joins || state->top->kind == OPERATOR_WINDOW)
         packing_run(&state->packing);
-    if (state->steps.has_sort || (state->is_plain && !only_reads_columns(outerPlan(outerPlan(plan_of(state))))))
+    if (state->steps.has_sort || has_joins ||
+        (state->is_plain && !only_reads_columns(outerPlan(outerPlan(plan_of(state))))))
         run_open(state->packing.run);
-    if (!state->packing.run || !run_why_given_up(state->packing.run))
-        run_source(state);
+    reason = run_build_sides(state);
+    if (!reason && (!state->packing.run || !run_why_given_up(state->packing.run)))
+        run_source(state, outerPlanState(state));
     if (!state->packing.run)
         return NULL;
-    reason = finish_run(state);
+    reason = reason ? reason : finish_run(state);
     reason = reason ? MemoryContextStrdup(state->node.ss.ps.state->es_query_cxt, reason) : NULL;
     run_destroy(state->packing.run);
     state->packing.run = NULL;

@@ -11,7 +11,8 @@ typedef struct DevicePlanState {
     CustomScanState node;
     Operator *top;
     bool is_plain;
-    int flags; /* the executor's, for the children */
+    int flags;     /* the executor's, for the children */
+    List *sources; /* PlanState: one for each pipeline, in their order */
     Packing packing;
     KappaStats stats;
     List *step_ends; /* as in Steps; NIL until the device has run */

@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "codegen/join.h"
 #include "codegen/reduction.h"
 #include "executor/device/calls.h"
 #include "executor/device/steps.h"
@@ -64,6 +65,20 @@ static void add_window(Steps *steps, const Operator *op, List *inputs, PlanState
             lfirst(cell) = NULL;
 }
 
+/* The build side's pipeline has ended in the step before `build_end`. */
+static void add_join(Steps *steps, const Operator *op, List *inputs, int build_end, PlanState *node) {
+    const KappaStep *build = list_nth(steps->steps, build_end - 1);
+    JoinRequest request = {op->join_type,  inputs,         build->program->outputs, op->filters, op->probe_keys,
+                           op->build_keys, op->conditions, op->joined_filters,      op->columns};
+    KappaLeaves leaves = {0};
+    KappaProgram *program = program_for_join(&request, &leaves, evaluate_once, node);
+
+    add_program(steps, KAPPA_STEP_JOIN, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    ((KappaStep *)llast(steps->steps))->join =
+        (KappaJoinShape){floatVal(op->expected_share), build_end - 1, join_keeps_probe_rows(op->join_type),
+                         join_keeps_build_rows(op->join_type)};
+}
+
 /* A WINDOW function can set a result to NULL without declaring that. */
 static List *nullable_values(List *values) {
     List *nullable = NIL;
@@ -75,27 +90,42 @@ static List *nullable_values(List *values) {
     return nullable;
 }
 
-Steps steps_for(Operator *top, List *inputs, PlanState *node) {
-    Steps steps = {0};
+static void add_pipeline(Steps *steps, Operator *last, bool is_build_side, List *inputs, PlanState *node) {
     ListCell *cell;
 
-    foreach (cell, operator_chain(top)) {
+    foreach (cell, operator_chain(last)) {
         const Operator *op = lfirst(cell);
 
         switch (op->kind) {
         case OPERATOR_PROJECT:
-            add_projection(&steps, op, inputs, node);
-            steps.aggregates = operator_aggregates(op);
+            add_projection(steps, op, inputs, node);
+            steps->aggregates = operator_aggregates(op);
             break;
         case OPERATOR_AGGREGATE:
-            add_aggregation(&steps, op, inputs, op == top, node);
+            add_aggregation(steps, op, inputs, op == last && !is_build_side, node);
             break;
         case OPERATOR_WINDOW:
-            add_window(&steps, op, inputs, node);
+            add_window(steps, op, inputs, node);
+            break;
+        case OPERATOR_JOIN:
+            add_join(steps, op, inputs, list_nth_int(steps->ends, operator_index(steps->operators, op->build)), node);
+            steps->aggregates = operator_aggregates(op);
             break;
         }
-        steps.ends = lappend_int(steps.ends, list_length(steps.steps));
-        inputs = nullable_values(last_program(&steps)->outputs);
+        inputs = nullable_values(last_program(steps)->outputs);
+        if (op == last && is_build_side)
+            steps->steps = lappend(steps->steps, step_for_build(inputs));
+        steps->ends = lappend_int(steps->ends, list_length(steps->steps));
     }
+}
+
+Steps steps_for(Operator *top, List *sources, PlanState *node) {
+    Steps steps = {.operators = operator_tree(top)};
+    ListCell *pipeline;
+    ListCell *source;
+
+    forboth (pipeline, operator_pipelines(top), source, sources)
+        add_pipeline(&steps, lfirst(pipeline), lfirst(pipeline) != top,
+                     pack_values(((PlanState *)lfirst(source))->plan), node);
     return steps;
 }

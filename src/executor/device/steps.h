@@ -8,14 +8,16 @@
 #include "plan/operator.h"
 
 typedef struct Steps {
-    List *steps; /* KappaStep */
-    List *ends;  /* for each operator, the number of the step after its last */
+    List *steps;     /* KappaStep */
+    List *operators; /* as operator_tree has them */
+    List *ends;      /* for each of those, the number of the step after its last */
     bool has_sort;
     List *aggregates; /* for each column of the top operator: the KappaAggregate whose state it comes as, or NULL */
 } Steps;
 
-/* Generates the programs, and evaluates their uniforms in the node's context. `inputs` are the source's KappaValues. */
-Steps steps_for(Operator *top, List *inputs, PlanState *node);
+/* Generates the programs, and evaluates their uniforms in the node's context. `sources` has each pipeline's PlanState.
+ */
+Steps steps_for(Operator *top, List *sources, PlanState *node);
 
 static inline const KappaProgram *last_program(const Steps *steps) {
     return ((const KappaStep *)llast(steps->steps))->program;

@@ -206,8 +206,11 @@ static void push_into_members(Rewrite *rewrite, Plan *plan) {
 }
 
 static void check_device_plan(Rewrite *rewrite, const CustomScan *plan) {
-    for (const Operator *op = plan_operator(plan); op; op = op->input)
-        check_uniforms((Node *)list_make2(op->filters, op->kind == OPERATOR_WINDOW ? NIL : op->columns), NULL);
+    ListCell *cell;
+
+    foreach (cell, operator_tree(plan_operator(plan)))
+        if (((Operator *)lfirst(cell))->kind != OPERATOR_WINDOW)
+            check_uniforms(operator_expressions(lfirst(cell)), NULL);
     rewrite->has_batched |= !(plan_flags(plan) & PLAN_IS_PLAIN);
 }
 

@@ -21,6 +21,8 @@ typedef struct Chain {
     List *taken;      /* the source's RestrictInfos that the device evaluates */
     List *subqueries; /* the DeviceRelations that stand between the source and the top, innermost first */
 
+    List *builds; /* a Chain for each build side of a join, and for theirs, in the order in which they run */
+
     double operations; /* of all the operators, for all their rows */
     bool uses_device_math;
     bool keeps_math;     /* kappa.device_math would have moved more to the device */

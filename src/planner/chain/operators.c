@@ -17,6 +17,7 @@
 #include "plan/nodes.h"
 #include "planner/expressions.h"
 #include "planner/chain/calls.h"
+#include "planner/chain/join.h"
 #include "planner/chain/split.h"
 #include "planner/chain/operators.h"
 #include "rows/cached.h"
@@ -26,6 +27,7 @@
 
 static Operator *aggregate_operator(Chain *chain, const DeviceRelation *relation, bool is_top);
 static Operator *window_operator(Chain *chain, const DeviceRelation *relation, List *passing);
+static Operator *join_operator(Chain *chain, const DeviceRelation *relation, List *wanted);
 
 static int position_of(List *expressions, const Node *expression) {
     ListCell *cell;
@@ -34,20 +36,6 @@ static int position_of(List *expressions, const Node *expression) {
         if (equal(lfirst(cell), expression))
             return foreach_current_index(cell);
     return -1;
-}
-
-static List *vars_for(List *expressions) {
-    List *vars = NIL;
-
-    for (int i = 0; i < list_length(expressions); i++)
-        vars = lappend(vars, outer_var(list_nth(expressions, i), i + 1));
-    return vars;
-}
-
-static Node *renumber(Node *node, void *positions) {
-    if (node && IsA(node, Var) && positions)
-        return (Node *)outer_var(node, list_nth_int(positions, ((Var *)node)->varattno - 1) + 1);
-    return expression_tree_mutator(node, renumber, positions);
 }
 
 static List *call_columns(const DeviceRelation *relation) {
@@ -73,6 +61,10 @@ static bool may_pass_window(Node *expression, List *values) {
            (!contain_window_function(expression) && expression_hazard(expression) == HAZARD_NONE);
 }
 
+static Node *without_relabeling(Node *node) {
+    return IsA(node, RelabelType) ? without_relabeling((Node *)((RelabelType *)node)->arg) : node;
+}
+
 /* Makes the operator for a base on the device, and returns its output in the terms of translated expressions. */
 static List *build_input(Split *split, Operator *op) {
     const DeviceRelation *base = split->base;
@@ -80,6 +72,13 @@ static List *build_input(Split *split, Operator *op) {
     List *values = NIL;
     ListCell *cell;
 
+    if (base->kind == RELATION_JOIN) {
+        foreach (cell, split->stage.below)
+            if (IsA(without_relabeling(lfirst(cell)), Var))
+                passing = list_append_unique(passing, without_relabeling(lfirst(cell)));
+        op->input = join_operator(split->chain, base, passing);
+        return passing;
+    }
     foreach (cell, call_columns(base))
         values = lappend(values, device_value(lfirst(cell), split->chain->has_fallback));
     if (list_member_ptr(values, NULL)) {
@@ -141,8 +140,8 @@ static Operator *connect(Split *split, Operator *op) {
     if (chain->refusal)
         return op;
     op->inputs = vars_for(given);
-    op->filters = (List *)renumber((Node *)op->filters, positions);
-    op->columns = (List *)renumber((Node *)op->columns, positions);
+    op->filters = renumbered(op->filters, positions);
+    op->columns = renumbered(op->columns, positions);
     return op;
 }
 
@@ -167,6 +166,26 @@ static Operator *project_operator(Chain *chain, const DeviceRelation *input, Lis
         op->columns = lappend(op->columns, split_value(&split, split_translate(&split, lfirst(cell))));
     split_conditions(&split, !is_top && has_long_columns(&split, true));
     return connect(&split, op);
+}
+
+static Operator *join_operator(Chain *chain, const DeviceRelation *relation, List *wanted) {
+    JoinSplit split = join_split(chain, relation, wanted);
+    Chain *side = palloc(sizeof(Chain));
+    Operator *probe;
+
+    check_stack_depth();
+    *side = (Chain){.has_fallback = chain->has_fallback, .subqueries = list_copy(chain->subqueries)};
+    if (chain->refusal)
+        return NULL;
+    probe = project_operator(chain, relation->input, split.probe_columns, false);
+    side->top = project_operator(side, relation->build, split.build_columns, false);
+    if (chain->refusal || (chain->refusal = side->refusal))
+        return NULL;
+    chain->builds = lappend(list_concat(chain->builds, side->builds), side);
+    chain->operations += side->operations + join_operations(relation);
+    chain->keeps_math |= side->keeps_math;
+    chain->uses_device_math |= side->uses_device_math;
+    return join_connect(&split, relation, probe, side->top);
 }
 
 /* count takes any type, and needs to know only whether there is a value. */
@@ -210,6 +229,10 @@ static Operator *aggregate_operator(Chain *chain, const DeviceRelation *relation
 
     op->flags = relation->flags;
     op->grouping = numbered_from(relation->grouping, 0);
+    if ((op->flags & AGGREGATE_HAS_NUMERIC_KEYS) && !chain->has_fallback)
+        op->flags |= AGGREGATE_HAS_LOOSE_KEYS;
+    if ((op->flags & AGGREGATE_HAS_LOOSE_KEYS) && !is_top)
+        chain->refusal = "PostgreSQL must compare the keys of an aggregation";
     if ((refusal = aggregates_refusal(relation->calls, &split.stage.functions, chain->has_fallback))) {
         chain->refusal = refusal;
         return op;
@@ -341,14 +364,13 @@ static bool collect_passing(Node *node, void *context) {
     return false;
 }
 
-/* The sort and the window's calls take only the forms that users' functions do. */
-static bool has_window(const DeviceRelation *relation) {
-    return relation && (relation->kind == RELATION_WINDOW || has_window(relation->input));
-}
-
+/* The sort and a window's calls take only the forms that users' functions do. */
 Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
-    Chain chain = {.has_fallback = is_plain && !has_window(relation)};
+    bool has_window = relation_has(relation, RELATION_WINDOW);
+    Chain chain = {.has_fallback = is_plain && !has_window};
 
+    if (has_window && relation_has(relation, RELATION_JOIN))
+        return (Chain){.refusal = "a window reads a join's rows from PostgreSQL"};
     if (relation->kind == RELATION_AGGREGATE) {
         chain.labels = list_concat_copy(relation->keys, relation->calls);
         chain.top = aggregate_operator(&chain, relation, true);
@@ -358,6 +380,9 @@ Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
         collect_passing((Node *)wanted, &passing);
         chain.labels = list_concat_copy(passing.columns, passing.calls);
         chain.top = window_operator(&chain, relation, passing.columns);
+    } else if (relation->kind == RELATION_JOIN) {
+        chain.labels = wanted;
+        chain.top = join_operator(&chain, relation, wanted);
     } else {
         chain.labels = wanted;
         chain.top = project_operator(&chain, relation->input, wanted, true);
@@ -369,5 +394,6 @@ Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
 
 /* A lone aggregation spills, and rows that are in order run in batches. */
 bool chain_may_give_up(const Chain *chain) {
-    return chain->top->input || (chain->top->kind == OPERATOR_WINDOW && !(chain->top->flags & WINDOW_IS_PRESORTED));
+    return chain->top->input || chain->top->build ||
+           (chain->top->kind == OPERATOR_WINDOW && !(chain->top->flags & WINDOW_IS_PRESORTED));
 }

@@ -97,3 +97,8 @@ List *relations_of(PlannerInfo *root, RelOptInfo *rel) {
         relations = lappend(relations, relation_of_path(root, linitial(rel->partial_pathlist), true));
     return relations;
 }
+
+bool relation_has(const DeviceRelation *relation, RelationKind kind) {
+    return relation &&
+           (relation->kind == kind || relation_has(relation->input, kind) || relation_has(relation->build, kind));
+}

@@ -14,7 +14,8 @@ typedef enum RelationKind {
     RELATION_SUBQUERY, /* its input, with the subquery's select list and conditions */
     RELATION_PROJECT,
     RELATION_AGGREGATE,
-    RELATION_WINDOW
+    RELATION_WINDOW,
+    RELATION_JOIN /* its input is the probe side */
 } RelationKind;
 
 /* A WindowFunc that the device can run. */
@@ -45,6 +46,12 @@ typedef struct DeviceRelation {
     List *conditions; /* HAVING */
     List *computed;   /* the columns of a window's input */
     const char *why_presorted;
+
+    /* Of a join. */
+    const struct DeviceRelation *build;
+    JoinType join_type;
+    List *restrictions; /* RestrictInfo */
+    Cost cost;          /* roughly, with its sources */
 } DeviceRelation;
 
 DeviceRelation *relation_create(DeviceRelation relation);
@@ -59,6 +66,9 @@ Path *readable_path(const DeviceRelation *rows);
 void relation_keep(const DeviceRelation *relation);
 /* The ways in which an operator can get the rel's rows. */
 List *relations_of(PlannerInfo *root, RelOptInfo *rel);
+
+/* Whether it is of this kind, or reads one that is. */
+bool relation_has(const DeviceRelation *relation, RelationKind kind);
 
 static inline bool is_source(const DeviceRelation *relation) {
     return relation->kind == RELATION_SCAN || relation->kind == RELATION_ROWS;

@@ -21,6 +21,7 @@ Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) 
 
     for (; split.base->kind == RELATION_SUBQUERY; split.base = split.base->input)
         chain->subqueries = lcons((void *)split.base, chain->subqueries);
+    split.stage.compares_text = split.base->kind == RELATION_JOIN;
     statement->subplans = input->root->glob->subplans;
     split.stage.computed = split.base->kind == RELATION_ROWS        ? readable_path(split.base)->pathtarget->exprs
                            : split.base->kind == RELATION_AGGREGATE ? split.base->keys
@@ -183,4 +184,22 @@ void split_conditions(Split *split, bool has_long_arguments) {
     split->stage.compares_text = true;
     foreach (cell, conditions_above(split, split->input))
         split->stage.filters = lappend(split->stage.filters, split_compute(split, lfirst(cell), NULL, false));
+}
+
+List *vars_for(List *expressions) {
+    List *vars = NIL;
+
+    for (int i = 0; i < list_length(expressions); i++)
+        vars = lappend(vars, outer_var(list_nth(expressions, i), i + 1));
+    return vars;
+}
+
+static Node *renumber(Node *node, void *positions) {
+    if (node && IsA(node, Var) && positions)
+        return (Node *)outer_var(node, list_nth_int(positions, ((Var *)node)->varattno - 1) + 1);
+    return expression_tree_mutator(node, renumber, positions);
+}
+
+List *renumbered(List *expressions, List *positions) {
+    return (List *)renumber((Node *)expressions, positions);
 }

@@ -26,4 +26,10 @@ Node *split_value(Split *split, Node *expression);
 /* Adds the input's conditions: all those of a subquery or an aggregation, and as many of a scan's as pay. */
 void split_conditions(Split *split, bool has_long_arguments);
 
+/* A Var for each, as the operator above names them. */
+List *vars_for(List *expressions);
+
+/* Moves each Var from its column in stage.below to the position, from 0, that the list has for that. */
+List *renumbered(List *expressions, List *positions);
+
 #endif

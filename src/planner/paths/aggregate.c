@@ -29,11 +29,17 @@
 #include "settings.h"
 
 /* The device compares bytes, and knows about floats. Groups with other keys are merged again afterwards. */
-static bool device_has_equality(Oid type, Oid equality, Oid collation) {
-    const KappaType *passed = type_for_passing(type);
+static bool device_has_equality(const Node *key, Oid equality) {
+    const KappaType *passed = type_for_passing(exprType(key));
+    Oid collation = exprCollation(key);
 
     if (equality != lookup_type_cache(passed->base == VARCHAROID ? TEXTOID : passed->base, TYPECACHE_EQ_OPR)->eq_opr)
         return false;
+    /* A declared length or scale leaves one way to write each value. */
+    if ((passed->base == BPCHAROID || passed->base == NUMERICOID) && exprTypmod(key) < 0)
+        return false;
+    if (passed->base == NUMERICOID)
+        return true;
     if (passed->is_opaque)
         return passed->base == OIDOID || passed->base == CHAROID || type_is_enum(passed->base);
     if (passed->kind == TYPE_TEXT)
@@ -69,8 +75,10 @@ static DeviceRelation describe_aggregation(PlannerInfo *root, RelOptInfo *groupe
     foreach (cell, relation.grouping) {
         const Node *key = list_nth(relation.keys, foreach_current_index(cell));
 
-        if (!device_has_equality(exprType(key), lfirst_node(SortGroupClause, cell)->eqop, exprCollation(key)))
+        if (!device_has_equality(key, lfirst_node(SortGroupClause, cell)->eqop))
             relation.flags |= AGGREGATE_HAS_LOOSE_KEYS;
+        if (getBaseType(exprType(key)) == NUMERICOID)
+            relation.flags |= AGGREGATE_HAS_NUMERIC_KEYS;
     }
     collect_values((Node *)list_make2(grouped->reltarget->exprs, having), &relation);
     return relation;

@@ -19,12 +19,16 @@
  * PostgreSQL's paths count cuda calls in full, though those run on the device too. A chain counts just enough less to
  * beat their workers, so that a path which stops early still can win.
  */
-Cost chain_cost(const Chain *chain, bool is_plain) {
+Cost operation_cost(bool is_plain) {
     double share = !is_plain                     ? 0.25 / (max_parallel_workers_per_gather + 1)
                    : device_kind() == DEVICE_GPU ? GPU_SHARE
                                                  : CPU_SHARE;
 
-    return chain->operations * cpu_operator_cost * share + (is_plain ? START_COST : 0);
+    return cpu_operator_cost * share;
+}
+
+Cost chain_cost(const Chain *chain, bool is_plain) {
+    return chain->operations * operation_cost(is_plain) + (is_plain ? START_COST : 0);
 }
 
 Cost download_cost(const Chain *chain, double rows) {

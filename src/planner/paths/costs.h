@@ -7,12 +7,16 @@
 /* Opening and closing a run, with a margin, so that a small query is never made slower. */
 #define START_COST 1000.0
 
+/* The round trips and launches that each join adds, however few its rows. */
+#define JOIN_START_COST 200.0
+
 /* A statement that saves ten times what compiling takes may as well wait for it. */
 #define WORTH_COMPILING_COST 5000000.0
 
 /* A call that goes to the device alone, in operators. */
 #define ROUND_TRIP_OPERATORS 2000
 
+Cost operation_cost(bool is_plain);
 Cost chain_cost(const Chain *chain, bool is_plain);
 Cost download_cost(const Chain *chain, double rows);
 

@@ -30,7 +30,7 @@ Chain request_chain(const PathRequest *request) {
         list_concat(list_difference(request->target->exprs, request->unread), request->relation->conditions),
         request->is_plain);
 
-    if (chain.top && 2 * list_length(operator_chain(chain.top)) > KAPPA_MAX_STEPS)
+    if (chain.top && 2 * list_length(operator_tree(chain.top)) > KAPPA_MAX_STEPS)
         return (Chain){.refusal = "it has too many operators"};
     return chain;
 }
@@ -68,7 +68,7 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
     plan->custom_plans = list_copy_tail(children, 1);
     foreach (cell, list_concat_unique(list_copy(device->chain.labels), device->request.unread))
         add_target(&plan->custom_scan_tlist, lfirst(cell));
-    foreach (cell, operator_chain(top)) {
+    foreach (cell, operator_tree(top)) {
         plan->custom_exprs = list_concat_unique(plan->custom_exprs, parameters_in(operator_expressions(lfirst(cell))));
         record_dependencies(root, lfirst(cell));
     }
@@ -87,22 +87,30 @@ Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback
     DevicePath *device = palloc(sizeof(DevicePath));
     Path *source = source_path(chain);
     double rows = request->relation->rows;
+    List *builds = NIL;
+    ListCell *cell;
 
     if (!source)
         return NULL;
+    foreach (cell, chain->builds) {
+        Path *build = source_path(lfirst(cell));
+
+        builds = lappend(builds, build);
+        path->path.startup_cost += build->total_cost + JOIN_START_COST;
+    }
     path->path.pathtype = T_CustomScan;
     path->path.parent = request->rel;
     path->path.pathtarget = request->target;
     path->path.pathkeys = request->pathkeys;
     path->path.rows = rows;
     path->path.parallel_safe = !request->is_plain && request->rel->consider_parallel && source->parallel_safe &&
-                               (!fallback || fallback->parallel_safe);
+                               !builds && (!fallback || fallback->parallel_safe);
     inherit_disabled_nodes(&path->path, source);
-    path->path.startup_cost = source->total_cost + chain_cost(chain, request->is_plain);
+    path->path.startup_cost += source->total_cost + chain_cost(chain, request->is_plain);
     path->path.total_cost = path->path.startup_cost + download_cost(chain, rows);
     path->flags = request->is_plain ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
     path->methods = &methods;
-    path->custom_paths = fallback ? list_make2(source, fallback) : list_make1(source);
+    path->custom_paths = list_concat(fallback ? list_make2(source, fallback) : list_make1(source), builds);
     path->custom_private = list_make1(device);
 
     *device = (DevicePath){*request, *chain, has_empty_row(request->relation) ? PLAN_HAS_EMPTY_ROW : 0};
@@ -131,6 +139,9 @@ static Size path_bytes(const Path *path) {
         BYTES(GatherPath);
         BYTES(GatherMergePath);
         BYTES(ProjectionPath);
+        BYTES(NestPath);
+        BYTES(MergePath);
+        BYTES(HashPath);
         BYTES(AggPath);
         BYTES(GroupPath);
         BYTES(WindowAggPath);
@@ -155,6 +166,16 @@ Path *postgres_fallback(const RelOptInfo *rel, List *pathkeys) {
             return copy_path(path);
     }
     return NULL;
+}
+
+Path *gathered_fallback(PlannerInfo *root, RelOptInfo *rel) {
+    Path *alone = postgres_fallback(rel, NIL);
+    Path *partial = rel->partial_pathlist ? linitial(rel->partial_pathlist) : NULL;
+    Path *shared = partial ? copy_path(partial) : NULL;
+
+    if (shared)
+        shared = (Path *)create_gather_path(root, rel, shared, rel->reltarget, NULL, NULL);
+    return shared && alone && shared->total_cost < alone->total_cost ? shared : alone;
 }
 
 void add_plain_path(PlannerInfo *root, RelOptInfo *rel, Path *path) {

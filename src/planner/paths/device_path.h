@@ -30,6 +30,9 @@ Path *copy_path(const Path *path);
 /* Such a copy of the rel's cheapest path in this order; NULL if there is none. */
 Path *postgres_fallback(const RelOptInfo *rel, List *pathkeys);
 
+/* The same for a scan or a join, whose partial paths PostgreSQL gathers only after the hooks. */
+Path *gathered_fallback(PlannerInfo *root, RelOptInfo *rel);
+
 /* Lets a path for plain SQL compete, or under `always` win. */
 void add_plain_path(PlannerInfo *root, RelOptInfo *rel, Path *path);
 

@@ -48,14 +48,19 @@ static Expr *finish_column(TargetEntry *column, const KappaAggregate *aggregate)
     return aggregate_finish(aggregate, value, call->args, call->wintype, call->wincollid, call->inputcollid);
 }
 
+static Plan *below_subqueries(Plan *source) {
+    return IsA(source, SubqueryScan) ? below_subqueries(((SubqueryScan *)source)->subplan) : source;
+}
+
 static void finish_plan(CustomScan *node) {
     Plan *plan = &node->scan.plan;
     List *aggregates = operator_aggregates(plan_operator(node));
     List *results = NIL;
     ListCell *cell;
 
-    while (IsA(plan->lefttree, SubqueryScan))
-        plan->lefttree = ((SubqueryScan *)plan->lefttree)->subplan;
+    plan->lefttree = below_subqueries(plan->lefttree);
+    for_each_from (cell, node->custom_plans, 1)
+        lfirst(cell) = below_subqueries(lfirst(cell));
     foreach (cell, node->custom_scan_tlist) {
         int index = foreach_current_index(cell);
 

@@ -74,6 +74,21 @@ bool may_offload(PlannerInfo *root, const RelOptInfo *rel) {
     return device_kind() != DEVICE_UNUSABLE;
 }
 
+bool is_aggregated(const Query *query) {
+    return query->hasAggs || query->groupClause || query->groupingSets || query->havingQual || query->hasWindowFuncs;
+}
+
+/* The device's rows come in another order, so one that PostgreSQL would never reach could be among the first. */
+static bool takes_first_rows(const PlannerInfo *root) {
+    return root->tuple_fraction > 0 && !root->parse->sortClause && !is_aggregated(root->parse);
+}
+
+/* A recheck after a concurrent update, and a cursor that goes back or updates its row, need PostgreSQL's scans. */
+bool may_return_rows(const PlannerInfo *root) {
+    return (root->parse->commandType == CMD_SELECT || root->parse->commandType == CMD_INSERT) && !root->rowMarks &&
+           !takes_first_rows(root) && !planned_statement()->is_cursor;
+}
+
 void note_not_offloaded(PlannerInfo *root, const char *reason) {
     Statement *statement = planned_statement();
 
@@ -117,6 +132,9 @@ static bool source_can_fail(const Chain *chain) {
     const DeviceRelation *source = chain->source;
     List *conditions = list_difference_ptr(source->rel->baserestrictinfo, chain->taken);
 
+    for (int i = 0; i < list_length(chain->builds); i++)
+        if (source_can_fail(list_nth(chain->builds, i)))
+            return true;
     return source->kind != RELATION_SCAN ||
            expression_hazard((Node *)list_make2(chain->columns.expressions,
                                                 extract_actual_clauses(conditions, false))) != HAZARD_NONE;
@@ -124,10 +142,13 @@ static bool source_can_fail(const Chain *chain) {
 
 static bool device_can_fail(const Chain *chain) {
     List *expressions = NIL;
+    ListCell *member;
     ListCell *cell;
 
-    for (const Operator *op = chain->top; op; op = op->input) {
-        expressions = lappend(expressions, op->filters);
+    foreach (member, operator_tree(chain->top)) {
+        const Operator *op = lfirst(member);
+
+        expressions = lappend(expressions, list_make3(op->filters, op->conditions, op->joined_filters));
         foreach (cell, op->columns)
             if (IsA(lfirst(cell), Aggref))
                 expressions = lappend(lappend(expressions, lfirst_node(Aggref, cell)->args),

@@ -12,6 +12,11 @@ bool is_too_small(const RelOptInfo *rel);
 /* Whether to plan the rel's plain SQL for the device at all. */
 bool may_offload(PlannerInfo *root, const RelOptInfo *rel);
 
+bool is_aggregated(const Query *query);
+
+/* Whether the device may give this query level the rows of a scan or a join. */
+bool may_return_rows(const PlannerInfo *root);
+
 #define KEEPS_MATH "exp, ln, power and trigonometry stay in PostgreSQL, as kappa.device_math is off"
 
 /* For EXPLAIN, if a cached table or `always` shows that the user expected the device. */

@@ -16,10 +16,6 @@ static bool is_only_table(const PlannerInfo *root) {
     return bms_membership(root->all_baserels) == BMS_SINGLETON;
 }
 
-static bool is_aggregated(const Query *query) {
-    return query->hasAggs || query->groupClause || query->groupingSets || query->havingQual || query->hasWindowFuncs;
-}
-
 static bool only_projects(const PlannerInfo *root) {
     const Query *query = root->parse;
 
@@ -27,18 +23,10 @@ static bool only_projects(const PlannerInfo *root) {
            !query->limitCount && !query->limitOffset && !query->hasTargetSRFs;
 }
 
-/* The device's rows come in another order, so one that PostgreSQL would never reach could be among the first. */
-static bool takes_first_rows(const PlannerInfo *root) {
-    return root->tuple_fraction > 0 && !root->parse->sortClause && !is_aggregated(root->parse);
-}
-
-/*
- * Sending rows to the device and back pays only if they are there already. A recheck after a concurrent update, and a
- * cursor that goes back or updates its row, need PostgreSQL's scan.
- */
+/* Sending rows to the device and back pays only if they are there already. */
 static bool may_leave_scan(PlannerInfo *root, const RelOptInfo *rel) {
     return (kappa_offload == OFFLOAD_ALWAYS || cache_has_tables()) && root->parse->commandType == CMD_SELECT &&
-           !root->rowMarks && !takes_first_rows(root) && !planned_statement()->is_cursor && may_offload(root, rel) &&
+           may_return_rows(root) && may_offload(root, rel) &&
            !(is_only_table(root) ? query_calls_cuda(root, true)
                                  : uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
 }
@@ -71,24 +59,13 @@ static void add_path_with(const DeviceRelation *scan, RelOptInfo *rel, PathTarge
         add_plain_path(root, rel, device_path(&request, &chain, fallback));
 }
 
-/* PostgreSQL gathers a table's partial paths only after this hook. */
-static Path *scan_fallback(PlannerInfo *root, RelOptInfo *rel) {
-    Path *alone = postgres_fallback(rel, NIL);
-    Path *partial = rel->partial_pathlist ? linitial(rel->partial_pathlist) : NULL;
-    Path *shared = partial ? copy_path(partial) : NULL;
-
-    if (shared)
-        shared = (Path *)create_gather_path(root, rel, shared, rel->reltarget, NULL, NULL);
-    return shared && alone && shared->total_cost < alone->total_cost ? shared : alone;
-}
-
 /* The hooks above take the scan over themselves where the table is all that their operator reads. */
 void add_filter_path(PlannerInfo *root, RelOptInfo *rel) {
     const DeviceRelation *scan;
 
     if (rel->baserestrictinfo && !(is_only_table(root) && is_aggregated(root->parse)) && !only_projects(root) &&
         may_leave_scan(root, rel) && (scan = relation_of_scan(root, rel)))
-        add_path_with(scan, rel, rel->reltarget, scan_fallback(root, rel));
+        add_path_with(scan, rel, rel->reltarget, gathered_fallback(root, rel));
 }
 
 void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final) {

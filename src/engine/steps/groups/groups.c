@@ -205,7 +205,7 @@ static void groups_push(Step *step, Lane *lane, Relation *relation) {
     Groups *groups = (Groups *)step;
     KappaReducePhase phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES;
 
-    if (step->number == 0)
+    if (step_is_fed(step))
         ADD(step->run->counters.chunks, relation->count);
     if (!add_at_once(groups, lane, relation))
         for (int i = 0; i < relation->count && add_block(groups, lane, phase, relation->blocks[i]);)

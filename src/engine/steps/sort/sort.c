@@ -25,21 +25,6 @@ static void sort_open(Step *step, Lane *lane, const char **payload) {
         radix_prepare(step->run, lane);
 }
 
-/* The rows that have passed a filter, or a few groups, must not keep all the room that they might have needed. */
-static Pieces pieces_to_keep(Run *run, Lane *lane, Block *block, int64_t *bytes) {
-    Pieces pieces = {0};
-    Block *copy;
-
-    pieces_add(&pieces, piece_of_block(block));
-    *bytes = gather_bytes(block->header, &pieces);
-    if (block->header->bytes > *bytes + *bytes / 4 && (copy = gather(run, lane, block->header, &pieces))) {
-        pieces_free(run, lane, &pieces);
-        pieces_add(&pieces, piece_of_block(copy));
-        block_release(run, lane, copy);
-    }
-    return pieces;
-}
-
 /* Keeps the rows, unless they would no longer fit beside the side tables. */
 static void collect(Sort *sort, Lane *lane, Block *block) {
     Run *run = sort->step.run;

@@ -1,0 +1,109 @@
+// The hash table of a join. A slot has a list of the build rows whose keys have one hash, so a frequent key delays
+// only the rows that it matches. The generated kernel compares the keys themselves.
+#pragma once
+
+#include "kappa/sql/builtins.cuh"
+
+namespace kappa::detail {
+
+inline uint64_t mix_bits(uint64_t word) {
+    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15;
+    word = (word ^ word >> 29) * 0xBF58476D1CE4E5B9;
+    return word ^ word >> 32;
+}
+
+// Equal for equal values, also where the two sides differ in their width. Text may be a padded char(n).
+template <class T>
+inline uint64_t join_word(const T &value) {
+    uint64_t word = 0;
+
+    if constexpr (sql::is_float<T>) {
+        word = isnan(value) ? 1 : value == 0 ? 0 : mix_bits(__double_as_longlong(value));
+    } else if constexpr (storage<T>::is_variable) {
+        int64_t size = value.count;
+
+        while (size > 0 && value.items[size - 1] == ' ')
+            size--;
+        for (int64_t i = 0; i < size; i++)
+            word = (word ^ value.items[i]) * 0x100000001B3;
+    } else if constexpr (sizeof(T) > sizeof(uint64_t)) {
+        for (unsigned i = 0; i < sizeof(T); i++)
+            word = (word ^ ((const uint8_t *)&value)[i]) * 0x100000001B3;
+    } else {
+        word = (uint64_t)(int64_t)value;
+    }
+    return word;
+}
+
+inline uint64_t add_join_key(uint64_t hash, uint64_t word) {
+    return mix_bits(hash) + word;
+}
+
+// Tables are often in the order of a key, so near integers start in near slots, and a warp reads them at once.
+struct slot_search {
+    static constexpr int near_bits = 8;
+
+    slot_search(const KappaJoin &table, uint64_t hash)
+        : table(table), tag((uint32_t)(mix_bits(hash) >> 32) | 1), stride((uint32_t)mix_bits(hash) | 1),
+          place(hash + mix_bits(hash >> near_bits)) {}
+
+    KappaJoinSlot *slot() const { return table.slots + (place & table.slot_mask); }
+    void go_on() { place += stride; }
+
+    const KappaJoin &table;
+    const uint32_t tag;
+    const uint32_t stride;
+    uint64_t place;
+};
+
+inline void enter_build_row(const KappaJoin &table, uint64_t hash, int64_t row) {
+    for (slot_search search(table, hash);; search.go_on()) {
+        const uint32_t seen = atomicCAS(&search.slot()->tag, 0U, search.tag);
+
+        if (seen == 0 || seen == search.tag) {
+            table.next[row] = atomicExch(&search.slot()->first, (uint32_t)row + 1);
+            return;
+        }
+    }
+}
+
+inline uint32_t first_candidate(const KappaJoin &table, uint64_t hash) {
+    for (slot_search search(table, hash);; search.go_on()) {
+        const KappaJoinSlot slot = *search.slot();
+
+        if (slot.tag == 0 || slot.tag == search.tag)
+            return slot.first;
+    }
+}
+
+// Calls `visit` for each build row with this hash, while `goes_on` holds.
+template <class Visit>
+inline void for_each_candidate(const KappaJoin &table, uint64_t hash, const bool &goes_on, Visit visit) {
+    constexpr uint32_t stretch = 4096;
+    uint32_t visited = 0;
+
+    for (uint32_t row = first_candidate(table, hash); row != 0 && goes_on; row = table.next[row - 1]) {
+        visit((int64_t)row - 1);
+        if (++visited % stretch == 0)
+            sql::refuse(is_cancelled(), "57014", "the statement has ended");
+    }
+}
+
+inline const KappaChunk *probe_side(const KappaFrame &frame) {
+    return frame.join.probes ? frame.join.probes[blockIdx.y] : frame.inputs[0];
+}
+
+// An outer join has no row of one side, which is then negative.
+template <class T, bool MayLackRow>
+inline optional<T> joined_value(const KappaChunk *side, int index, int64_t row) {
+    if (MayLackRow && row < 0)
+        return {};
+    return input<T>(side, index).value_or_null(row);
+}
+
+// Counts on past the room, so that the engine learns how much is needed.
+inline int64_t place_pair(KappaChunk *output) {
+    return atomicAdd(&output->rows, (int64_t)1);
+}
+
+} // namespace kappa::detail

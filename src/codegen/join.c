@@ -1,0 +1,122 @@
+/* One kernel for all phases of a join, with kappa/steps/join.cuh. `row` is the probe side's, `partner` the other's. */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+
+#include "codegen/fusion.h"
+#include "codegen/generate.h"
+#include "codegen/join.h"
+
+/* A column is read where it is used, since most rows may never get there. */
+static const char *read_column(const Fusion *fusion, int index) {
+    const JoinRequest *request = fusion->reading;
+    const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, index))->type);
+    int probe_count = list_length(request->probe_inputs);
+
+    if (index < probe_count)
+        return psprintf("kappa::detail::joined_value<%s, %d>(probe, %d, row)", type,
+                        join_keeps_build_rows(request->type), index);
+    return psprintf("kappa::detail::joined_value<%s, %d>(table.build, %d, partner)", type,
+                    join_keeps_probe_rows(request->type), index - probe_count);
+}
+
+/* Opens a block that is entered only if no key is NULL, and has their `hash`. */
+static void open_keys(Fusion *fusion, List *keys) {
+    List *names = fuse_all(fusion, keys);
+
+    fusion_add(fusion, "if (%s) {", fusion_all_present(names));
+    fusion_add(fusion, "uint64_t hash = 0;");
+    for (int i = 0; i < list_length(keys); i++) {
+        bool is_numeric = type_of(list_nth(keys, i))->base == NUMERICOID;
+
+        if (is_numeric)
+            fusion_include(fusion, "sql/numeric");
+        fusion_add(fusion, "hash = kappa::detail::add_join_key(hash, %s(%s.stored));",
+                   is_numeric ? "kappa::sql::hash_by_value" : "kappa::detail::join_word", (char *)list_nth(names, i));
+    }
+}
+
+static void define_emit(Fusion *fusion, const JoinRequest *request, const KappaProgram *program) {
+    FusionPart part;
+
+    fusion_add(fusion, "const auto emit = [&](int64_t row, int64_t partner) {");
+    fuse_filters(fusion, request->filters);
+    fusion_add(fusion, "const int64_t place = kappa::detail::place_pair(frame.output);");
+    part = fusion_start_part(fusion);
+    for (int i = 0; i < list_length(request->outputs); i++) {
+        fusion_add(fusion, "kappa::detail::output<%s>(frame.output, %d).append(place, %s);",
+                   cpp_type(((KappaValue *)list_nth(program->outputs, i))->type), i,
+                   fuse(fusion, list_nth(request->outputs, i)));
+        fusion_end_part_if_long(fusion, &part);
+    }
+    fusion_add(fusion, "};");
+}
+
+static void add_build_phase(Fusion *fusion, const JoinRequest *request) {
+    fusion_add(fusion, "if (table.phase == KAPPA_JOIN_BUILD) {");
+    fusion_add(fusion, "const int64_t partner = row;");
+    open_keys(fusion, request->build_keys);
+    fusion_add(fusion, "kappa::detail::enter_build_row(table, hash, partner);");
+    fusion_add(fusion, "}");
+    fusion_add(fusion, "return;");
+    fusion_add(fusion, "}");
+}
+
+static void add_unmatched_phase(Fusion *fusion) {
+    fusion_add(fusion, "if (table.phase == KAPPA_JOIN_UNMATCHED) {");
+    fusion_add(fusion, "if (!table.is_matched[row]) emit(-1, row);");
+    fusion_add(fusion, "return;");
+    fusion_add(fusion, "}");
+}
+
+static void add_probe_phase(Fusion *fusion, const JoinRequest *request) {
+    bool only_tests = request->type == JOIN_SEMI || request->type == JOIN_ANTI;
+
+    fusion_add(fusion, "if (table.probes && row >= probe->rows) return;");
+    fuse_filters(fusion, request->probe_filters);
+    fusion_add(fusion, "bool is_alone = true;");
+    open_keys(fusion, request->probe_keys);
+    fusion_add(fusion, "kappa::detail::for_each_candidate(table, hash, %s, [&](int64_t partner) {",
+               only_tests ? "is_alone" : "true");
+    fuse_filters(fusion, request->conditions);
+    fusion_add(fusion, "is_alone = false;");
+    if (join_keeps_build_rows(request->type))
+        fusion_add(fusion, "table.is_matched[partner] = 1;");
+    if (request->type != JOIN_ANTI)
+        fusion_add(fusion, "emit(row, partner);");
+    fusion_add(fusion, "});");
+    fusion_add(fusion, "}");
+    if (join_keeps_probe_rows(request->type))
+        fusion_add(fusion, "if (is_alone) emit(row, -1);");
+}
+
+KappaProgram *program_for_join(const JoinRequest *request, KappaLeaves *leaves, ConstantEvaluator evaluate,
+                               void *context) {
+    Fusion *fusion = fusion_create(leaves, evaluate, context);
+    KappaProgram *program = palloc(sizeof(KappaProgram));
+    List *columns = NIL;
+    StringInfo source;
+    ListCell *cell;
+
+    *program = (KappaProgram){.name = "JOIN", .shape = {.body = KAPPA_ROW, .is_sparse = true}};
+    fusion_set_inputs(fusion, list_concat_copy(request->probe_inputs, request->build_inputs));
+    fusion->read_column = read_column;
+    fusion->reading = request;
+    foreach (cell, request->outputs)
+        columns = lappend(columns, IsA(lfirst(cell), Var) ? fusion_input(fusion, lfirst(cell))
+                                                          : nullable_value("result", type_of(lfirst(cell))));
+    program_set_outputs(program, columns);
+
+    appendStringInfoString(fusion->setup, "    const KappaJoin table = frame.join;\n"
+                                          "    const KappaChunk *probe = kappa::detail::probe_side(frame);\n");
+    define_emit(fusion, request, program);
+    add_build_phase(fusion, request);
+    if (join_keeps_build_rows(request->type))
+        add_unmatched_phase(fusion);
+    add_probe_phase(fusion, request);
+
+    source = fusion_start_source(fusion, program, "steps/join");
+    generate_kernel(source, NULL, fusion->setup->data, fusion->step->data);
+    program->device_source = source->data;
+    return program;
+}

@@ -1,0 +1,187 @@
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/lsyscache.h"
+
+#include "plan/nodes.h"
+#include "planner/chain/join.h"
+#include "planner/chain/split.h"
+#include "types/types.h"
+
+/* For each row. A build row is copied twice, and entered with atomic instructions. */
+#define PROBE_OPERATIONS 2
+#define BUILD_OPERATIONS 8
+#define OUTPUT_OPERATIONS 4
+
+/* Estimates for joins are often too low, and a launch that lacks room is repeated. */
+#define ESTIMATE_MARGIN 4
+
+/* An outer join's condition from WHERE sees the rows with their NULLs. */
+static bool comes_after_join(const DeviceRelation *join, const RestrictInfo *condition) {
+    return IS_OUTER_JOIN(join->join_type) && RINFO_IS_PUSHED_DOWN(condition, join->rel->relids);
+}
+
+static bool starts_with_probe(const DeviceRelation *join, const RestrictInfo *condition) {
+    return bms_is_subset(condition->left_relids, join->input->rel->relids) &&
+           bms_is_subset(condition->right_relids, join->build->rel->relids);
+}
+
+static bool starts_with_build(const DeviceRelation *join, const RestrictInfo *condition) {
+    return bms_is_subset(condition->left_relids, join->build->rel->relids) &&
+           bms_is_subset(condition->right_relids, join->input->rel->relids);
+}
+
+/* Equal intervals can differ in their bytes, which the device would hash. */
+bool is_join_key(const DeviceRelation *join, const RestrictInfo *condition) {
+    return condition->can_join && OidIsValid(condition->hashjoinoperator) && !comes_after_join(join, condition) &&
+           (starts_with_probe(join, condition) || starts_with_build(join, condition)) &&
+           getBaseType(exprType(get_leftop(condition->clause))) != INTERVALOID;
+}
+
+double join_operations(const DeviceRelation *join) {
+    double pairs = join->input->rows * join->build->rows;
+    ListCell *cell;
+
+    foreach (cell, join->restrictions)
+        if (is_join_key(join, lfirst(cell)))
+            pairs = join->rows;
+    return PROBE_OPERATIONS * join->input->rows + BUILD_OPERATIONS * join->build->rows + pairs +
+           OUTPUT_OPERATIONS * join->rows;
+}
+
+/* Between operators an array or a composite has another form than a function takes. */
+static bool needs_only_columns(const Split *split) {
+    ListCell *cell;
+
+    foreach (cell, split->stage.below) {
+        Oid type = exprType(lfirst(cell));
+
+        if (!IsA(lfirst(cell), Var) ||
+            (!bms_is_member(foreach_current_index(cell), split->passing) && type_for_passing(type)->is_opaque &&
+             !type_is_computed(type, split->chain->has_fallback)))
+            return false;
+    }
+    return true;
+}
+
+bool is_computed_above_join(PlannerInfo *root, Node *expression, bool has_fallback) {
+    Chain chain = {.has_fallback = has_fallback};
+    Split split = split_start(&chain, &(DeviceRelation){RELATION_JOIN, root}, false);
+
+    split_value(&split, expression);
+    return needs_only_columns(&split);
+}
+
+/* From PostgreSQL 16 on, a Var also says which outer joins below it can make it NULL. */
+static Var *column_of(const DeviceRelation *side, const Var *column) {
+    ListCell *cell;
+
+    foreach (cell, side->rel->reltarget->exprs) {
+        Var *own = lfirst(cell);
+
+        if (IsA(own, Var) && own->varno == column->varno && own->varattno == column->varattno)
+            return own;
+    }
+    return NULL;
+}
+
+static void add_condition(Split *split, Operator *op, const RestrictInfo *condition) {
+    const DeviceRelation *join = split->base;
+    Node *fused = split_compute(split, (Node *)condition->clause, NULL, false);
+
+    if (comes_after_join(join, condition)) {
+        op->joined_filters = lappend(op->joined_filters, fused);
+    } else if (is_join_key(join, condition) && IsA(fused, OpExpr)) {
+        bool is_in_order = starts_with_probe(join, condition);
+
+        op->conditions = list_insert_nth(op->conditions, list_length(op->probe_keys), fused);
+        op->probe_keys = lappend(op->probe_keys, is_in_order ? get_leftop(fused) : get_rightop(fused));
+        op->build_keys = lappend(op->build_keys, is_in_order ? get_rightop(fused) : get_leftop(fused));
+    } else {
+        op->conditions = lappend(op->conditions, fused);
+    }
+}
+
+JoinSplit join_split(Chain *chain, const DeviceRelation *relation, List *wanted) {
+    Split split = split_start(chain, relation, false);
+    JoinSplit join = {operator_create(OPERATOR_JOIN)};
+    ListCell *cell;
+
+    join.op->join_type = relation->join_type;
+    foreach (cell, wanted)
+        join.op->columns = lappend(join.op->columns, split_value(&split, lfirst(cell)));
+    foreach (cell, relation->restrictions)
+        add_condition(&split, join.op, lfirst(cell));
+    chain->keeps_math |= split.stage.keeps_math;
+    chain->uses_device_math |= split.stage.uses_device_math;
+    if (!needs_only_columns(&split)) {
+        chain->refusal = "PostgreSQL must compute an expression in a join";
+        return join;
+    }
+    join.columns = split.stage.below;
+    foreach (cell, join.columns) {
+        Var *probed = column_of(relation->input, lfirst(cell));
+        Var *built = column_of(relation->build, lfirst(cell));
+
+        if (probed)
+            join.probe_columns = list_append_unique(join.probe_columns, probed);
+        else if (built)
+            join.build_columns = list_append_unique(join.build_columns, built);
+        else
+            chain->refusal = "only PostgreSQL can compute one of its values";
+    }
+    return join;
+}
+
+static bool only_picks_columns(const Operator *project) {
+    ListCell *cell;
+
+    foreach (cell, project->columns)
+        if (!IsA(lfirst(cell), Var))
+            return false;
+    return true;
+}
+
+/* Where the column that a side was asked for is among the inputs of that side's projection, or among its outputs. */
+static int place_of(const Var *column, List *asked, const Operator *project, bool is_merged) {
+    int index = 0;
+
+    while (!equal(list_nth(asked, index), column))
+        index++;
+    return is_merged ? list_nth_node(Var, project->columns, index)->varattno - 1 : index;
+}
+
+static double expected_share(const DeviceRelation *relation, bool has_filters) {
+    const DeviceRelation *probe = relation->input;
+    double rows = has_filters && probe->kind == RELATION_SCAN ? Max(probe->rel->tuples, probe->rows) : probe->rows;
+    double share = relation->rows / Max(rows, 1);
+
+    return Max(share, Min(ESTIMATE_MARGIN * share, 1));
+}
+
+Operator *join_connect(const JoinSplit *split, const DeviceRelation *relation, Operator *probe, Operator *build) {
+    Operator *op = split->op;
+    bool merges_probe = only_picks_columns(probe);
+    bool skips_build = only_picks_columns(build) && !build->filters && build->input && build->input->build;
+    List **expressions[] = {&op->columns, &op->probe_keys, &op->build_keys, &op->conditions, &op->joined_filters};
+    List *places = NIL;
+    ListCell *cell;
+
+    op->input = merges_probe ? probe->input : probe;
+    op->inputs = merges_probe ? probe->inputs : vars_for(probe->columns);
+    op->filters = merges_probe ? probe->filters : NIL;
+    op->build = skips_build ? build->input : build;
+    op->expected_share = makeFloat(psprintf("%e", expected_share(relation, op->filters != NIL)));
+    foreach (cell, split->columns) {
+        const Var *probed = column_of(relation->input, lfirst(cell));
+
+        places =
+            lappend_int(places, probed ? place_of(probed, split->probe_columns, probe, merges_probe)
+                                       : list_length(op->inputs) + place_of(column_of(relation->build, lfirst(cell)),
+                                                                            split->build_columns, build, skips_build));
+    }
+    for (size_t i = 0; i < lengthof(expressions); i++)
+        *expressions[i] = renumbered(*expressions[i], places);
+    return op;
+}

@@ -1,0 +1,29 @@
+/* A join's expressions, and the columns that it needs of each side. For operators.c, which makes the sides. */
+#ifndef KAPPA_CHAIN_JOIN_H
+#define KAPPA_CHAIN_JOIN_H
+
+#include "planner/chain/chain.h"
+
+typedef struct JoinSplit {
+    Operator *op;
+    List *columns;       /* Var: what the operator's expressions count, until it is connected */
+    List *probe_columns; /* the same, each as its side has it */
+    List *build_columns;
+} JoinSplit;
+
+/* `wanted` are Vars of the join. Sets the chain's refusal if the device cannot run it. */
+JoinSplit join_split(Chain *chain, const DeviceRelation *relation, List *wanted);
+
+/* Takes the projections that give each side's columns. One that only filters becomes part of the join. */
+Operator *join_connect(const JoinSplit *split, const DeviceRelation *relation, Operator *probe, Operator *build);
+
+/* Whether the device can compute all of an expression over a join, which has no PostgreSQL node to help. */
+bool is_computed_above_join(PlannerInfo *root, Node *expression, bool has_fallback);
+
+/* Whether the join can hash its sides for this condition. */
+bool is_join_key(const DeviceRelation *join, const RestrictInfo *condition);
+
+/* What it takes beyond its sides, for a Chain. */
+double join_operations(const DeviceRelation *join);
+
+#endif

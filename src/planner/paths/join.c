@@ -1,0 +1,218 @@
+/* The device has other costs than PostgreSQL, and no use for order or indexes, so it picks a tree of joins of its own.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/tlist.h"
+#include "utils/hsearch.h"
+
+#include "planner/cache.h"
+#include "planner/chain/calls.h"
+#include "planner/chain/join.h"
+#include "planner/paths/costs.h"
+#include "planner/paths/device_path.h"
+#include "planner/paths/join.h"
+#include "planner/paths/offload.h"
+#include "settings.h"
+
+typedef struct Choice {
+    RelOptInfo *rel;
+    List *ways;
+    const DeviceRelation *best; /* NULL until it is asked for */
+} Choice;
+
+typedef struct Search {
+    PlannerInfo *root;
+    bool is_plain;
+    HTAB *choices;
+    List *computed; /* the RestrictInfos that have been tried, by whether the device can evaluate them */
+    List *refused;
+    Cost operation_cost;
+} Search;
+
+static Choice *choice_for(const Search *search, RelOptInfo *rel) {
+    bool is_known;
+    Choice *choice = hash_search(search->choices, &rel, HASH_ENTER, &is_known);
+
+    if (!is_known)
+        *choice = (Choice){rel};
+    return choice;
+}
+
+static bool can_evaluate(Search *search, List *restrictions) {
+    ListCell *cell;
+
+    foreach (cell, restrictions) {
+        RestrictInfo *condition = lfirst(cell);
+
+        if (list_member_ptr(search->computed, condition))
+            continue;
+        if (list_member_ptr(search->refused, condition) ||
+            !is_computed_above_join(search->root, (Node *)condition->clause, search->is_plain)) {
+            search->refused = list_append_unique_ptr(search->refused, condition);
+            return false;
+        }
+        search->computed = lappend(search->computed, condition);
+    }
+    return true;
+}
+
+static DeviceRelation *with_cost(const DeviceRelation *relation, Cost cost) {
+    DeviceRelation *copy = relation_create(*relation);
+
+    copy->cost = cost;
+    return copy;
+}
+
+/* What PostgreSQL makes of the rel, and the packing of that. */
+static const DeviceRelation *as_rows(const Search *search, RelOptInfo *rel) {
+    Path *path = rel->cheapest_total_path;
+
+    return with_cost(relation_of_path(search->root, path, false), path->total_cost + rel->rows * cpu_tuple_cost);
+}
+
+static bool stays_on_device(const Search *search, const DeviceRelation *subquery) {
+    DeviceRelation projection = {RELATION_PROJECT, search->root, subquery->rel, subquery, subquery->rows};
+
+    return !relation_has(subquery, RELATION_WINDOW) &&
+           !chain_build(&projection, subquery->rel->reltarget->exprs, search->is_plain).refusal;
+}
+
+/* For a rel that the search started from. An index may beat even the cache. */
+static const DeviceRelation *best_source(const Search *search, RelOptInfo *rel) {
+    List *relations = relations_of(search->root, rel);
+    const DeviceRelation *direct = linitial(relations);
+    const DeviceRelation *rows = as_rows(search, rel);
+    bool has_index = list_length(relations) > 1 && !IsA(rel->cheapest_total_path, CustomPath);
+    Cost cost;
+
+    if (direct->kind == RELATION_JOIN)
+        return direct;
+    if (direct->kind == RELATION_SUBQUERY && stays_on_device(search, direct))
+        return with_cost(direct, rel->cheapest_total_path->total_cost);
+    if (direct->kind != RELATION_SCAN)
+        return rows;
+    cost = list_length(relations) == 1 ? rows->cost : rel->pages * seq_page_cost + rel->tuples * cpu_tuple_cost;
+    cost *= 1 - scan_cached_share(search->root, rel, rel->reltarget->exprs) * (1 - CACHED_COST);
+    return has_index && kappa_offload != OFFLOAD_ALWAYS && (rows->cost < cost || rel->pages == 0)
+               ? rows
+               : with_cost(direct, cost);
+}
+
+static const DeviceRelation *best_relation(Search *search, RelOptInfo *rel);
+
+/* NULL if the device cannot make the rel in any way. */
+static const DeviceRelation *best_join(Search *search, RelOptInfo *rel) {
+    DeviceRelation best = {0};
+    ListCell *cell;
+
+    check_stack_depth();
+    CHECK_FOR_INTERRUPTS();
+    foreach (cell, choice_for(search, rel)->ways) {
+        const JoinWay *way = lfirst(cell);
+        DeviceRelation join = {RELATION_JOIN,     search->root,           rel,
+                               .rows = rel->rows, .join_type = way->type, .restrictions = way->restrictions};
+
+        if (!can_evaluate(search, way->restrictions))
+            continue;
+        join.input = best_relation(search, way->probe);
+        join.build = best_relation(search, way->build);
+        join.cost =
+            join.input->cost + join.build->cost + JOIN_START_COST + join_operations(&join) * search->operation_cost;
+        if (!best.rel || join.cost < best.cost)
+            best = join;
+    }
+    return best.rel ? relation_create(best) : NULL;
+}
+
+static const DeviceRelation *best_relation(Search *search, RelOptInfo *rel) {
+    Choice *choice = choice_for(search, rel);
+
+    if (!choice->best && !choice->ways) {
+        choice->best = best_source(search, rel);
+    } else if (!choice->best) {
+        const DeviceRelation *join = best_join(search, rel);
+        const DeviceRelation *rows = as_rows(search, rel);
+
+        /* Under `always`, PostgreSQL's join is the last resort. */
+        if (kappa_offload == OFFLOAD_ALWAYS)
+            choice->best = join ? join : with_cost(rows, rows->cost + disable_cost);
+        else
+            choice->best = join && join->cost < rows->cost ? join : rows;
+    }
+    return choice->best;
+}
+
+/* Then the aggregation's own path will take the join, and one that downloads it would only slow that path's fallback.
+ */
+static bool is_aggregated_on_device(PlannerInfo *root) {
+    const Query *query = root->parse;
+    List *expressions = get_sortgrouplist_exprs(query->groupClause, root->processed_tlist);
+    List *functions = NIL;
+    List *calls = NIL;
+    ListCell *cell;
+
+    if (!(query->hasAggs || query->groupClause) || query->groupingSets)
+        return false;
+    foreach (cell, pull_var_clause((Node *)list_make2(root->processed_tlist, query->havingQual),
+                                   PVC_INCLUDE_AGGREGATES | PVC_RECURSE_WINDOWFUNCS | PVC_INCLUDE_PLACEHOLDERS)) {
+        const Aggref *call = lfirst(cell);
+
+        if (!IsA(call, Aggref))
+            continue;
+        calls = lappend(calls, lfirst(cell));
+        expressions = list_concat(expressions, get_tlist_exprs(call->args, true));
+        expressions = call->aggfilter ? lappend(expressions, call->aggfilter) : expressions;
+    }
+    foreach (cell, expressions)
+        if (!is_computed_above_join(root, lfirst(cell), true))
+            return false;
+    return !aggregates_refusal(calls, &functions, true);
+}
+
+static void offer_download(const DeviceRelation *join) {
+    PlannerInfo *root = join->root;
+    PathRequest request = {join, join->rel, join->rel->reltarget, .is_plain = true};
+    Chain chain = request_chain(&request);
+    bool stops_early = !is_aggregated(root->parse) && !root->parse->sortClause;
+    const char *refusal = chain.refusal ? chain.refusal : plain_refusal(root, join->rel, &chain, stops_early);
+    Path *fallback = refusal ? NULL : gathered_fallback(root, join->rel);
+
+    if (refusal)
+        note_not_offloaded(root, refusal);
+    if (fallback) {
+        add_plain_path(root, join->rel, device_path(&request, &chain, fallback));
+        set_cheapest(join->rel);
+    }
+}
+
+void add_join_path(PlannerInfo *root, RelOptInfo *joined, List *ways) {
+    HASHCTL table = {.keysize = sizeof(RelOptInfo *), .entrysize = sizeof(Choice), .hcxt = CurrentMemoryContext};
+    Search search = {root};
+    const DeviceRelation *join;
+    ListCell *cell;
+
+    if (IS_DUMMY_REL(joined) || root->rowMarks || !may_offload(root, joined))
+        return;
+    search.is_plain = !query_calls_cuda(root, false);
+    search.operation_cost = operation_cost(true);
+    search.choices = hash_create("kappa joins", 32, &table, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+    foreach (cell, ways) {
+        Choice *choice = choice_for(&search, ((JoinWay *)lfirst(cell))->joined);
+
+        choice->ways = lappend(choice->ways, lfirst(cell));
+    }
+    join = best_join(&search, joined);
+    hash_destroy(search.choices);
+    if (search.refused)
+        note_not_offloaded(root, "PostgreSQL must evaluate a condition of a join");
+    if (!join)
+        return;
+    relation_keep(join);
+    if (search.is_plain && bms_is_subset(root->all_baserels, joined->relids) && may_return_rows(root) &&
+        !is_aggregated_on_device(root))
+        offer_download(join);
+}

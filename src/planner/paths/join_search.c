@@ -1,0 +1,52 @@
+#include "postgres.h"
+
+#include "optimizer/geqo.h"
+#include "optimizer/paths.h"
+
+#include "planner/paths/join.h"
+#include "planner/paths/join_search.h"
+#include "planner/statement.h"
+#include "settings.h"
+
+static set_join_pathlist_hook_type next_join_hook;
+static join_search_hook_type next_search;
+
+static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, RelOptInfo *inner, JoinType type,
+                     JoinPathExtraData *extra) {
+    Statement *statement = planned_statement();
+    JoinWay *way;
+
+    if (next_join_hook)
+        next_join_hook(root, joined, outer, inner, type, extra);
+    /* The genetic search, which has no levels, throws its rels away. */
+    if (!statement || kappa_offload == OFFLOAD_OFF || !root->join_rel_level || joined->reloptkind != RELOPT_JOINREL ||
+        outer->lateral_relids || inner->lateral_relids || type > JOIN_ANTI)
+        return;
+    way = palloc(sizeof(JoinWay));
+    *way = (JoinWay){joined, outer, inner, type, extra->restrictlist};
+    statement->join_ways = lappend(statement->join_ways, way);
+}
+
+static RelOptInfo *search_as_usual(PlannerInfo *root, int levels, List *rels) {
+    return (enable_geqo && levels >= geqo_threshold ? geqo : standard_join_search)(root, levels, rels);
+}
+
+static RelOptInfo *search_joins(PlannerInfo *root, int levels, List *rels) {
+    RelOptInfo *joined = next_search(root, levels, rels);
+    Statement *statement = planned_statement();
+
+    if (statement && statement->join_ways) {
+        List *ways = statement->join_ways;
+
+        statement->join_ways = NIL;
+        add_join_path(root, joined, ways);
+    }
+    return joined;
+}
+
+void join_search_init(void) {
+    next_join_hook = set_join_pathlist_hook;
+    set_join_pathlist_hook = note_way;
+    next_search = join_search_hook ? join_search_hook : search_as_usual;
+    join_search_hook = search_joins;
+}
