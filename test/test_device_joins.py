@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from cache_support import cache
 from offload_support import assert_falls_back, assert_like_postgres, assert_offloaded, device_plans, not_offloaded
 from support import configure, plan_nodes, value
 
@@ -103,12 +104,12 @@ def test_joins_below_an_aggregation_from_the_heap_workers_and_the_cache(db):
     assert_joined(db, CHAIN, 2)
     assert_joined(db, KINDS["Full"].format(300, 590))
     for table in "abc":
-        db.execute(f"VACUUM (FREEZE) {table}")
-        db.execute("SELECT kappa.cache(%s)", [table])
+        cache(db, table, ["id", "k", "v"] if table == "a" else ["id", "k", "w"] if table == "b" else None)
     assert_joined(db, CHAIN, 2)
-    assert device_plans(db, CHAIN)[0]["Cache Rows"] == 600 + 90 + 8
+    assert device_plans(db, CHAIN)[0]["Rows From Cache"] == 600 + 90 + 8
     db.execute("UPDATE b SET w = 3 WHERE id < 40")
     assert_joined(db, CHAIN, 2)
+    db.execute("DROP TABLE a, b, c")
 
 
 def test_an_aggregation_as_a_side_stays_on_the_device(db):

@@ -170,6 +170,8 @@ static Path *cheapest_path(const PathRequest *request, RelOptInfo *input, const 
         if (path && (!best || compare_path_costs(path, best, TOTAL_COST) < 0))
             best = path;
         *refusal = reason ? reason : *refusal;
+        if (path && kappa_offload == OFFLOAD_ALWAYS && relation_has(lfirst(cell), RELATION_JOIN))
+            break;
     }
     return best;
 }
