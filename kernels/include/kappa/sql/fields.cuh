@@ -88,7 +88,7 @@ inline int days_since_monday(int32_t date) {
 // Decades start at multiples of 10. The other periods start one later, as there is no year 0.
 template <field F>
 inline int period_of(int year) {
-    return (int)((uint32_t)(year + 5000 - (F != field::decade)) / years_in<F>) - 5000 / years_in<F>;
+    return (int)((uint32_t)(year + 5000 - (F != field::decade)) / years_in<F>)-5000 / years_in<F>;
 }
 
 template <field F>
@@ -178,7 +178,7 @@ inline optional<R> timestamp_field(int64_t timestamp) {
         check_calendar(timestamp < infinite<int64_t>(1) + unix_epoch_day * day_length);
         return as_seconds<R>(timestamp - unix_epoch_day * day_length);
     } else if constexpr (F == field::julian) {
-        const double seconds = __dadd_rn((double)(time / second_length), as_seconds<double>(time % second_length));
+        const double seconds = __dadd_rn(whole<double>(time / second_length), as_seconds<double>(time % second_length));
 
         return __dadd_rn(calendar_field<F>(date), __ddiv_rn(seconds, 86400));
     } else if constexpr (F <= field::hour) {
