@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from cache_support import cache, uncache_all
 from offload_support import (
     answer,
     assert_agree,
@@ -107,6 +108,14 @@ def test_computed_keys(db):
     )
 
 
+def test_conditions_over_a_cached_table(db):
+    cache(db, "words")
+    try:
+        assert_on_device(db, "SELECT d, count(*) FROM words WHERE s LIKE '%a%b' AND c IN ('a', 'b') GROUP BY 1")
+    finally:
+        uncache_all(db)
+
+
 def test_results_far_longer_than_the_columns(db):
     label = f"CASE WHEN id % 2 = 0 THEN '{'long' * 500}' ELSE 'short' END"
     assert_on_device(db, f"SELECT id, {label} FROM words WHERE id >= 0")
@@ -196,3 +205,16 @@ def test_uniforms_need_no_guard(db):
 
 def test_a_uniform_whose_error_starts_no_fallback_keeps_its_guard(db):
     assert_offloaded(db, "SELECT sum(CASE WHEN id < 0 THEN length(current_setting('no.such')) ELSE 1 END) FROM words")
+
+
+def test_choices_and_lists_of_numerics(db):
+    db.execute("""
+        CREATE DOMAIN price AS numeric;
+        CREATE TABLE prices AS
+        SELECT id, (m / 2.0)::numeric(12, 2) AS a, round(n / 2.0, id % 3)::price AS b FROM words""")
+    query = """SELECT id, CASE WHEN id % 2 = 0 THEN a ELSE 0 END, CASE b WHEN 1 THEN a END, coalesce(a, b, 1.50),
+                   nullif(a, b), greatest(a, b, 1.0), least(b, a), a IS NULL, b IS DISTINCT FROM a,
+                   a IN (1, 2.5, -3.000, {}), b NOT IN (0, NULL), a < ALL ('{{2, 4.5}}')
+               FROM prices WHERE id >= 0"""
+    assert_on_device(db, query.format("1e25"))
+    assert_falls_back(db, query.format("'NaN'"))
