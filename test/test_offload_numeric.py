@@ -72,7 +72,8 @@ def test_arithmetic(db: Connection) -> None:
         db,
         """SELECT id, a + b, a - b, a * b, a / nullif(b, 0), a % nullif(b, 0), -a, +a, abs(a), sign(a), a * id,
                   a::int8, (a % 30000)::int2, (a % 2e9)::int4, id::int2 + a, id::int8 - a, a::numeric(20, 3),
-                  a::numeric(12, -2), (a % 1)::numeric(30, 29), coalesce(a, b), a IS DISTINCT FROM b
+                  a::numeric(12, -2), (a % 1)::numeric(30, 29), coalesce(a, b), a IS DISTINCT FROM b,
+                  a < b, greatest(a, b), a IN (1, 0.50, -2.5)
            FROM p WHERE id > 0""",
     )
 
@@ -146,6 +147,12 @@ def test_sums_of_nothing_and_of_too_much(db: Connection) -> None:
 def test_groups_join_equal_values_of_any_scale(db: Connection) -> None:
     create_numbers(db, [*EDGES, "-0.50", "3.000", "1e30", "-1e30"] * 3)
     assert_offloaded(db, "SELECT trim_scale(a), count(*) FROM t GROUP BY a")
+
+
+def test_joins_match_equal_values_of_any_scale(db: Connection) -> None:
+    create_numbers(db, [*EDGES, *random_numbers(8, 300, 25, 5), str(2**70), str(-(2**70))])
+    db.execute("CREATE TABLE u AS SELECT id, round(a, id % 10) AS a FROM t; ANALYZE t, u")
+    assert operators(assert_offloaded(db, "SELECT t.a, u.a FROM t JOIN u ON t.a = u.a"))[-1].endswith("Join")
 
 
 def test_what_cannot_fall_back_leaves_numeric_to_postgresql(db: Connection) -> None:

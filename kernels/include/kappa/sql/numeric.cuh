@@ -7,19 +7,21 @@
 namespace kappa::sql {
 
 inline bool equal(numeric a, numeric b) {
-    if (a.scale() == b.scale())
-        return a.low == b.low && a.high_and_scale == b.high_and_scale;
     const int scale = digits::common_scale(a, b);
 
-    return digits::at_scale(a, scale) == digits::at_scale(b, scale);
+    if (digits::is_small(a, scale) && digits::is_small(b, scale))
+        return digits::small_at_scale(a, scale) == digits::small_at_scale(b, scale);
+    return digits::compared(a, b) == 0;
 }
 
 inline bool less(numeric a, numeric b) {
-    if (a.scale() == b.scale())
-        return a.high_and_scale == b.high_and_scale ? a.low < b.low : a.high_and_scale < b.high_and_scale;
     const int scale = digits::common_scale(a, b);
 
-    return digits::at_scale(a, scale) < digits::at_scale(b, scale);
+    if (a.scale() == b.scale())
+        return a.high_and_scale == b.high_and_scale ? a.low < b.low : a.high_and_scale < b.high_and_scale;
+    if (digits::is_small(a, scale) && digits::is_small(b, scale))
+        return digits::small_at_scale(a, scale) < digits::small_at_scale(b, scale);
+    return digits::compared(a, b) < 0;
 }
 
 inline bool unequal(numeric a, numeric b) {
@@ -55,26 +57,24 @@ inline uint64_t hash_by_value(numeric a) {
     return word ^ word >> 29;
 }
 
-inline numeric add(numeric a, numeric b) {
-    if (a.scale() != b.scale()) {
-        const int scale = digits::common_scale(a, b);
-
-        return digits::checked(digits::at_scale(a, scale) + digits::at_scale(b, scale), scale);
-    }
-    const uint64_t low = a.low + b.low;
-    const int64_t high = (int64_t)((uint64_t)a.high_and_scale + (uint64_t)(b.high_and_scale & ~(int64_t)0xFF) +
-                                   (low < a.low ? 0x100 : 0));
-
-    check_numeric(((a.high_and_scale ^ high) & (b.high_and_scale ^ high)) >= 0);
-    return {low, high};
-}
-
 inline numeric negate(numeric a) {
     return digits::checked(-a.coefficient(), a.scale());
 }
 
+inline numeric add(numeric a, numeric b) {
+    const int scale = digits::common_scale(a, b);
+
+    if (digits::is_small(a, scale) && digits::is_small(b, scale))
+        return make_numeric(digits::small_at_scale(a, scale) + digits::small_at_scale(b, scale), scale);
+    return digits::sum_of_any(a, b);
+}
+
 inline numeric subtract(numeric a, numeric b) {
-    return add(a, negate(b));
+    const int scale = digits::common_scale(a, b);
+
+    if (digits::is_small(a, scale) && digits::is_small(b, scale))
+        return make_numeric(digits::small_at_scale(a, scale) - digits::small_at_scale(b, scale), scale);
+    return digits::sum_of_any(a, negate(b));
 }
 
 inline numeric absolute(numeric a) {
@@ -91,12 +91,11 @@ inline numeric sign(numeric a) {
 
 inline numeric multiply(numeric a, numeric b) {
     const int scale = a.scale() + b.scale();
+    const __int128 product = (__int128)(int64_t)a.low * (int64_t)b.low;
 
-    check_numeric(scale <= numeric::most_scale);
-    if (a.is_narrow() && b.is_narrow())
-        return digits::checked((__int128)(int64_t)a.low * (int64_t)b.low, scale);
-    return digits::with_sign((a.high_and_scale ^ b.high_and_scale) < 0,
-                             digits::product(digits::magnitude(a), digits::magnitude(b)), scale);
+    if (a.is_narrow() && b.is_narrow() && product == (int64_t)product && scale <= numeric::most_scale)
+        return make_numeric((int64_t)product, scale);
+    return digits::product_of_any(a, b);
 }
 
 // The quotient gets about 16 significant digits, as judged by the operands' first digits in base 10000.

@@ -18,7 +18,8 @@ struct numeric_sum {
     static void add(State &state, const optional<numeric> &value) { merge(state, {value.is_present, value.stored}); }
     static void merge(State &state, const State &later) {
         if (later.rows != 0)
-            state = {state.rows + later.rows, state.rows == 0 ? later.sum : sql::add(state.sum, later.sum)};
+            state = {state.rows + later.rows,
+                     state.rows == 0 ? later.sum : sql::digits::sum_of_alike(state.sum, later.sum)};
     }
 };
 
@@ -41,13 +42,15 @@ struct extreme<numeric, Greatest> {
 // A tally adds its parts at this scale. In place of a scale it has a bit for each one from 1 up that it has met.
 constexpr int tally_scale = 8;
 
-// 2^40 parts of this size cannot overflow.
+// At the tally's scale such a part is below 2^74, so there is room for 2^45 of them.
 inline bool can_tally(numeric_sum, const numeric_sum::State &part) {
+    const int bits = min(47 + 3 * part.sum.scale(), 63);
+
     return part.sum.is_narrow() && part.sum.scale() <= tally_scale &&
-           (uint64_t)((sql::digits::at_scale(part.sum, tally_scale) >> 78) + 1) <= 1;
+           (uint64_t)(((int64_t)part.sum.low >> bits) + 1) <= 1;
 }
 
-inline void add_to_tally(numeric_sum, numeric_sum::State &tally, const numeric_sum::State &part, uint64_t &) {
+KAPPA_APART inline void add_to_tally(numeric_sum, numeric_sum::State &tally, numeric_sum::State part, uint64_t &) {
     if (part.rows == 0)
         return;
     const __int128 added = sql::digits::at_scale(part.sum, tally_scale);

@@ -57,7 +57,7 @@ KAPPA_APART inline wide times_power(wide magnitude, int exponent) {
 }
 
 // The coefficient for a scale that is at least its own. It may be too_large, or the negative of that.
-inline __int128 at_scale(numeric a, int scale) {
+KAPPA_APART inline __int128 at_scale(numeric a, int scale) {
     const int gap = scale - a.scale();
 
     if (a.is_narrow() && gap <= 15)
@@ -65,6 +65,41 @@ inline __int128 at_scale(numeric a, int scale) {
     const __int128 scaled = (__int128)times_power(magnitude(a), gap);
 
     return a.high_and_scale < 0 ? -scaled : scaled;
+}
+
+// Whether small_at_scale serves. Two of its results can be added.
+inline bool is_small(numeric a, int scale) {
+    return a.is_narrow() & ((a.low + ((uint64_t)1 << 38)) >> 39 == 0) & (scale - a.scale() < 8);
+}
+
+inline int64_t small_at_scale(numeric a, int scale) {
+    return (int64_t)(a.low * small_power((scale - a.scale()) & 7));
+}
+
+KAPPA_APART inline int compared(numeric a, numeric b) {
+    const __int128 left = at_scale(a, common_scale(a, b)), right = at_scale(b, common_scale(a, b));
+
+    return (left > right) - (left < right);
+}
+
+KAPPA_APART inline numeric sum_of_any(numeric a, numeric b) {
+    return checked(at_scale(a, common_scale(a, b)) + at_scale(b, common_scale(a, b)), common_scale(a, b));
+}
+
+// For operands that are expected to have one scale.
+inline numeric sum_of_alike(numeric a, numeric b) {
+    const uint64_t low = a.low + b.low;
+    const int64_t high = (int64_t)((uint64_t)a.high_and_scale + (uint64_t)(b.high_and_scale & ~(int64_t)0xFF) +
+                                   (low < a.low ? 0x100 : 0));
+    const bool overflows = ((a.high_and_scale ^ high) & (b.high_and_scale ^ high)) < 0;
+
+    return overflows | (a.scale() != b.scale()) ? sum_of_any(a, b) : numeric{low, high};
+}
+
+KAPPA_APART inline numeric product_of_any(numeric a, numeric b) {
+    check_numeric(a.scale() + b.scale() <= numeric::most_scale);
+    return with_sign((a.high_and_scale ^ b.high_and_scale) < 0, product(magnitude(a), magnitude(b)),
+                     a.scale() + b.scale());
 }
 
 struct division {

@@ -21,9 +21,13 @@ struct numeric {
 namespace sql {
 
 // PostgreSQL then runs the statement.
+[[noreturn]] KAPPA_COLD inline void fail_numeric() {
+    detail::fail_sql("22003", "a numeric value is beyond the device's range");
+}
+
 inline void check_numeric(bool fits) {
     if (!fits)
-        detail::fail_sql("22003", "a numeric value is beyond the device's range");
+        fail_numeric();
 }
 
 // The scale must be from 0 to most_scale.
