@@ -161,3 +161,13 @@ def test_what_cannot_fall_back_leaves_numeric_to_postgresql(db: Connection) -> N
     for query in ["SELECT sum(a), max(cuda_f(id)) FROM t", "SELECT sum(a) OVER (ORDER BY id), max(a) OVER () FROM t"]:
         assert not device_plans(db, query)
         assert_like_postgres(db, query)
+
+
+def test_a_domain_is_not_checked_again(db: Connection) -> None:
+    create_numbers(db, ["1", "2"])
+    db.execute("""
+        CREATE DOMAIN price AS numeric(5, 2) NOT NULL;
+        CREATE TABLE prices AS SELECT 1 AS id, 1.5::price AS p;
+        ALTER DOMAIN price ADD CHECK (VALUE > 2) NOT VALID""")
+    assert_offloaded(db, "SELECT p, sum(p + a) FROM t LEFT JOIN prices USING (id) GROUP BY p")
+    assert_offloaded(db, "SELECT p, p + 1 FROM prices WHERE p > 0")

@@ -168,10 +168,11 @@ static void set_outputs(KappaProgram *program, List *keys, int cell_bytes) {
     program->output_columns[list_length(keys)].has_nulls = false;
 }
 
-/* A column keeps the form that it came in. */
+/* A column keeps the form that it came in, but not its domain, which would refuse the NULL of an outer join. */
 static KappaType *key_type(const Fusion *fusion, const Expr *key) {
-    return IsA(key, Var) ? fusion_input(fusion, (const Var *)key)->type
-                         : type_for_computing(exprType((const Node *)key));
+    KappaType *given = IsA(key, Var) ? fusion_input(fusion, (const Var *)key)->type : NULL;
+
+    return given && given->oid == given->base ? given : type_for_computing(given ? given->oid : exprType((Node *)key));
 }
 
 KappaProgram *program_for_reduction(const ReductionRequest *request, KappaLeaves *leaves, ConstantEvaluator evaluate,

@@ -132,12 +132,13 @@ bool type_is_scalar(Oid oid) {
 }
 
 KappaType *type_for_computing(Oid oid) {
+    Oid base = getBaseType(oid);
     KappaType *type;
 
-    if (getBaseType(oid) != NUMERICOID)
-        return type_lookup(oid, -1);
+    if (base != NUMERICOID)
+        return type_lookup(base, -1);
     type = palloc(sizeof(KappaType));
-    *type = (KappaType){oid, NUMERICOID, -1, TYPE_NUMERIC, .width = 16, .align = 8, .name = "kappa::numeric"};
+    *type = (KappaType){base, base, -1, TYPE_NUMERIC, .width = 16, .align = 8, .name = "kappa::numeric"};
     return type;
 }
 

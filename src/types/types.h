@@ -65,7 +65,7 @@ KappaType *type_require(Oid oid, int32 typmod, const char *what);
 KappaType *type_for_passing(Oid oid);
 bool type_is_scalar(Oid oid);
 
-/* The form in which built-ins take and give a value; NULL if they cannot. */
+/* The form in which built-ins take and give a value, without a domain's constraints; NULL if they cannot. */
 KappaType *type_for_computing(Oid oid);
 
 /* Whether a kernel can choose among such values and give one. Beyond scalars, that takes a plan to fall back on. */
