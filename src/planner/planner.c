@@ -4,17 +4,21 @@
 #include "optimizer/planner.h"
 #include "tcop/pquery.h"
 
+#include "cache/cache.h"
 #include "executor/device/plan.h"
 #include "executor/nodes.h"
 #include "plan/nodes.h"
 #include "plan/operator.h"
 #include "planner/batch/batcher.h"
 #include "planner/check.h"
+#include "planner/paths/costs.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
 #include "planner/paths/join_search.h"
 #include "planner/planner.h"
 #include "planner/statement.h"
+#include "planner/unnest/unnest.h"
+#include "settings.h"
 
 static planner_hook_type next_planner;
 static set_rel_pathlist_hook_type next_scan_hook;
@@ -56,8 +60,28 @@ static void add_notes(PlannedStmt *planned, const Statement *current) {
     *place = (Plan *)node;
 }
 
+/* The unnested form serves only if it puts a join on the device, and under `auto` only if it is also cheaper. */
+static PlannedStmt *plan_best_form(Query *query, const char *text, int options, ParamListInfo parameters) {
+    Statement *current = planned_statement();
+    Statement trial = *current;
+    bool is_forced = kappa_offload == OFFLOAD_ALWAYS;
+    Query *unnested = is_forced || (kappa_offload == OFFLOAD_AUTO && cache_has_tables()) ? unnest_subqueries(query) : NULL;
+    PlannedStmt *original = next_planner(query, text, options, parameters);
+    PlannedStmt *other;
+
+    if (!unnested || (!is_forced && original->planTree->total_cost < START_COST))
+        return original;
+    statement_switch(&trial);
+    other = next_planner(unnested, text, options, parameters);
+    statement_switch(current);
+    if (!trial.has_device_join || (!is_forced && other->planTree->total_cost >= original->planTree->total_cost))
+        return original;
+    *current = trial;
+    return other;
+}
+
 static PlannedStmt *plan_statement(Query *query, const char *text, int options, ParamListInfo parameters) {
-    PlannedStmt *planned = next_planner(query, text, options, parameters);
+    PlannedStmt *planned = plan_best_form(query, text, options, parameters);
     const Statement *current = planned_statement();
 
     if (current->has_device_plan)

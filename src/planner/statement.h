@@ -7,6 +7,7 @@
 typedef struct Statement {
     bool is_cursor;
     bool has_device_plan;
+    bool has_device_join;
     List *join_ways;     /* of the join search that is under way */
     List *relations;     /* DeviceRelation: at most one for each rel */
     List *unbatched;     /* String: each cuda call that goes to the device alone, and why */

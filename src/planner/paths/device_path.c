@@ -74,6 +74,7 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
     }
     plan->custom_private = list_make3(top, makeInteger(device->flags), device->request.empty_row);
     planned_statement()->has_device_plan = true;
+    planned_statement()->has_device_join |= device->chain.builds != NIL;
     return &plan->scan.plan;
 }
 
