@@ -16,11 +16,11 @@ typedef struct Run {
     uint64_t id;
     Connection *owner;
     int references;
+    int next_lane;
     KappaOpen open;
     Statement *statement;
     LaneSet *lanes; /* its own, or its statement's */
     LaneSet own_lanes;
-    int next_lane;
     struct Step *steps[KAPPA_MAX_STEPS];
     int step_count; /* fewer than were asked for, if one could not be opened */
     int first_step; /* of the pipeline that is being fed */
