@@ -28,7 +28,10 @@ def warehouse(cluster):
 def test_query(warehouse, number):
     query = tpch.queries()[number]
     if os.environ.get("SHOW"):
-        print("\n".join(r[0] for r in warehouse.execute("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF) " + query)), file=open(f"/tmp/q{number}.txt", "w"))
+        print(
+            "\n".join(r[0] for r in warehouse.execute("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF) " + query)),
+            file=open(f"/tmp/q{number}.txt", "w"),
+        )
     assert_offloaded(warehouse, query)
     ran = [node for node in plan_nodes(warehouse, query, True) if node.get("Actual Loops", 1)]
     assert not [node["Node Type"] for node in ran if node["Node Type"] in HOST_WORK], not_offloaded(warehouse, query)

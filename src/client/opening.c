@@ -58,8 +58,9 @@ static void add_program(Request *request, const KappaProgram *program, const Kap
 
 static void add_step(Request *request, List *steps, int index) {
     const KappaStep *step = list_nth(steps, index);
-    KappaOpenStep open = {step->kind,     step->sort, step->join, list_length(step->passed), list_length(step->calls),
-                          step->collapses};
+    KappaOpenStep open = {
+        step->kind,     step->sort, step->join, step->first_rows, list_length(step->passed), list_length(step->calls),
+        step->collapses};
     ListCell *cell;
 
     if (step->kind == KAPPA_STEP_SORT) {

@@ -18,6 +18,7 @@ typedef struct KappaStep {
     KappaStepKind kind;
     KappaSort sort;      /* SORT */
     KappaJoinShape join; /* JOIN */
+    int first_rows;      /* MAP: as in KappaOpenStep */
     List *passed;        /* WINDOW: the numbers of the input's columns that start its output */
     List *calls;         /* WINDOW: KappaWindowCall */
     bool collapses;      /* WINDOW: its calls are aggregates, and it gives one row for each partition */

@@ -16,6 +16,7 @@ typedef struct Fusion {
     const void *reading; /* for that */
     List *members;
     List *headers;          /* String */
+    bool may_lack_output;   /* some launches have none, so the setup must not look at it */
     bool uses_scratch;      /* new_array takes its memory from the thread, not from the output */
     StringInfo definitions; /* between the functions and the kernel */
     StringInfo setup;

@@ -44,6 +44,13 @@ KappaType *kernel_type(Oid oid, int32 typmod, const char *what);
 /* Evaluates the argument of a `constant` parameter. */
 typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
 
+/* The first key of an ORDER BY with a LIMIT, for a MAP with `first_rows`. */
+typedef struct KappaRank {
+    Expr *key;
+    bool is_descending;
+    bool nulls_first;
+} KappaRank;
+
 /*
  * One kernel for built-ins, and for any row-bodied calls with one scalar result among them. `inputs` are the
  * KappaValues of the input's columns, and a Var's number is its column there, from 1. An output that is a Var keeps the
@@ -51,8 +58,8 @@ typedef NullableDatum (*ConstantEvaluator)(Expr *expression, void *context);
  * sparse: its rows are in no order, and its origin is the row's number in the chunk. `refusals` is NIL, or has for each
  * output either NULL or a String: the message, a newline and the hint of the error for when that output is NULL.
  */
-KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, List *refusals, KappaLeaves *leaves,
-                                     ConstantEvaluator evaluate, void *context);
+KappaProgram *program_for_projection(List *inputs, List *filters, const KappaRank *rank, List *outputs, List *refusals,
+                                     KappaLeaves *leaves, ConstantEvaluator evaluate, void *context);
 
 /* The same, for an input that has just the Vars that the expressions read. */
 KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves *leaves, ConstantEvaluator evaluate,

@@ -1,7 +1,10 @@
 /* A map: a kernel that turns each row that passes the filters into a row of output. */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
 
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
@@ -13,7 +16,8 @@ static const char *opaque_type(const KappaType *type) {
 static void store(Fusion *fusion, int index, const char *type, const char *value) {
     const char *output = psprintf("kappa::detail::output<%s>(frame.output, %d)", type, index);
 
-    fusion_add(fusion, "%s.store(place, %s);", fusion_load(fusion, "output", index, output, true), value);
+    fusion_add(fusion, "%s.store(place, %s);",
+               fusion->may_lack_output ? output : fusion_load(fusion, "output", index, output, true), value);
 }
 
 void fuse_store(Fusion *fusion, const KappaProgram *program, int index, const char *value) {
@@ -33,22 +37,38 @@ static void fuse_output(Fusion *fusion, int index, Expr *output, const KappaType
     store(fusion, index, is_opaque ? opaque_type(type) : cpp_type(type), value);
 }
 
-static KappaProgram *project(Fusion *fusion, List *filters, List *outputs, List *refusals) {
+/* Rounding to a float keeps the order. */
+static void fuse_ranking(Fusion *fusion, const KappaRank *rank) {
+    Expr *key = rank->key;
+
+    if (type_of(key)->base == NUMERICOID)
+        key = (Expr *)makeFuncExpr(F_FLOAT8_NUMERIC, FLOAT8OID, list_make1(key), InvalidOid, InvalidOid,
+                                   COERCE_EXPLICIT_CAST);
+    fusion_include(fusion, "steps/ranking");
+    fusion_add(fusion,
+               "if (!kappa::detail::is_among_first(frame.ranking, row, kappa::detail::rank_of<%d, %d>(%s))) return;",
+               rank->is_descending, rank->nulls_first, fuse(fusion, key));
+}
+
+static KappaProgram *project(Fusion *fusion, List *filters, const KappaRank *rank, List *outputs, List *refusals) {
     KappaProgram *program = palloc(sizeof(KappaProgram));
     List *columns = NIL;
     StringInfo source;
     FusionPart part;
     ListCell *cell;
 
-    *program = (KappaProgram){.name = "SELECT", .shape = {.body = KAPPA_ROW, .is_sparse = filters != NIL}};
+    *program = (KappaProgram){.name = "SELECT", .shape = {.body = KAPPA_ROW, .is_sparse = filters || rank}};
     foreach (cell, outputs)
         columns = lappend(columns, IsA(lfirst(cell), Var) ? fusion_input(fusion, lfirst(cell))
                                                           : nullable_value("result", type_of(lfirst(cell))));
     program_set_outputs(program, columns);
 
     fusion->notes_rows = true;
+    fusion->may_lack_output = rank != NULL;
     fuse_filters(fusion, filters);
-    if (filters)
+    if (rank)
+        fuse_ranking(fusion, rank);
+    if (filters || rank)
         fusion_add(fusion, "place = kappa::detail::place_survivor(frame.output, row);");
     part = fusion_start_part(fusion);
     for (int i = 0; i < list_length(outputs); i++) {
@@ -63,12 +83,12 @@ static KappaProgram *project(Fusion *fusion, List *filters, List *outputs, List 
     return program;
 }
 
-KappaProgram *program_for_projection(List *inputs, List *filters, List *outputs, List *refusals, KappaLeaves *leaves,
-                                     ConstantEvaluator evaluate, void *context) {
+KappaProgram *program_for_projection(List *inputs, List *filters, const KappaRank *rank, List *outputs, List *refusals,
+                                     KappaLeaves *leaves, ConstantEvaluator evaluate, void *context) {
     Fusion *fusion = fusion_create(leaves, evaluate, context);
 
     fusion_set_inputs(fusion, inputs);
-    return project(fusion, filters, outputs, refusals);
+    return project(fusion, filters, rank, outputs, refusals);
 }
 
 static bool add_inputs(Node *node, void *context) {
@@ -89,7 +109,7 @@ KappaProgram *program_for_expressions(List *filters, List *outputs, KappaLeaves 
     Fusion *fusion = fusion_create(leaves, evaluate, context);
 
     add_inputs((Node *)list_make2(filters, outputs), fusion);
-    return project(fusion, filters, outputs, NIL);
+    return project(fusion, filters, NULL, outputs, NIL);
 }
 
 char *fuse_lone_call(KappaProgram *program, const KappaFunction *function, const NullableDatum *constants) {

@@ -10,12 +10,12 @@
 
 /* The fields that hold nodes. Copying, comparing, writing and reading all go through one list of them. */
 static const size_t node_fields[] = {
-    offsetof(Operator, input),         offsetof(Operator, inputs),     offsetof(Operator, filters),
-    offsetof(Operator, columns),       offsetof(Operator, grouping),   offsetof(Operator, order),
-    offsetof(Operator, calls),         offsetof(Operator, uniforms),   offsetof(Operator, refusals),
-    offsetof(Operator, why_presorted), offsetof(Operator, build),      offsetof(Operator, probe_keys),
-    offsetof(Operator, build_keys),    offsetof(Operator, conditions), offsetof(Operator, joined_filters),
-    offsetof(Operator, expected_share)};
+    offsetof(Operator, input),          offsetof(Operator, inputs),     offsetof(Operator, filters),
+    offsetof(Operator, columns),        offsetof(Operator, grouping),   offsetof(Operator, order),
+    offsetof(Operator, calls),          offsetof(Operator, uniforms),   offsetof(Operator, refusals),
+    offsetof(Operator, why_presorted),  offsetof(Operator, build),      offsetof(Operator, probe_keys),
+    offsetof(Operator, build_keys),     offsetof(Operator, conditions), offsetof(Operator, joined_filters),
+    offsetof(Operator, expected_share), offsetof(Operator, rank_key)};
 
 static List *list_fields(const ExtensibleNode *node) {
     const Operator *op = (const Operator *)node;
@@ -23,7 +23,7 @@ static List *list_fields(const ExtensibleNode *node) {
 
     for (size_t i = 0; i < lengthof(node_fields); i++)
         fields = lappend(fields, *(void *const *)((const char *)op + node_fields[i]));
-    return lappend(fields, list_make3_int(op->kind, op->flags, op->join_type));
+    return lappend(fields, list_make4_int(op->kind, op->flags, op->join_type, op->first_rows));
 }
 
 static void set_fields(ExtensibleNode *node, const List *fields) {
@@ -34,6 +34,7 @@ static void set_fields(ExtensibleNode *node, const List *fields) {
     op->kind = linitial_int(llast(fields));
     op->flags = lsecond_int(llast(fields));
     op->join_type = lthird_int(llast(fields));
+    op->first_rows = lfourth_int(llast(fields));
 }
 
 static void copy_operator(ExtensibleNode *to, const ExtensibleNode *from) {
@@ -100,7 +101,8 @@ int operator_index(List *operators, const Operator *op) {
 }
 
 Node *operator_expressions(const Operator *op) {
-    return (Node *)list_make5(op->filters, op->columns, op->uniforms, op->conditions, op->joined_filters);
+    return (Node *)lappend(list_make5(op->filters, op->columns, op->uniforms, op->conditions, op->joined_filters),
+                           op->rank_key);
 }
 
 static bool collect_parameters(Node *node, void *parameters) {

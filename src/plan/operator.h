@@ -18,6 +18,10 @@ enum {
     WINDOW_KEEPS_ORDER = 1 << 2,        /* the nodes above rely on the order of the partitions */
     WINDOW_COLLAPSES = 1 << 3,          /* each partition gives one row, as a group does */
     AGGREGATE_HAS_NUMERIC_KEYS = 1 << 4 /* which are loose unless they travel in the form that kernels compute with */
+    ,
+    AGGREGATE_IS_OF_DISTINCT = 1 << 5 /* its input has each group's arguments once */
+    ,
+    PROJECT_RANKS_DESCENDING = 1 << 6
 };
 
 /* A window's call is a list of integers. The input's columns for its arguments follow, and then that for its FILTER. */
@@ -42,6 +46,10 @@ typedef struct Operator {
     List *uniforms; /* for each call: a WINDOW function's uniform arguments, or the offsets of an aggregate's frame */
     List *refusals; /* of a projection: for each column, a String with the error for a NULL in it, or NULL */
     String *why_presorted;
+
+    /* A projection below ORDER BY and LIMIT may drop a row that so many others come before, by the key in `order`. */
+    int first_rows;
+    Expr *rank_key;
 
     /* A join. Its `filters` are those of its input's rows. */
     struct Operator *build;

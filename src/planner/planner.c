@@ -45,6 +45,8 @@ static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptIn
         add_aggregate_path(root, input, output, extra);
     else if (stage == UPPERREL_WINDOW)
         add_window_paths(root, input, output);
+    else if (stage == UPPERREL_DISTINCT)
+        add_distinct_path(root, input, output);
     else if (stage == UPPERREL_FINAL && !is_too_small(input))
         add_projection_path(root, input, output);
 }
@@ -65,7 +67,8 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
     Statement *current = planned_statement();
     Statement trial = *current;
     bool is_forced = kappa_offload == OFFLOAD_ALWAYS;
-    Query *unnested = is_forced || (kappa_offload == OFFLOAD_AUTO && cache_has_tables()) ? unnest_subqueries(query) : NULL;
+    Query *unnested =
+        is_forced || (kappa_offload == OFFLOAD_AUTO && cache_has_tables()) ? unnest_subqueries(query) : NULL;
     PlannedStmt *original = next_planner(query, text, options, parameters);
     PlannedStmt *other;
 

@@ -94,6 +94,13 @@ typedef struct KappaJoin {
     const KappaChunk *const *probes; /* instead of the frame's input: a chunk for each blockIdx.y */
 } KappaJoin;
 
+/* Of a MAP below ORDER BY and LIMIT; see kappa/steps/ranking.cuh. */
+typedef struct KappaRanking {
+    uint64_t *best; /* NULL once the rows have been ranked, and are to be output */
+    uint64_t mask;
+    uint64_t threshold;
+} KappaRanking;
+
 /* The argument of a generated kernel, which runs rows or partitions [first, first + count). */
 typedef struct KappaFrame {
     const KappaChunk *inputs[KAPPA_MAX_INPUTS];
@@ -106,6 +113,7 @@ typedef struct KappaFrame {
     int64_t first_block; /* the blocks that earlier bursts of this launch have run */
     KappaReduction reduction;
     KappaJoin join;
+    KappaRanking ranking;
 } KappaFrame;
 
 /* A failing row has a record for each column: a NULL flag, the entry, and the start of what that points to. */

@@ -140,6 +140,7 @@ typedef struct KappaOpenStep {
     int64_t kind; /* KappaStepKind */
     KappaSort sort;
     KappaJoinShape join;
+    int32_t first_rows; /* MAP: it may drop a row that so many others outrank; 0 for none */
     int32_t passed_count;
     int32_t call_count;
     bool collapses;

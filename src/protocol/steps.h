@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define KAPPA_MAX_STEPS 64
+#define KAPPA_MAX_FIRST_ROWS 4096
 
 typedef enum KappaStepKind {
     KAPPA_STEP_MAP,    /* a program that works on each row by itself */

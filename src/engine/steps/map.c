@@ -1,13 +1,18 @@
-/* MAP: a program that works on each row by itself. It keeps nothing, so each push goes straight through. */
+/* MAP: a program that works on each row by itself. It keeps no row, so each push goes straight through. */
 #include "engine/runs/host.h"
 #include "engine/steps/launch.h"
-#include "engine/steps/step.h"
+#include "engine/steps/ranking.h"
 
 /* The output of one launch in a table-like run, if it stays on the device and if it is downloaded. */
 #define HANDED_ON_BYTES MEGABYTES(64)
 #define DOWNLOADED_BYTES MEGABYTES(16)
 /* Each value of variable length is padded to this in the heap. */
 #define HEAP_ALIGNMENT 16
+
+typedef struct Map {
+    Step step;
+    KappaRanking ranking;
+} Map;
 
 typedef struct Recipient {
     Step *step;
@@ -62,9 +67,12 @@ static void map_in_parts(Step *step, Lane *lane, const Block *block, Recipient *
     int64_t rows = block->header->rows;
     int64_t row_heap_bytes = heap_per_row(step, block->header);
     int64_t most = rows_per_launch(step, row_heap_bytes);
+    KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .count = rows};
 
-    for (int64_t first = 0; first < rows && run_goes_on(step->run); first += most) {
-        KappaFrame frame = {.inputs = {(KappaChunk *)block->memory}, .first = first, .count = MIN(most, rows - first)};
+    if (step->open.first_rows > 0 && rows > 0)
+        frame.ranking.threshold = ranking_add(step, lane, ((Map *)step)->ranking, frame);
+    for (; frame.first < rows && run_goes_on(step->run); frame.first += most) {
+        frame.count = MIN(most, rows - frame.first);
 
         if (step->next)
             hand_on(step, lane, frame, frame.count * row_heap_bytes);
@@ -91,4 +99,10 @@ static void map_push(Step *step, Lane *lane, Relation *relation) {
     }
 }
 
-const StepKind map_step = {.bytes = sizeof(Step), .push_is_slow = true, .push = map_push};
+static void map_open(Step *step, Lane *lane, const char **payload) {
+    (void)payload;
+    if (step->open.first_rows > 0)
+        ((Map *)step)->ranking = ranking_create(step, lane);
+}
+
+const StepKind map_step = {.bytes = sizeof(Map), .push_is_slow = true, .open = map_open, .push = map_push};

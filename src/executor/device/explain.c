@@ -81,6 +81,10 @@ static void show_work(const Explaining *context, const Operator *op) {
     case OPERATOR_PROJECT:
         show(context, "Device Filter", op, op->filters);
         show(context, "Device Output", op, columns_that_are(op, T_Var, false));
+        if (op->rank_key) {
+            show(context, "Order Key", op, list_make1(op->rank_key));
+            ExplainPropertyInteger("Limit", NULL, op->first_rows, context->explain);
+        }
         break;
     case OPERATOR_AGGREGATE:
         show(context, "Group Key", op, keys_among(op->grouping, op->columns));

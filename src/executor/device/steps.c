@@ -14,11 +14,14 @@ static void add_program(Steps *steps, KappaStepKind kind, KappaProgram *program,
 
 static void add_projection(Steps *steps, const Operator *op, List *inputs, PlanState *node) {
     KappaLeaves leaves = {0};
-    KappaProgram *program =
-        program_for_projection(inputs, op->filters, op->columns, op->refusals, &leaves, evaluate_once, node);
+    KappaRank rank = {op->rank_key, op->flags & PROJECT_RANKS_DESCENDING,
+                      op->order && linitial_node(SortGroupClause, op->order)->nulls_first};
+    KappaProgram *program = program_for_projection(inputs, op->filters, rank.key ? &rank : NULL, op->columns,
+                                                   op->refusals, &leaves, evaluate_once, node);
 
     program->inputs = op->input ? NIL : inputs;
     add_program(steps, KAPPA_STEP_MAP, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    ((KappaStep *)llast(steps->steps))->first_rows = op->first_rows;
 }
 
 /* The last step may spill, and so leaves its states to the backend. */

@@ -233,7 +233,7 @@ static Operator *aggregate_operator(Chain *chain, const DeviceRelation *relation
         op->flags |= AGGREGATE_HAS_LOOSE_KEYS;
     if ((op->flags & AGGREGATE_HAS_LOOSE_KEYS) && !is_top)
         chain->refusal = "PostgreSQL must compare the keys of an aggregation";
-    if ((refusal = aggregates_refusal(relation->calls, &split.stage.functions, chain->has_fallback))) {
+    if ((refusal = aggregates_refusal(calls_for_device(relation), &split.stage.functions, chain->has_fallback))) {
         chain->refusal = refusal;
         return op;
     }
@@ -364,6 +364,14 @@ static bool collect_passing(Node *node, void *context) {
     return false;
 }
 
+static void rank_by_last_column(Operator *project, const DeviceRelation *relation) {
+    project->flags = relation->flags;
+    project->first_rows = relation->first_rows;
+    project->order = relation->order;
+    project->rank_key = llast(project->columns);
+    project->columns = list_delete_last(project->columns);
+}
+
 /* The sort and a window's calls take only the forms that users' functions do. */
 Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
     bool has_window = relation_has(relation, RELATION_WINDOW);
@@ -385,7 +393,9 @@ Chain chain_build(const DeviceRelation *relation, List *wanted, bool is_plain) {
         chain.top = join_operator(&chain, relation, wanted);
     } else {
         chain.labels = wanted;
-        chain.top = project_operator(&chain, relation->input, wanted, true);
+        chain.top = project_operator(&chain, relation->input, list_concat_copy(wanted, relation->keys), true);
+        if (relation->first_rows > 0)
+            rank_by_last_column(chain.top, relation);
     }
     if (chain.refusal)
         chain.top = NULL;

@@ -4,6 +4,7 @@
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 
+#include "plan/operator.h"
 #include "planner/chain/relation.h"
 #include "planner/statement.h"
 #include "planner/tables.h"
@@ -101,4 +102,27 @@ List *relations_of(PlannerInfo *root, RelOptInfo *rel) {
 bool relation_has(const DeviceRelation *relation, RelationKind kind) {
     return relation &&
            (relation->kind == kind || relation_has(relation->input, kind) || relation_has(relation->build, kind));
+}
+
+Expr *distinct_argument(List *calls) {
+    const Aggref *first = calls ? linitial(calls) : NULL;
+    ListCell *cell;
+
+    foreach (cell, calls) {
+        const Aggref *call = lfirst(cell);
+
+        if (!call->aggdistinct || call->aggorder || call->aggfilter || list_length(call->args) != 1 ||
+            !equal(call->args, first->args) || !equal(call->aggdistinct, first->aggdistinct))
+            return NULL;
+    }
+    return first ? linitial_node(TargetEntry, first->args)->expr : NULL;
+}
+
+List *calls_for_device(const DeviceRelation *aggregation) {
+    List *calls = aggregation->flags & AGGREGATE_IS_OF_DISTINCT ? copyObject(aggregation->calls) : NIL;
+    ListCell *cell;
+
+    foreach (cell, calls)
+        lfirst_node(Aggref, cell)->aggdistinct = NIL;
+    return calls ? calls : aggregation->calls;
 }

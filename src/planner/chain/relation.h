@@ -47,6 +47,8 @@ typedef struct DeviceRelation {
     List *computed;   /* the columns of a window's input */
     const char *why_presorted;
 
+    int first_rows; /* of a projection, with one `order` and its key: as in an Operator */
+
     /* Of a join. */
     const struct DeviceRelation *build;
     JoinType join_type;
@@ -66,6 +68,12 @@ Path *readable_path(const DeviceRelation *rows);
 void relation_keep(const DeviceRelation *relation);
 /* The ways in which an operator can get the rel's rows. */
 List *relations_of(PlannerInfo *root, RelOptInfo *rel);
+
+/* The one argument of which all these Aggrefs take the distinct values; NULL if they do not. */
+Expr *distinct_argument(List *calls);
+
+/* An aggregation's Aggrefs, without a DISTINCT that its input has seen to. */
+List *calls_for_device(const DeviceRelation *aggregation);
 
 /* Whether it is of this kind, or reads one that is. */
 bool relation_has(const DeviceRelation *relation, RelationKind kind);

@@ -21,12 +21,15 @@
 #include "planner/chain/calls.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/device_path.h"
+#include "planner/paths/first_rows.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
 #include "planner/paths/windows/windows.h"
 #include "planner/stage.h"
 #include "planner/statement.h"
 #include "settings.h"
+
+#define MANY_GROUPS 1000
 
 /* The device compares bytes, and knows about floats. Groups with other keys are merged again afterwards. */
 static bool device_has_equality(const Node *key, Oid equality) {
@@ -62,26 +65,45 @@ static bool collect_values(Node *node, void *context) {
     return false;
 }
 
-static DeviceRelation describe_aggregation(PlannerInfo *root, RelOptInfo *grouped, List *having) {
+static int key_flags(List *grouping, List *keys) {
+    int flags = 0;
+    ListCell *cell;
+
+    foreach (cell, grouping) {
+        const Node *key = list_nth(keys, foreach_current_index(cell));
+
+        if (!device_has_equality(key, lfirst_node(SortGroupClause, cell)->eqop))
+            flags |= AGGREGATE_HAS_LOOSE_KEYS;
+        if (getBaseType(exprType(key)) == NUMERICOID)
+            flags |= AGGREGATE_HAS_NUMERIC_KEYS;
+    }
+    return flags;
+}
+
+static DeviceRelation describe_aggregation(PlannerInfo *root, RelOptInfo *grouped, List *grouping, List *columns,
+                                           List *having) {
     DeviceRelation relation = {RELATION_AGGREGATE,
                                root,
                                grouped,
                                .rows = ((Path *)linitial(grouped->pathlist))->rows,
-                               .grouping = grouping_of(root),
-                               .keys = get_sortgrouplist_exprs(grouping_of(root), root->processed_tlist),
+                               .grouping = grouping,
+                               .keys = get_sortgrouplist_exprs(grouping, root->processed_tlist),
                                .conditions = having};
-    ListCell *cell;
 
-    foreach (cell, relation.grouping) {
-        const Node *key = list_nth(relation.keys, foreach_current_index(cell));
-
-        if (!device_has_equality(key, lfirst_node(SortGroupClause, cell)->eqop))
-            relation.flags |= AGGREGATE_HAS_LOOSE_KEYS;
-        if (getBaseType(exprType(key)) == NUMERICOID)
-            relation.flags |= AGGREGATE_HAS_NUMERIC_KEYS;
-    }
-    collect_values((Node *)list_make2(grouped->reltarget->exprs, having), &relation);
+    relation.flags = key_flags(relation.grouping, relation.keys);
+    collect_values((Node *)list_make2(columns, having), &relation);
     return relation;
+}
+
+/* For count(DISTINCT x) and its kin: the groups of the aggregation's keys and x. */
+static DeviceRelation *distinct_rows(const DeviceRelation *aggregation, const DeviceRelation *input) {
+    DeviceRelation *rows =
+        relation_create((DeviceRelation){RELATION_AGGREGATE, input->root, input->rel, input, input->rows});
+
+    rows->grouping = list_concat_copy(linitial_node(Aggref, aggregation->calls)->aggdistinct, aggregation->grouping);
+    rows->keys = lcons(distinct_argument(aggregation->calls), list_copy(aggregation->keys));
+    rows->flags = key_flags(rows->grouping, rows->keys);
+    return rows;
 }
 
 static List *empty_row(const DeviceRelation *relation) {
@@ -142,7 +164,7 @@ static Path *path_over(PathRequest request, const DeviceRelation *input, const c
     Path *fallback = NULL;
     Chain chain;
 
-    relation->input = input;
+    relation->input = relation->flags & AGGREGATE_IS_OF_DISTINCT ? distinct_rows(relation, input) : input;
     request.relation = relation;
     chain = request_chain(&request);
     if ((*refusal = chain.refusal))
@@ -176,6 +198,21 @@ static Path *cheapest_path(const PathRequest *request, RelOptInfo *input, const 
     return best;
 }
 
+/* Many groups are better filtered before they are downloaded. NULL if that does not apply, or cannot be done. */
+static Path *thinned_path(PathRequest request, const DeviceRelation *groups) {
+    Path *fallback = postgres_fallback(request.rel, NIL);
+    Chain chain;
+
+    request.relation = first_rows_of(groups);
+    if (!request.relation && groups->conditions && groups->rows >= MANY_GROUPS)
+        request.relation =
+            relation_create((DeviceRelation){RELATION_PROJECT, groups->root, groups->rel, groups, groups->rows});
+    if (!request.relation)
+        return NULL;
+    chain = request_chain(&request);
+    return chain.refusal ? NULL : device_path(&request, &chain, fallback);
+}
+
 static void note_refusal(const DeviceRelation *relation, const char *refusal) {
     ListCell *cell;
 
@@ -197,9 +234,12 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
         !(query->hasAggs || query->groupClause) ||
         ((request.is_plain = !query_calls_cuda(root, false)) && (IS_DUMMY_REL(input) || !may_offload(root, grouped))))
         return;
-    relation = describe_aggregation(root, grouped, (List *)extra->havingQual);
+    relation =
+        describe_aggregation(root, grouped, grouping_of(root), grouped->reltarget->exprs, (List *)extra->havingQual);
+    if (request.is_plain && distinct_argument(relation.calls))
+        relation.flags |= AGGREGATE_IS_OF_DISTINCT;
     request.relation = &relation;
-    refusal = aggregates_refusal(relation.calls, &functions, request.is_plain);
+    refusal = aggregates_refusal(calls_for_device(&relation), &functions, request.is_plain);
     if (refusal && !query_refusal(&relation, extra, true) && add_ordered_aggregate_paths(&relation, input))
         return;
     if (!refusal && !(refusal = query_refusal(&relation, extra, functions != NIL))) {
@@ -214,11 +254,32 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
     if (relation.grouping && !(relation.flags & AGGREGATE_HAS_LOOSE_KEYS))
         relation_keep(path_relation(path));
     if (request.is_plain) {
-        add_plain_path(root, grouped, path);
+        Path *thinned = relation.grouping ? thinned_path(request, path_relation(path)) : NULL;
+
+        add_plain_path(root, grouped, thinned ? thinned : path);
     } else {
         charge_aggregations(grouped, functions ? input->cheapest_total_path->rows : 0);
         add_path(grouped, path);
     }
+}
+
+void add_distinct_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *distinct) {
+    const Query *query = root->parse;
+    PathRequest request = {.rel = distinct, .target = root->upper_targets[UPPERREL_DISTINCT], .is_plain = true};
+    const char *refusal = NULL;
+    DeviceRelation relation;
+    Path *path;
+
+    if (!may_offload(root, distinct) || query->hasDistinctOn || is_aggregated(query) || query->hasTargetSRFs ||
+        root->tuple_fraction > 0 || IS_DUMMY_REL(input) || !grouping_is_sortable(query->distinctClause) ||
+        reads_foreign_table(root) || query_calls_cuda(root, false))
+        return;
+    relation = describe_aggregation(root, distinct, query->distinctClause, NIL, NIL);
+    request.relation = &relation;
+    if ((path = cheapest_path(&request, input, &refusal)))
+        add_plain_path(root, distinct, path);
+    else if (refusal)
+        note_not_offloaded(root, refusal);
 }
 
 /*

@@ -79,7 +79,8 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
 }
 
 static bool has_empty_row(const DeviceRelation *top) {
-    return (top->kind == RELATION_AGGREGATE || (top->flags & WINDOW_COLLAPSES)) && !top->root->parse->groupClause;
+    return (top->kind == RELATION_AGGREGATE || (top->flags & WINDOW_COLLAPSES)) && !top->root->parse->groupClause &&
+           !top->grouping;
 }
 
 Path *device_path(const PathRequest *request, const Chain *chain, Path *fallback) {
@@ -143,6 +144,7 @@ static Size path_bytes(const Path *path) {
         BYTES(NestPath);
         BYTES(MergePath);
         BYTES(HashPath);
+        BYTES(UpperUniquePath);
         BYTES(AggPath);
         BYTES(GroupPath);
         BYTES(WindowAggPath);

@@ -12,6 +12,7 @@ void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final
 /* aggregate.c */
 void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel);
 void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, const GroupPathExtraData *extra);
+void add_distinct_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *distinct);
 
 /* windows/groups.c */
 void add_window_paths(PlannerInfo *root, RelOptInfo *input, RelOptInfo *output);

@@ -14,6 +14,7 @@
 #include "planner/chain/join.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/device_path.h"
+#include "planner/paths/first_rows.h"
 #include "planner/paths/join.h"
 #include "planner/paths/offload.h"
 #include "settings.h"
@@ -170,12 +171,16 @@ static bool is_aggregated_on_device(PlannerInfo *root) {
     foreach (cell, expressions)
         if (!is_computed_above_join(root, lfirst(cell), true))
             return false;
-    return !aggregates_refusal(calls, &functions, true);
+    return !aggregates_refusal(calls_for_device(&(DeviceRelation){
+                                   .calls = calls, .flags = distinct_argument(calls) ? AGGREGATE_IS_OF_DISTINCT : 0}),
+                               &functions, true);
 }
 
 static void offer_download(const DeviceRelation *join) {
     PlannerInfo *root = join->root;
-    PathRequest request = {join, join->rel, join->rel->reltarget, .is_plain = true};
+    const DeviceRelation *first = is_aggregated(root->parse) ? NULL : first_rows_of(join);
+    PathRequest request = {first && is_computed_above_join(root, linitial(first->keys), true) ? first : join, join->rel,
+                           join->rel->reltarget, .is_plain = true};
     Chain chain = request_chain(&request);
     bool stops_early = !is_aggregated(root->parse) && !root->parse->sortClause;
     const char *refusal = chain.refusal ? chain.refusal : plain_refusal(root, join->rel, &chain, stops_early);

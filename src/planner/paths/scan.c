@@ -7,6 +7,7 @@
 #include "cache/cache.h"
 #include "planner/expressions.h"
 #include "planner/paths/device_path.h"
+#include "planner/paths/first_rows.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
 #include "planner/statement.h"
@@ -37,13 +38,18 @@ static bool computes(const Operator *project) {
     foreach (cell, project->columns)
         if (!IsA(lfirst(cell), Var) && !IsA(lfirst(cell), Const))
             return true;
-    return project->filters != NIL;
+    return project->filters || project->rank_key;
 }
 
-static void add_path_with(const DeviceRelation *scan, RelOptInfo *rel, PathTarget *target, Path *fallback) {
+static DeviceRelation *projection_of(const DeviceRelation *scan, RelOptInfo *rel) {
+    return relation_create((DeviceRelation){RELATION_PROJECT, scan->root, rel, scan, scan->rows});
+}
+
+static void add_path_with(const DeviceRelation *projection, PathTarget *target, Path *fallback) {
+    const DeviceRelation *scan = projection->input;
     PlannerInfo *root = scan->root;
-    PathRequest request = {relation_create((DeviceRelation){RELATION_PROJECT, root, rel, scan, scan->rows}), rel,
-                           target, .is_plain = true};
+    RelOptInfo *rel = projection->rel;
+    PathRequest request = {projection, rel, target, .is_plain = true};
     Chain chain = request_chain(&request);
     const char *refusal = chain.refusal;
 
@@ -61,16 +67,21 @@ static void add_path_with(const DeviceRelation *scan, RelOptInfo *rel, PathTarge
 
 /* The hooks above take the scan over themselves where the table is all that their operator reads. */
 void add_filter_path(PlannerInfo *root, RelOptInfo *rel) {
+    bool is_sorted = is_only_table(root) && root->parse->sortClause && root->parse->limitCount;
     const DeviceRelation *scan;
+    const DeviceRelation *first;
 
-    if (rel->baserestrictinfo && !(is_only_table(root) && is_aggregated(root->parse)) && !only_projects(root) &&
-        may_leave_scan(root, rel) && (scan = relation_of_scan(root, rel)))
-        add_path_with(scan, rel, rel->reltarget, gathered_fallback(root, rel));
+    if (!(rel->baserestrictinfo || is_sorted) || (is_only_table(root) && is_aggregated(root->parse)) ||
+        only_projects(root) || !may_leave_scan(root, rel) || !(scan = relation_of_scan(root, rel)))
+        return;
+    first = is_sorted ? first_rows_of(scan) : NULL;
+    if (first || rel->baserestrictinfo)
+        add_path_with(first ? first : projection_of(scan, rel), rel->reltarget, gathered_fallback(root, rel));
 }
 
 void add_projection_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *final) {
     const DeviceRelation *scan;
 
     if (only_projects(root) && may_leave_scan(root, input) && (scan = relation_of_scan(root, input)))
-        add_path_with(scan, final, root->upper_targets[UPPERREL_FINAL], postgres_fallback(final, NIL));
+        add_path_with(projection_of(scan, final), root->upper_targets[UPPERREL_FINAL], postgres_fallback(final, NIL));
 }

@@ -1,0 +1,52 @@
+#include "postgres.h"
+
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/typcache.h"
+
+#include "executor/hazards.h"
+#include "plan/operator.h"
+#include "planner/paths/first_rows.h"
+#include "protocol/steps.h"
+#include "types/types.h"
+
+/* With fewer rows than this for each that is wanted, ranking them does not pay. */
+#define LEAST_SURPLUS 8
+
+/* A parameter's value at planning is only an estimate, so this takes constants. Negative if it is not known. */
+static int64 count_of(const Node *clause, int64 without) {
+    if (!clause || (IsA(clause, Const) && ((const Const *)clause)->constisnull))
+        return without;
+    return IsA(clause, Const) ? Min(DatumGetInt64(((const Const *)clause)->constvalue), PG_INT32_MAX) : -1;
+}
+
+DeviceRelation *first_rows_of(const DeviceRelation *input) {
+    PlannerInfo *root = input->root;
+    const Query *query = root->parse;
+    int64 count = count_of(query->limitCount, -1);
+    int64 offset = count_of(query->limitOffset, 0);
+    DeviceRelation first = {RELATION_PROJECT, root, input->rel, input};
+    const TypeCacheEntry *type;
+    SortGroupClause *clause;
+    Node *key;
+
+    if (!query->sortClause || count <= 0 || offset < 0 || count + offset > KAPPA_MAX_FIRST_ROWS ||
+        input->rows < (double)(LEAST_SURPLUS * (count + offset)) || query->distinctClause || query->hasWindowFuncs ||
+        query->hasTargetSRFs)
+        return NULL;
+    /* PostgreSQL would compute the select list for the dropped rows too. A projection of groups does that itself. */
+    if (input->kind != RELATION_AGGREGATE && expression_hazard((Node *)root->processed_tlist) != HAZARD_NONE)
+        return NULL;
+    clause = linitial(query->sortClause);
+    key = get_sortgroupclause_expr(clause, root->processed_tlist);
+    type = lookup_type_cache(exprType(key), TYPECACHE_LT_OPR | TYPECACHE_GT_OPR);
+    if (!type_is_computed(exprType(key), true) || type_is_variable(type_for_computing(exprType(key))) ||
+        (clause->sortop != type->lt_opr && clause->sortop != type->gt_opr))
+        return NULL;
+    first.first_rows = (int)(count + offset);
+    first.rows = 2.0 * first.first_rows;
+    first.flags = clause->sortop == type->gt_opr ? PROJECT_RANKS_DESCENDING : 0;
+    first.order = list_make1(clause);
+    first.keys = list_make1(key);
+    return relation_create(first);
+}

@@ -1,0 +1,106 @@
+"""DISTINCT, HAVING, ORDER BY with LIMIT, and subqueries that become joins, against PostgreSQL's own answers."""
+
+import psycopg
+import pytest
+
+from offload_support import assert_like_postgres, assert_offloaded, device_plans, offload, operators
+from support import configure, plan_nodes
+
+
+@pytest.fixture
+def db(db):
+    db.execute("""
+        CREATE TABLE sales AS
+        SELECT i AS id, nullif(i * 7 % 4001, 9) AS item, i % 5 AS shop, 'clerk ' || i % 13 AS clerk,
+               (CASE WHEN i % 97 > 0 THEN (i * 7919 % 2003 - 1000) / 100.0 END)::numeric(9, 2) AS price,
+               (CASE i % 500 WHEN 1 THEN 'NaN' WHEN 2 THEN '-Infinity' WHEN 3 THEN NULL ELSE sin(i) END)::float8 AS f
+        FROM generate_series(1, 9000) i;
+        CREATE TABLE shops AS SELECT nullif(i, 7) AS shop, i * 300 AS goal FROM generate_series(2, 7) i;
+        ANALYZE sales, shops""")
+    configure(db, offload="always", chunk_rows=2048)
+    return db
+
+
+def assert_in_order(db, query):
+    plan = assert_offloaded(db, query)
+    actual = db.execute(query).fetchall()
+    with offload(db, "off"):
+        assert repr(actual) == repr(db.execute(query).fetchall())
+    return plan
+
+
+@pytest.mark.parametrize("order", ["price DESC", "price DESC NULLS LAST", "f", "f DESC NULLS LAST"])
+def test_only_the_first_rows_come_back(db, order):
+    plan = assert_in_order(db, f"SELECT id, price, f FROM sales ORDER BY {order}, id LIMIT 30 OFFSET 100")
+    assert plan["Limit"] == 130
+    assert 130 <= plan["Device Rows"] < 900
+
+
+def test_ties_come_back_too(db):
+    plan = assert_offloaded(db, "SELECT id FROM sales ORDER BY shop FETCH FIRST 3 ROWS WITH TIES")
+    assert plan["Device Rows"] == 1800
+
+
+def test_a_limit_that_is_a_parameter_drops_nothing(db):
+    db.execute("SET plan_cache_mode = force_generic_plan")
+    db.execute("PREPARE first(int) AS SELECT id FROM sales ORDER BY price, id LIMIT $1")
+    assert len(db.execute("EXECUTE first(8000)").fetchall()) == 8000
+
+
+def test_a_dropped_row_still_raises_its_error(db):
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        db.execute("SELECT 1 / (id - 5000) FROM sales ORDER BY id LIMIT 3")
+
+
+def test_groups_are_filtered_and_ranked_on_the_device(db):
+    query = "SELECT item, sum(price) FROM sales GROUP BY 1 HAVING count(*) > 2"
+    assert operators(assert_offloaded(db, query)) == ["Aggregate", "Project"]
+    assert assert_in_order(db, query + " ORDER BY 2 DESC NULLS LAST, 1 LIMIT 10")["Device Rows"] < 50
+
+
+def test_distinct(db):
+    assert operators(assert_offloaded(db, "SELECT DISTINCT clerk, shop + 1 FROM sales WHERE id > 0")) == ["Aggregate"]
+    assert_offloaded(db, "SELECT DISTINCT clerk, shop + 1 FROM sales WHERE id > 99999")
+    query = "SELECT count(DISTINCT item), sum(DISTINCT item) FROM sales WHERE id > {}"
+    assert operators(assert_offloaded(db, query.format(0))) == ["Aggregate", "Aggregate"]
+    assert_offloaded(db, query.format(99999))
+    assert_offloaded(db, "SELECT shop, count(DISTINCT price) FROM sales GROUP BY 1")
+    assert_like_postgres(db, "SELECT count(DISTINCT item), count(*) FROM sales")
+    assert_like_postgres(db, "SELECT count(DISTINCT CASE shop WHEN 0 THEN 1.0 ELSE 1.00 END) FROM sales")
+
+
+def has_subplan(db, query):
+    return any(node.get("Parent Relationship") == "SubPlan" for node in plan_nodes(db, query))
+
+
+def test_a_correlated_aggregate_becomes_a_join(db):
+    query = "SELECT * FROM shops o WHERE goal < (SELECT 0.5 * avg(item) FROM sales WHERE shop = o.shop AND id > 9)"
+    assert not has_subplan(db, query)
+    assert len(device_plans(db, query)) == 1
+    assert_offloaded(db, query)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "0 = (SELECT count(*) FROM sales WHERE shop = o.shop)",
+        "(SELECT max(id) FROM sales WHERE shop = o.shop) IS NULL",
+        "goal > 1500 OR 0 < (SELECT max(id) FROM sales WHERE shop = o.shop)",
+        "0 < (SELECT coalesce(max(id), 1) FROM sales WHERE shop = o.shop)",
+        "0 < (SELECT max(id) FROM sales WHERE shop = o.shop AND id < o.goal)",
+        "0 < (SELECT max(10 / shop) FROM sales WHERE shop = o.shop)",
+        "0 < (SELECT 10 / max(shop) FROM sales WHERE shop = o.shop)",
+    ],
+)
+def test_where_a_join_would_differ_the_subquery_stays(db, condition):
+    assert has_subplan(db, f"SELECT * FROM shops o WHERE {condition}")
+
+
+@pytest.mark.parametrize("least", [0, 2000, 9999], ids=["with a null", "only a null", "empty"])
+@pytest.mark.parametrize("most", [1500, 9999])
+def test_not_in_knows_about_nulls(db, least, most):
+    query = (
+        f"SELECT count(*) FROM sales WHERE item NOT IN (SELECT shop FROM shops WHERE goal BETWEEN {least} AND {most})"
+    )
+    assert not has_subplan(db, query)
+    assert assert_offloaded(db, query)["Device Input"]["Join Type"] == "Anti"
