@@ -35,10 +35,10 @@
 
 /* False after an error. Needs utils/datetime.h, whose short names would clash elsewhere. */
 #if PG_VERSION_NUM >= 160000
-#define decode_zone_abbreviation(word, kind, offset) \
+#define decode_zone_abbreviation(word, kind, offset)                                                                   \
     (DecodeTimezoneAbbrev(0, word, kind, offset, &(pg_tz *){NULL}, &(DateTimeErrorExtra){NULL}) == 0)
 #else
-#define decode_zone_abbreviation(word, kind, offset) \
+#define decode_zone_abbreviation(word, kind, offset)                                                                   \
     (*(kind) = DecodeTimezoneAbbrev(0, word, offset, &(pg_tz *){NULL}), true)
 #endif
 
@@ -59,6 +59,7 @@
 #if PG_VERSION_NUM >= 180000
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
+#define collation_is_c(collation) (pg_newlocale_from_collation(collation)->collate_is_c)
 #define is_right_semi_join(type) ((type) == JOIN_RIGHT_SEMI)
 #define is_virtual_column(attribute) ((attribute)->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
 #define inherit_disabled_nodes(path, input) ((path)->disabled_nodes = (input)->disabled_nodes)
@@ -67,6 +68,7 @@
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count
 #else
 #define is_right_semi_join(type) false
+#define collation_is_c(collation) lc_collate_is_c(collation)
 #define is_virtual_column(attribute) false
 #define inherit_disabled_nodes(path, input) ((void)0)
 #define executor_run_to_end(query) ExecutorRun(query, ForwardScanDirection, 0, true)

@@ -96,11 +96,15 @@ def test_where_a_join_would_differ_the_subquery_stays(db, condition):
     assert has_subplan(db, f"SELECT * FROM shops o WHERE {condition}")
 
 
-@pytest.mark.parametrize("least", [0, 2000, 9999], ids=["with a null", "only a null", "empty"])
-@pytest.mark.parametrize("most", [1500, 9999])
+@pytest.mark.parametrize(("least", "most"), [(0, 1500), (0, 9999), (2000, 9999), (9999, 9999)])
 def test_not_in_knows_about_nulls(db, least, most):
     query = (
         f"SELECT count(*) FROM sales WHERE item NOT IN (SELECT shop FROM shops WHERE goal BETWEEN {least} AND {most})"
     )
     assert not has_subplan(db, query)
     assert assert_offloaded(db, query)["Device Input"]["Join Type"] == "Anti"
+
+
+def test_a_subquery_that_no_row_reaches_raises_nothing(db):
+    unknown = "(SELECT current_setting('no.such')::int)"
+    assert_like_postgres(db, f"SELECT sum(CASE WHEN id < 0 THEN {unknown} ELSE shop END) FROM sales")

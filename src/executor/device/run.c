@@ -2,7 +2,9 @@
 #include "postgres.h"
 
 #include "executor/nodeSubplan.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "utils/lsyscache.h"
 
 #include "client/readiness.h"
 #include "executor/attempt.h"
@@ -10,8 +12,10 @@
 #include "executor/device/merge.h"
 #include "executor/device/state.h"
 #include "executor/hazards.h"
+#include "plan/nodes.h"
 #include "rows/sorter.h"
 #include "settings.h"
+#include "types/builtins.h"
 
 #define LOST_ROWS "a worker could not reach the engine"
 
@@ -67,6 +71,22 @@ static void run_init_plan(void *run) {
     ExecSetParamPlan(((InitPlanRun *)run)->subquery, ((InitPlanRun *)run)->context);
 }
 
+/* As current_setting does. Such a function's error need not blame a value, and then cannot be set aside. */
+static bool looks_something_up(Oid function, void *unused) {
+    const BuiltinTable *table;
+
+    return func_volatile(function) != PROVOLATILE_IMMUTABLE && function != F_NOW && !builtin_lookup(function, &table);
+}
+
+static bool find_lookup(Node *node, void *unused) {
+    return node &&
+           (check_functions_in_node(node, looks_something_up, NULL) || expression_tree_walker(node, find_lookup, NULL));
+}
+
+static bool plan_has_lookup(PlanState *node, void *unused) {
+    return find_lookup(plan_expressions(node->plan), NULL) || planstate_tree_walker(node, plan_has_lookup, NULL);
+}
+
 /* PostgreSQL runs these only if a row needs them, so an error must wait for the fallback. */
 static const char *run_init_plans(DevicePlanState *state) {
     ParamExecData *values = state->node.ss.ps.state->es_param_exec_vals;
@@ -79,7 +99,8 @@ static const char *run_init_plans(DevicePlanState *state) {
 
         if (!subquery)
             continue;
-        if (plan_hazard(&(Lookout){subquery->planstate, .is_rescanned = true}, &reason) == HAZARD_UNSAFE)
+        if (plan_hazard(&(Lookout){subquery->planstate, .is_rescanned = true}, &reason) == HAZARD_UNSAFE ||
+            plan_has_lookup(subquery->planstate, NULL))
             return "a subquery must not run before a row needs it";
         if (attempt_work(run_init_plan, &(InitPlanRun){subquery, state->node.ss.ps.ps_ExprContext},
                          subquery->planstate)) {

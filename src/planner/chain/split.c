@@ -21,7 +21,9 @@ Split split_start(Chain *chain, const DeviceRelation *input, bool is_reduction) 
 
     for (; split.base->kind == RELATION_SUBQUERY; split.base = split.base->input)
         chain->subqueries = lcons((void *)split.base, chain->subqueries);
-    split.stage.compares_text = split.base->kind == RELATION_JOIN;
+    split.stage.compares_text = split.base->kind == RELATION_SCAN
+                                    ? chain->has_fallback && keeps_values_inline(split.base->root, split.base->rel)
+                                    : !is_source(split.base);
     statement->subplans = input->root->glob->subplans;
     split.stage.computed = split.base->kind == RELATION_ROWS        ? readable_path(split.base)->pathtarget->exprs
                            : split.base->kind == RELATION_AGGREGATE ? split.base->keys

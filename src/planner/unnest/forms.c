@@ -100,8 +100,8 @@ static bool add_key(Grouping *grouping, OpExpr *test) {
 
 /* Groups that no outer row asks for are computed too, so the aggregate must not fail. A sum of floats can. */
 static bool cannot_fail(const Aggref *call) {
-    static const Oid sums[] = {F_COUNT_,   F_COUNT_ANY, F_SUM_INT2, F_SUM_INT4, F_SUM_INT8,
-                               F_AVG_INT2, F_AVG_INT4,  F_AVG_INT8};
+    static const Oid sums[] = {F_COUNT_,   F_COUNT_ANY, F_SUM_INT2, F_SUM_INT4,
+                               F_SUM_INT8, F_AVG_INT2,  F_AVG_INT4, F_AVG_INT8};
     const Node *argument = call->args ? (Node *)linitial_node(TargetEntry, call->args)->expr : NULL;
     const char *name = get_func_name(call->aggfnoid);
 
@@ -189,8 +189,9 @@ static bool can_raise(Oid function, void *unused) {
 
 /* As a join's condition it can meet rows that other conditions would have kept from the subquery. */
 static bool could_fail_sooner(Node *node, void *unused) {
-    return node && (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain) || IsA(node, SubscriptingRef) ||
-                    check_functions_in_node(node, can_raise, NULL) || expression_tree_walker(node, could_fail_sooner, NULL));
+    return node &&
+           (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain) || IsA(node, SubscriptingRef) ||
+            check_functions_in_node(node, can_raise, NULL) || expression_tree_walker(node, could_fail_sooner, NULL));
 }
 
 /* The join drops a row that has no group. So must the condition, where the aggregate would be NULL. */
@@ -225,6 +226,7 @@ List *unnest_not_in(Node *condition) {
     const Query *subquery = (Query *)link->subselect;
     const OpExpr *test = (OpExpr *)link->testexpr;
     OpExpr *is_same;
+    Expr *lacks_null;
     Expr *value;
     Expr *item;
 
@@ -240,8 +242,11 @@ List *unnest_not_in(Node *condition) {
         return NIL;
     is_same = copyObject((OpExpr *)test);
     IncrementVarSublevelsUp(linitial(is_same->args), 1, 0);
-    lsecond(is_same->args) = makeRelabelType(item, exprType(lsecond(test->args)), -1, exprCollation((Node *)item),
-                                             COERCE_IMPLICIT_CAST);
-    return list_make3(has_no_row(subquery, (Expr *)is_same), has_no_row(subquery, test_null(item, IS_NULL)),
-                      make_orclause(list_make2(test_null(value, IS_NOT_NULL), has_no_row(subquery, NULL))));
+    lsecond(is_same->args) =
+        makeRelabelType(item, exprType(lsecond(test->args)), -1, exprCollation((Node *)item), COERCE_IMPLICIT_CAST);
+    /* Apart from x, the test for a NULL would be a pseudoconstant, and before 17 that keeps extensions from a join. */
+    lacks_null =
+        make_andclause(list_make2(test_null(value, IS_NOT_NULL), has_no_row(subquery, test_null(item, IS_NULL))));
+    return list_make2(has_no_row(subquery, (Expr *)is_same),
+                      make_orclause(list_make2(lacks_null, has_no_row(subquery, NULL))));
 }

@@ -6,6 +6,7 @@
 #include "utils/lsyscache.h"
 #include "utils/pg_locale.h"
 
+#include "compat.h"
 #include "types/builtins/table.h"
 
 /* Without a collation PostgreSQL raises an error. */
@@ -16,11 +17,7 @@ static bool is_deterministic(const Node *call) {
 }
 
 static bool is_in_byte_order(const Node *call) {
-#if PG_VERSION_NUM >= 180000
-    return is_deterministic(call) && pg_newlocale_from_collation(exprInputCollation(call))->collate_is_c;
-#else
-    return is_deterministic(call) && lc_collate_is_c(exprInputCollation(call));
-#endif
+    return is_deterministic(call) && collation_is_c(exprInputCollation(call));
 }
 
 static bool knows_characters(const Node *call) {

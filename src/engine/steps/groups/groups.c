@@ -132,7 +132,10 @@ static bool add_rows(Groups *groups, Lane *lane, KappaFrame frame, Amount added)
     pthread_mutex_unlock(&groups->lock);
 
     ok = ok && table_add(&groups->step.code, lane, table, frame, &used);
-    if (ok && !fits(used, table->room))
+    /* Keys that plain SQL computes can be longer than the text that they are made from. */
+    if (ok && groups->step.run->open.is_optional && used.heap_bytes > table->room.heap_bytes)
+        ok = fail(SQLSTATE_MEMORY, "the keys of the groups have outgrown their room");
+    else if (ok && !fits(used, table->room))
         ok = fail(SQLSTATE_FAULT, "the table of groups is damaged");
     note_failure(groups, lane);
 
