@@ -101,8 +101,6 @@ inline numeric multiply(numeric a, numeric b) {
 // The quotient gets about 16 significant digits, as judged by the operands' first digits in base 10000.
 KAPPA_APART inline numeric divide(numeric a, numeric b) {
     const digits::wide divisor = digits::magnitude(b);
-
-    check_divisor(divisor == 0);
     const digits::leading above = digits::leading_digit(a), below = digits::leading_digit(b);
     const int weight = above.weight - below.weight - (above.digit <= below.digit);
     const int scale = max(16 - 4 * weight, digits::common_scale(a, b));
@@ -127,7 +125,6 @@ KAPPA_APART inline numeric modulo(numeric a, numeric b) {
     const digits::wide dividend = digits::magnitude(digits::checked(digits::at_scale(a, scale), scale));
     const digits::wide divisor = digits::magnitude(digits::checked(digits::at_scale(b, scale), scale));
 
-    check_divisor(divisor == 0);
     return digits::with_sign(a.high_and_scale < 0, digits::divided(dividend, divisor).remainder, scale);
 }
 

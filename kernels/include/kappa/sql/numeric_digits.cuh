@@ -1,6 +1,7 @@
 // Arithmetic on the coefficients of numerics. What is rare or long is not inlined, as it would cost compile time.
 #pragma once
 
+#include "kappa/sql/arithmetic.cuh"
 #include "kappa/sql/numeric_type.cuh"
 
 namespace kappa::sql::digits {
@@ -108,6 +109,8 @@ struct division {
 };
 
 KAPPA_APART inline division divided(wide dividend, wide divisor) {
+    check_divisor(divisor == 0);
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the high word is 0 there, so the low one is not
     const wide quotient = (dividend | divisor) >> 64 == 0 ? (uint64_t)dividend / (uint64_t)divisor : dividend / divisor;
 
     return {quotient, dividend - quotient * divisor};
