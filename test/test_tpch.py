@@ -1,12 +1,10 @@
 """The queries of TPC-H at a small scale, against PostgreSQL's output to the last digit."""
 
-import os
-
 import pytest
 
 import tpch
 from cache_support import cache, cache_cluster  # noqa: F401
-from offload_support import assert_offloaded, not_offloaded
+from offload_support import assert_offloaded
 from support import configure, plan_nodes
 
 HOST_WORK = {"Aggregate", "Group", "Hash Join", "Merge Join", "Nested Loop", "WindowAgg"}
@@ -16,8 +14,6 @@ HOST_WORK = {"Aggregate", "Group", "Hash Join", "Merge Join", "Nested Loop", "Wi
 def warehouse(cluster):
     with cluster.connect() as db:
         tpch.load(db, 0.01)
-        # These spare PostgreSQL's own plans a scan for each row.
-        db.execute("CREATE INDEX ON lineitem (l_partkey, l_suppkey)")
         for table in tpch.TABLES:
             cache(db, table)
         configure(db, offload="always")
@@ -27,12 +23,7 @@ def warehouse(cluster):
 @pytest.mark.parametrize("number", range(1, 23))
 def test_query(warehouse, number):
     query = tpch.queries()[number]
-    if os.environ.get("SHOW"):
-        print(
-            "\n".join(r[0] for r in warehouse.execute("EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF) " + query)),
-            file=open(f"/tmp/q{number}.txt", "w"),
-        )
     assert_offloaded(warehouse, query)
     ran = [node for node in plan_nodes(warehouse, query, True) if node.get("Actual Loops", 1)]
-    assert not [node["Node Type"] for node in ran if node["Node Type"] in HOST_WORK], not_offloaded(warehouse, query)
+    assert not [node["Node Type"] for node in ran if node["Node Type"] in HOST_WORK]
     assert not sum(node.get("Rows From Heap", 0) for node in ran)

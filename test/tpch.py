@@ -59,25 +59,40 @@ TABLES = {
 }
 
 
-def generate(scale: float, folder: str) -> None:
-    """Write all the tables at once, since the generator takes a second or two to start."""
+def generate(scale: float, folder: str, parts: int = 1) -> list[Path]:
+    """Write all the tables at once, since the generator takes a second or two to start. Each gets a folder."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     generator = shutil.which("tpchgen-cli", path=path)
     assert generator, "tpchgen-cli is missing: install test/requirements.txt"
-    subprocess.run([generator, "csv", "--quiet", f"--scale-factor={scale}", f"--output-dir={folder}"], check=True)
+    options = ["--quiet", f"--scale-factor={scale}", f"--parts={parts}", f"--output-dir={folder}"]
+    subprocess.run([generator, "csv", *options], check=True)
+    return sorted(Path(folder).glob("*/*.csv"))
+
+
+def create_tables(db: Connection, kind: str = "") -> None:
+    for table, (_, columns) in TABLES.items():
+        db.execute(f"CREATE {kind} TABLE {table} ({columns.replace(', ', ' NOT NULL, ')} NOT NULL)")
+
+
+def copy_file(db: Connection, file: Path) -> None:
+    with file.open("rb") as rows, db.cursor().copy(f"COPY {file.parent.name} FROM STDIN (FORMAT csv, HEADER)") as copy:
+        while block := rows.read(1 << 20):
+            copy.write(block)
+
+
+def key_statements() -> list[str]:
+    """The primary keys, and an index without which PostgreSQL would scan lineitem for each row of queries 17 and 20."""
+    keys = [f"ALTER TABLE {table} ADD PRIMARY KEY ({key})" for table, (key, _) in TABLES.items()]
+    return [*keys, "CREATE INDEX ON lineitem (l_partkey, l_suppkey)"]
 
 
 def load(db: Connection, scale: float) -> None:
-    """Create the eight tables, frozen and analyzed. At scale 1, lineitem has 6 million rows."""
+    """At scale 1, lineitem has 6 million rows."""
+    create_tables(db)
     with tempfile.TemporaryDirectory() as folder:
-        generate(scale, folder)
-        for table, (key, columns) in TABLES.items():
-            with db.transaction(), Path(folder, f"{table}.csv").open("rb") as rows:
-                db.execute(f"CREATE TABLE {table} ({columns.replace(', ', ' NOT NULL, ')} NOT NULL)")
-                with db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT csv, HEADER, FREEZE)") as copy:
-                    while block := rows.read(1 << 20):
-                        copy.write(block)
-                db.execute(f"ALTER TABLE {table} ADD PRIMARY KEY ({key}); ANALYZE {table}")
+        for file in generate(scale, folder):
+            copy_file(db, file)
+    db.execute("; ".join([*key_statements(), f"ANALYZE {', '.join(TABLES)}"]))
 
 
 def fetch_queries() -> None:

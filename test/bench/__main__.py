@@ -21,7 +21,9 @@ from bench import (
     offload_cases,
     overhead_case,
     pipeline_cases,
+    risk_case,
     sorting_cases,
+    tpch_cases,
     window_cases,
 )
 from bench.measure import Failure
@@ -77,6 +79,11 @@ GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
         "first_run": offload_cases.first_run,
         "overhead": overhead_case.overhead,
         "clients": clients_case.clients,
+    },
+    "joins": {
+        "risk": risk_case.risk,
+        "tpch": tpch_cases.from_cache,
+        "tpch_heap": tpch_cases.from_heap,
     },
     "analytics": {
         "knn": analytics_cases.knn,

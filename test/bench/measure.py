@@ -24,12 +24,12 @@ class Timing:
     runs: int = 1
 
 
-def check(rows: Rows, expected: Rows) -> None:
+def check(rows: Rows, expected: Rows, tolerance: float = RELATIVE_TOLERANCE) -> None:
     """Compares answers in any order."""
 
     def same(a: Any, b: Any) -> bool:
         both_floats = isinstance(a, float) and isinstance(b, float)
-        return math.isclose(a, b, rel_tol=RELATIVE_TOLERANCE) if both_floats else bool(a == b)
+        return math.isclose(a, b, rel_tol=tolerance) if both_floats else bool(a == b)
 
     if len(rows) != len(expected) or not all(
         len(row) == len(other) and all(map(same, row, other))

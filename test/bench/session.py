@@ -13,7 +13,7 @@ import psutil
 
 from bench import tables
 from bench.black_scholes import Formula
-from bench.measure import Failure, Report, Rows, Timing, check, timed
+from bench.measure import RELATIVE_TOLERANCE, Failure, Report, Rows, Timing, check, timed
 from harness import Cluster, Installation
 from harness.cluster import RESTART_MESSAGE
 
@@ -145,11 +145,13 @@ class Session:
                 return node
         raise Failure(f"no {provider} node ran:\n{self.explain(sql, 'COSTS ON')}")
 
-    def time_kappa(self, label: str, sql: str, expected: Rows, provider: str = "Kappa") -> Timing:
+    def time_kappa(
+        self, label: str, sql: str, expected: Rows, provider: str = "Kappa", tolerance: float = RELATIVE_TOLERANCE
+    ) -> Timing:
         node = self.kappa_node(sql, provider)
         with self.offloading():
             timing = timed(lambda: self.query(sql))
-        check(timing.rows, expected)
+        check(timing.rows, expected, tolerance)
         details = [f"{key.lower()} {node[key]}" for key in ("Device", "Reader", "Processes", "Chunks") if key in node]
         self.report.time(label, timing, ", ".join([node["Custom Plan Provider"], *details]))
         if self.profile:
