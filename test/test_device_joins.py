@@ -81,6 +81,12 @@ def test_a_condition_after_an_outer_join_sees_its_nulls(db):
     assert assert_joined(db, query)[0]["Filter After Join"]
 
 
+def test_an_outer_join_makes_nulls_of_any_domain(db):
+    db.execute("CREATE DOMAIN sure AS int4 NOT NULL; ALTER TABLE b ALTER w TYPE sure, ALTER id TYPE sure; ANALYZE b")
+    assert_joined(db, "SELECT a.id, b.w FROM a LEFT JOIN b ON a.k = b.k")
+    assert_joined(db, "SELECT coalesce(b.w, b.id), count(*) FROM a LEFT JOIN b ON a.k = b.k GROUP BY 1")
+
+
 def test_output_far_beyond_the_estimate(db):
     db.execute("UPDATE a SET id = 1; UPDATE b SET id = 1")
     configure(db, device_memory_limit="8MB")

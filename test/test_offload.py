@@ -227,7 +227,7 @@ def test_rescans(db, inner):
 
     # Without a parameter, the first pass's output serves again.
     db.execute("SET enable_material = off")
-    plan = assert_offloaded(db, f"SELECT * FROM floors LEFT JOIN ({inner}) s ON sensor < floor")
+    plan = assert_offloaded(db, f"SELECT * FROM floors LEFT JOIN ({inner}) s ON sensor < ln(exp(floor))")
     assert (plan["Actual Loops"], plan["Chunks"]) == (5, device_plans(db, inner)[0]["Chunks"])
 
 

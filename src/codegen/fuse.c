@@ -84,7 +84,7 @@ static bool needs_device(Node *node, void *known) {
 }
 
 const char *fusion_load(Fusion *fusion, const char *kind, int index, const char *value, bool is_new) {
-    if (index >= MOST_LOADED_ONCE)
+    if (index >= fusion->most_loaded)
         return value;
     if (is_new)
         appendStringInfo(fusion->setup, "    const auto %s%d = %s;\n", kind, index, value);
@@ -104,6 +104,15 @@ int fusion_column_index(const Fusion *fusion, const Var *column) {
 
 KappaValue *fusion_input(const Fusion *fusion, const Var *column) {
     return list_nth(fusion->inputs, fusion_column_index(fusion, column));
+}
+
+KappaValue *fusion_output(const Fusion *fusion, const Expr *output) {
+    KappaValue *value =
+        IsA(output, Var) ? fusion_input(fusion, (const Var *)output) : nullable_value("result", type_of(output));
+
+    return value->type->oid == value->type->base
+               ? value
+               : nullable_value(value->name, kernel_type(value->type->base, value->type->typmod, value->name));
 }
 
 /* An optional, which the compiler knows to be present unless the value is nullable. */
@@ -142,7 +151,7 @@ const char *fuse_uniform(Fusion *fusion, const KappaValue *uniform) {
     const char *value = read_value(
         uniform, psprintf("kappa::detail::input<%s>(frame.uniforms, %d)", cpp_type(uniform->type), index), "0");
 
-    if (index < MOST_LOADED_ONCE)
+    if (index < fusion->most_loaded)
         return fusion_load(fusion, "uniform", index, value, true);
     fusion_add(fusion, "const auto uniform%d = %s;", index, value);
     return psprintf("uniform%d", index);
@@ -212,6 +221,7 @@ Fusion *fusion_create(KappaLeaves *leaves, ConstantEvaluator evaluate, void *con
     *fusion = (Fusion){leaves,
                        evaluate,
                        context,
+                       .most_loaded = MOST_LOADED_ONCE,
                        .definitions = makeStringInfo(),
                        .setup = makeStringInfo(),
                        .step = makeStringInfo(),

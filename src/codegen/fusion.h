@@ -22,6 +22,7 @@ typedef struct Fusion {
     StringInfo setup;
     StringInfo step;
     const char *case_value; /* the variable that holds the x of `CASE x WHEN` */
+    int most_loaded;        /* of each kind of value, before the first row */
     int depth;
     int variable_count;
     int uniform_count;
@@ -46,6 +47,9 @@ KappaValue *fusion_input(const Fusion *fusion, const Var *column);
 
 /* An expression for a value that is the same in all rows. One of the first few of its kind becomes a variable. */
 const char *fusion_load(Fusion *fusion, const char *kind, int index, const char *value, bool is_new);
+
+/* The column for an output. A domain is not checked again: an outer join, for one, makes NULLs of any. */
+KappaValue *fusion_output(const Fusion *fusion, const Expr *output);
 
 KappaType *type_of(const Expr *expression);
 

@@ -7,7 +7,7 @@
 #include "codegen/generate.h"
 #include "codegen/join.h"
 
-/* A column is read where it is used, since most rows may never get there. */
+/* A column is read where it is used, as is a uniform, since most rows may never get there. */
 static const char *read_column(const Fusion *fusion, int index) {
     const JoinRequest *request = fusion->reading;
     const char *type = cpp_type(((KappaValue *)list_nth(fusion->inputs, index))->type);
@@ -102,9 +102,9 @@ KappaProgram *program_for_join(const JoinRequest *request, KappaLeaves *leaves, 
     fusion_set_inputs(fusion, list_concat_copy(request->probe_inputs, request->build_inputs));
     fusion->read_column = read_column;
     fusion->reading = request;
+    fusion->most_loaded = 0;
     foreach (cell, request->outputs)
-        columns = lappend(columns, IsA(lfirst(cell), Var) ? fusion_input(fusion, lfirst(cell))
-                                                          : nullable_value("result", type_of(lfirst(cell))));
+        columns = lappend(columns, fusion_output(fusion, lfirst(cell)));
     program_set_outputs(program, columns);
 
     appendStringInfoString(fusion->setup, "    const KappaJoin table = frame.join;\n"

@@ -59,8 +59,7 @@ static KappaProgram *project(Fusion *fusion, List *filters, const KappaRank *ran
 
     *program = (KappaProgram){.name = "SELECT", .shape = {.body = KAPPA_ROW, .is_sparse = filters || rank}};
     foreach (cell, outputs)
-        columns = lappend(columns, IsA(lfirst(cell), Var) ? fusion_input(fusion, lfirst(cell))
-                                                          : nullable_value("result", type_of(lfirst(cell))));
+        columns = lappend(columns, fusion_output(fusion, lfirst(cell)));
     program_set_outputs(program, columns);
 
     fusion->notes_rows = true;

@@ -107,6 +107,13 @@ static double operations_for_row(PlannerInfo *root, const Operator *op) {
     return 1 + cost.per_tuple / Max(cpu_operator_cost, DBL_MIN);
 }
 
+/* A scan's estimate is of the rows that pass its conditions. */
+static double rows_read(const Split *split) {
+    const DeviceRelation *base = split->base;
+
+    return base->kind == RELATION_SCAN && split->chain->taken ? Max(base->rel->tuples, base->rows) : base->rows;
+}
+
 /* Gives the operator its filters and its input. */
 static Operator *connect(Split *split, Operator *op) {
     Chain *chain = split->chain;
@@ -115,7 +122,7 @@ static Operator *connect(Split *split, Operator *op) {
     ListCell *cell;
 
     op->filters = split->stage.filters;
-    chain->operations += split->base->rows * operations_for_row(split->base->root, op);
+    chain->operations += rows_read(split) * operations_for_row(split->base->root, op);
     chain->keeps_math |= split->stage.keeps_math;
     chain->uses_device_math |= split->stage.uses_device_math;
     if (is_source(split->base)) {

@@ -2,6 +2,8 @@
  */
 #include "postgres.h"
 
+#include <float.h>
+
 #include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -98,6 +100,7 @@ static const DeviceRelation *best_source(const Search *search, RelOptInfo *rel) 
         return rows;
     cost = list_length(relations) == 1 ? rows->cost : rel->pages * seq_page_cost + rel->tuples * cpu_tuple_cost;
     cost *= 1 - scan_cached_share(search->root, rel, rel->reltarget->exprs) * (1 - CACHED_COST);
+    cost += rel->tuples * rel->baserestrictcost.per_tuple * search->operation_cost / Max(cpu_operator_cost, DBL_MIN);
     return has_index && kappa_offload != OFFLOAD_ALWAYS && (rows->cost < cost || rel->pages == 0)
                ? rows
                : with_cost(direct, cost);
