@@ -89,6 +89,7 @@ def test_a_correlated_aggregate_becomes_a_join(db):
         "0 < (SELECT coalesce(max(id), 1) FROM sales WHERE shop = o.shop)",
         "0 < (SELECT max(id) FROM sales WHERE shop = o.shop AND id < o.goal)",
         "0 < (SELECT max(10 / shop) FROM sales WHERE shop = o.shop)",
+        "shop NOT IN (SELECT id FROM sales WHERE 10 / shop > 0)",
         "0 < (SELECT 10 / max(shop) FROM sales WHERE shop = o.shop)",
     ],
 )

@@ -67,12 +67,13 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
     Statement *current = planned_statement();
     Statement trial = *current;
     bool is_forced = kappa_offload == OFFLOAD_ALWAYS;
-    Query *unnested =
-        is_forced || (kappa_offload == OFFLOAD_AUTO && cache_has_tables()) ? unnest_subqueries(query) : NULL;
+    bool is_wanted = is_forced || (kappa_offload == OFFLOAD_AUTO && cache_has_tables());
+    Query *unnested = is_wanted && may_unnest(query) ? copyObject(query) : NULL;
     PlannedStmt *original = next_planner(query, text, options, parameters);
     PlannedStmt *other;
 
-    if (!unnested || (!is_forced && original->planTree->total_cost < START_COST))
+    if (!unnested || !original->subplans || (!is_forced && original->planTree->total_cost < START_COST) ||
+        !unnest_subqueries(unnested))
         return original;
     statement_switch(&trial);
     other = next_planner(unnested, text, options, parameters);

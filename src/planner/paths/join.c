@@ -53,7 +53,8 @@ static bool can_evaluate(Search *search, List *restrictions) {
 
         if (list_member_ptr(search->computed, condition))
             continue;
-        if (list_member_ptr(search->refused, condition) ||
+        /* A pseudoconstant keeps PostgreSQL from running the sides at all. */
+        if (condition->pseudoconstant || list_member_ptr(search->refused, condition) ||
             !is_computed_above_join(search->root, (Node *)condition->clause, search->is_plain)) {
             search->refused = list_append_unique_ptr(search->refused, condition);
             return false;

@@ -15,21 +15,9 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "executor/hazards.h"
 #include "planner/expressions.h"
+#include "planner/unnest/failures.h"
 #include "planner/unnest/forms.h"
-
-static bool find_condition_hazard(Node *node, void *unused) {
-    if (node && (IsA(node, FromExpr) || IsA(node, JoinExpr))) {
-        Node *quals = IsA(node, FromExpr) ? ((FromExpr *)node)->quals : ((JoinExpr *)node)->quals;
-        List *below = IsA(node, FromExpr) ? ((FromExpr *)node)->fromlist
-                                          : list_make2(((JoinExpr *)node)->larg, ((JoinExpr *)node)->rarg);
-
-        return expression_hazard(eval_const_expressions(NULL, quals)) != HAZARD_NONE ||
-               expression_tree_walker((Node *)below, find_condition_hazard, NULL);
-    }
-    return false;
-}
 
 static bool only_reads_tables(const Query *subquery) {
     ListCell *cell;
@@ -146,8 +134,7 @@ static Node *group_subquery(Grouping *grouping, const Query *subquery) {
     }
     groups->jointree->quals = kept ? (Node *)make_ands_explicit(kept) : NULL;
     value = over_groups(value, grouping);
-    grouping->is_refused |= !grouping->keys || contain_vars_of_level((Node *)groups, 1) ||
-                            find_condition_hazard((Node *)groups->jointree, NULL);
+    grouping->is_refused |= !grouping->keys || contain_vars_of_level((Node *)groups, 1) || conditions_can_fail(groups);
     return value;
 }
 
@@ -176,24 +163,6 @@ static RangeTblEntry *entry_for(Query *groups) {
     return entry;
 }
 
-static bool is_arithmetic_that_fits(Oid function) {
-    return function == F_NUMERIC_ADD || function == F_NUMERIC_SUB || function == F_NUMERIC_MUL ||
-           function == F_NUMERIC_INT2 || function == F_NUMERIC_INT4 || function == F_NUMERIC_INT8;
-}
-
-static bool can_raise(Oid function, void *unused) {
-    return !get_func_leakproof(function) && !is_arithmetic_that_fits(function) &&
-           !(function < FirstNormalObjectId && strncmp(get_func_name(function), "numeric_", strlen("numeric_")) == 0 &&
-             get_func_rettype(function) == BOOLOID);
-}
-
-/* As a join's condition it can meet rows that other conditions would have kept from the subquery. */
-static bool could_fail_sooner(Node *node, void *unused) {
-    return node &&
-           (IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain) || IsA(node, SubscriptingRef) ||
-            check_functions_in_node(node, can_raise, NULL) || expression_tree_walker(node, could_fail_sooner, NULL));
-}
-
 /* The join drops a row that has no group. So must the condition, where the aggregate would be NULL. */
 List *unnest_aggregate(Query *query, Node *condition) {
     Grouping grouping = {.table = list_length(query->rtable) + 1};
@@ -201,7 +170,7 @@ List *unnest_aggregate(Query *query, Node *condition) {
     RangeTblRef *reference = makeNode(RangeTblRef);
 
     if (!grouping.groups || grouping.is_refused || !grouping.is_null || contain_nonstrict_functions(joined) ||
-        !bms_is_member(grouping.table, find_nonnullable_rels(joined)) || could_fail_sooner(joined, NULL))
+        !bms_is_member(grouping.table, find_nonnullable_rels(joined)) || expression_can_fail(joined))
         return NIL;
     reference->rtindex = grouping.table;
     query->rtable = lappend(query->rtable, entry_for(grouping.groups));
@@ -231,7 +200,7 @@ List *unnest_not_in(Node *condition) {
     Expr *item;
 
     if (!IsA(test, OpExpr) || subquery->hasAggs || !only_reads_tables(subquery) ||
-        contain_vars_of_level((Node *)subquery, 1))
+        contain_vars_of_level((Node *)subquery, 1) || conditions_can_fail(subquery))
         return NIL;
     value = linitial(test->args);
     item = only_column(subquery);

@@ -57,12 +57,13 @@ static bool unnest_all(Node *node, void *has_changed) {
     return false;
 }
 
-Query *unnest_subqueries(Query *query) {
+bool may_unnest(Query *query) {
+    return find_candidate((Node *)query, NULL);
+}
+
+bool unnest_subqueries(Query *query) {
     bool has_changed = false;
 
-    if (!find_candidate((Node *)query, NULL))
-        return NULL;
-    query = copyObject(query);
     unnest_all((Node *)query, &has_changed);
-    return has_changed ? query : NULL;
+    return has_changed;
 }

@@ -7,7 +7,10 @@
 
 #include "nodes/parsenodes.h"
 
-/* A copy with such subqueries as joins, at any level; NULL if it has none. */
-Query *unnest_subqueries(Query *query);
+/* A quick look, to tell whether the query is worth copying before the planner changes it. */
+bool may_unnest(Query *query);
+
+/* Changes it at any level, and returns whether there was anything to change. */
+bool unnest_subqueries(Query *query);
 
 #endif

@@ -1,0 +1,87 @@
+#include "postgres.h"
+
+#include "access/transam.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "planner/unnest/failures.h"
+#include "types/types.h"
+
+/* These would need numbers of a hundred thousand digits. */
+static bool is_exact_arithmetic(Oid function) {
+    return function == F_NUMERIC_ADD || function == F_NUMERIC_SUB || function == F_NUMERIC_MUL ||
+           function == F_NUMERIC_INT2 || function == F_NUMERIC_INT4 || function == F_NUMERIC_INT8;
+}
+
+static bool can_raise(Oid function, void *unused) {
+    return !get_func_leakproof(function) && !is_exact_arithmetic(function);
+}
+
+/* Not all of these are marked as leakproof: those of numeric, for one, or of a date with a timestamp. */
+static bool is_comparison(Oid operator, const Node * operand) {
+    RegProcedure estimator = get_oprrest(operator);
+
+    return operator<FirstGenbkiObjectId && type_is_computed(exprType(operand), true) &&
+           !type_is_collatable(exprType(operand)) &&
+           (estimator == F_EQSEL || estimator == F_NEQSEL || estimator == F_SCALARLTSEL || estimator == F_SCALARLESEL ||
+            estimator == F_SCALARGTSEL || estimator == F_SCALARGESEL);
+}
+
+/* LIKE fails for a pattern that ends in its escape, and in some collations. */
+static bool is_plain_like(const OpExpr *test) {
+    Oid function = get_opcode(test->opno);
+    const Const *pattern = llast(test->args);
+
+    return (function == F_TEXTLIKE || function == F_TEXTNLIKE || function == F_BPCHARLIKE ||
+            function == F_BPCHARNLIKE) &&
+           IsA(pattern, Const) && !pattern->constisnull && !strchr(TextDatumGetCString(pattern->constvalue), '\\') &&
+           OidIsValid(test->inputcollid) && get_collation_isdeterministic(test->inputcollid);
+}
+
+static bool node_can_fail(Node *node) {
+    switch (nodeTag(node)) {
+    case T_List:
+    case T_Var:
+    case T_Const:
+    case T_Param:
+    case T_BoolExpr:
+    case T_NullTest:
+    case T_BooleanTest:
+    case T_RelabelType:
+        return false;
+    case T_OpExpr:
+        return !is_comparison(((OpExpr *)node)->opno, linitial(((OpExpr *)node)->args)) &&
+               !is_plain_like((OpExpr *)node) && check_functions_in_node(node, can_raise, NULL);
+    case T_FuncExpr:
+    case T_ScalarArrayOpExpr:
+        return check_functions_in_node(node, can_raise, NULL);
+    default:
+        return true;
+    }
+}
+
+static bool find_failure(Node *node, void *unused) {
+    return node && (node_can_fail(node) || expression_tree_walker(node, find_failure, NULL));
+}
+
+bool expression_can_fail(Node *expression) {
+    return find_failure(expression, NULL);
+}
+
+/* Constants are folded first, as in `date '2026-01-01' + interval '1 year'`. */
+static bool find_failing_condition(Node *node, void *unused) {
+    if (node && IsA(node, FromExpr))
+        return expression_can_fail(eval_const_expressions(NULL, ((FromExpr *)node)->quals)) ||
+               expression_tree_walker((Node *)((FromExpr *)node)->fromlist, find_failing_condition, NULL);
+    return node && IsA(node, JoinExpr) &&
+           (expression_can_fail(eval_const_expressions(NULL, ((JoinExpr *)node)->quals)) ||
+            find_failing_condition(((JoinExpr *)node)->larg, NULL) ||
+            find_failing_condition(((JoinExpr *)node)->rarg, NULL));
+}
+
+bool conditions_can_fail(const Query *query) {
+    return find_failing_condition((Node *)query->jointree, NULL);
+}

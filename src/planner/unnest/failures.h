@@ -1,0 +1,12 @@
+/* As part of a join, an expression meets rows that it would not meet in a subquery. So it must not be able to fail. */
+#ifndef KAPPA_UNNEST_FAILURES_H
+#define KAPPA_UNNEST_FAILURES_H
+
+#include "nodes/parsenodes.h"
+
+bool expression_can_fail(Node *expression);
+
+/* Those of its WHERE and its joins. */
+bool conditions_can_fail(const Query *query);
+
+#endif
