@@ -20,6 +20,8 @@ duck.load_extension(str(next(pathlib.Path().rglob("tpch.duckdb_extension")).reso
 print(json.dumps(dict(duck.sql("SELECT query_nr, query FROM tpch_queries()").fetchall())))
 """
 
+# Without it, PostgreSQL scans lineitem for each row of queries 17 and 20.
+PARTS_INDEX = "CREATE INDEX IF NOT EXISTS lineitem_parts ON lineitem (l_partkey, l_suppkey)"
 MONEY = "numeric(15,2)"
 # Each table's primary key and columns.
 TABLES = {
@@ -81,9 +83,7 @@ def copy_file(db: Connection, file: Path) -> None:
 
 
 def key_statements() -> list[str]:
-    """The primary keys, and an index without which PostgreSQL would scan lineitem for each row of queries 17 and 20."""
-    keys = [f"ALTER TABLE {table} ADD PRIMARY KEY ({key})" for table, (key, _) in TABLES.items()]
-    return [*keys, "CREATE INDEX ON lineitem (l_partkey, l_suppkey)"]
+    return [f"ALTER TABLE {table} ADD PRIMARY KEY ({key})" for table, (key, _) in TABLES.items()]
 
 
 def load(db: Connection, scale: float) -> None:
@@ -92,7 +92,7 @@ def load(db: Connection, scale: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for file in generate(scale, folder):
             copy_file(db, file)
-    db.execute("; ".join([*key_statements(), f"ANALYZE {', '.join(TABLES)}"]))
+    db.execute("; ".join([*key_statements(), PARTS_INDEX, f"ANALYZE {', '.join(TABLES)}"]))
 
 
 def fetch_queries() -> None:

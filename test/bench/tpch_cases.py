@@ -40,7 +40,7 @@ def on_all_cores(session: Session, work: Callable[[Connection, Any], object], it
 
 @functools.cache
 def load(session: Session) -> duckdb.DuckDBPyConnection:
-    """Loads both systems from the same files. The tables are relabelled as logged, as in cached_star."""
+    """Loads both systems from the same files."""
     start = time.perf_counter()
     duck = duckdb.connect(config={"threads": session.workers + 1})
     tpch.create_tables(session.db, "UNLOGGED")
@@ -50,13 +50,15 @@ def load(session: Session) -> duckdb.DuckDBPyConnection:
             duck.execute(f"CREATE TABLE {table} ({columns}); COPY {table} FROM '{folder}/{table}/*.csv' (HEADER)")
     on_all_cores(session, Connection.execute, tpch.key_statements())
     on_all_cores(session, Connection.execute, [f"VACUUM ANALYZE {table}" for table in tpch.TABLES])
-    session.db.execute("UPDATE pg_class SET relpersistence = 'p' WHERE oid = ANY (%s::regclass[])", [list(tpch.TABLES)])
     print(f"  (loaded TPC-H at scale {scale_of(session)} in {time.perf_counter() - start:.1f} s)", flush=True)
     return duck
 
 
 @contextmanager
 def cached(session: Session) -> Iterator[None]:
+    """The tables are relabelled as logged, as in cached_star."""
+    relabel = "UPDATE pg_class SET relpersistence = %s WHERE oid = ANY (%s::regclass[])"
+    session.db.execute(relabel, ["p", list(tpch.TABLES)])
     loading = once(lambda: [session.query(f"SELECT kappa.cache('{table}')")[0] for table in tpch.TABLES])
     size = session.value("SELECT sum(size)::int8 FROM kappa.cached_tables")
     print(f"  (cached {size >> 20:,} MB in {loading.seconds:.1f} s)", flush=True)
@@ -64,6 +66,7 @@ def cached(session: Session) -> Iterator[None]:
         yield
     finally:
         session.query("SELECT kappa.uncache(relation) FROM kappa.cached_tables")
+        session.db.execute(relabel, ["u", list(tpch.TABLES)])
 
 
 def time_briefly(work: Callable[[], Rows]) -> Timing:
@@ -113,6 +116,8 @@ def compare(session: Session, name: str, baseline: Callable[[str], Rows], mean: 
 def from_cache(session: Session) -> None:
     """the 22 queries over cached tables: beside DuckDB on a GPU, and beside PostgreSQL on the CPU"""
     duck = load(session)
+    if not session.on_gpu:
+        session.db.execute(tpch.PARTS_INDEX)
     with cached(session):
         if session.on_gpu:
             compare(session, "DuckDB", lambda sql: duck.execute(sql).fetchall(), mean=15, least=3)
@@ -123,4 +128,5 @@ def from_cache(session: Session) -> None:
 def from_heap(session: Session) -> None:
     """the 22 queries without the cache, beside PostgreSQL with the same workers"""
     load(session)
+    session.db.execute(tpch.PARTS_INDEX)
     compare(session, "PostgreSQL", session.query, mean=4, least=1)
