@@ -90,6 +90,7 @@ def test_a_correlated_aggregate_becomes_a_join(db):
         "0 < (SELECT max(id) FROM sales WHERE shop = o.shop AND id < o.goal)",
         "0 < (SELECT max(10 / shop) FROM sales WHERE shop = o.shop)",
         "shop NOT IN (SELECT id FROM sales WHERE 10 / shop > 0)",
+        "shop NOT IN (SELECT id FROM sales) AND 10 / shop > 0",
         "0 < (SELECT 10 / max(shop) FROM sales WHERE shop = o.shop)",
     ],
 )
@@ -109,3 +110,11 @@ def test_not_in_knows_about_nulls(db, least, most):
 def test_a_subquery_that_no_row_reaches_raises_nothing(db):
     unknown = "(SELECT current_setting('no.such')::int)"
     assert_like_postgres(db, f"SELECT sum(CASE WHEN id < 0 THEN {unknown} ELSE shop END) FROM sales")
+
+
+def test_two_local_times_of_one_instant_are_one_group(db):
+    db.execute("""
+        SET TimeZone = 'America/New_York';
+        CREATE TABLE clocks AS SELECT unnest('{2024-03-10 02:30, 2024-03-10 03:30}'::timestamp[]) AS shown, 1 AS n;
+        CREATE TABLE instants AS SELECT timestamptz '2024-03-10 07:30Z' AS at""")
+    assert_like_postgres(db, "SELECT * FROM instants WHERE 0 < (SELECT max(n) FROM clocks WHERE shown = at)")

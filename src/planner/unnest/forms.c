@@ -1,5 +1,6 @@
 #include "postgres.h"
 
+#include "access/table.h"
 #include "access/transam.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
@@ -14,10 +15,23 @@
 #include "rewrite/rewriteManip.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
+#include "compat.h"
 #include "planner/expressions.h"
 #include "planner/unnest/failures.h"
 #include "planner/unnest/forms.h"
+
+/* Such a column is an expression, which could fail. */
+static bool has_virtual_column(Oid table) {
+    Relation relation = table_open(table, NoLock);
+    bool has_one = false;
+
+    for (int i = 0; i < RelationGetNumberOfAttributes(relation); i++)
+        has_one |= is_virtual_column(TupleDescAttr(relation->rd_att, i));
+    table_close(relation, NoLock);
+    return has_one;
+}
 
 static bool only_reads_tables(const Query *subquery) {
     ListCell *cell;
@@ -31,8 +45,9 @@ static bool only_reads_tables(const Query *subquery) {
     foreach (cell, subquery->rtable) {
         const RangeTblEntry *entry = lfirst(cell);
 
-        if (entry->rtekind != RTE_JOIN && (entry->rtekind != RTE_RELATION || entry->securityQuals ||
-                                           entry->tablesample || entry->relkind == RELKIND_FOREIGN_TABLE))
+        if (entry->rtekind != RTE_JOIN &&
+            (entry->rtekind != RTE_RELATION || entry->securityQuals || entry->tablesample ||
+             entry->relkind == RELKIND_FOREIGN_TABLE || has_virtual_column(entry->relid)))
             return false;
     }
     return true;
@@ -64,7 +79,7 @@ static Var *add_column(Grouping *grouping, Expr *expression) {
     return makeVarFromTargetEntry(grouping->table, llast(*columns));
 }
 
-/* Only where the operator finds the same values equal as GROUP BY does, so that a row meets one group at most. */
+/* A row must meet one group at most. Two timestamps can equal one timestamptz, which is why that has no hash join. */
 static bool add_key(Grouping *grouping, OpExpr *test) {
     int inner = is_column_at(linitial(test->args), 0) ? 0 : 1;
     Expr *key = list_nth(test->args, inner);
@@ -75,7 +90,7 @@ static bool add_key(Grouping *grouping, OpExpr *test) {
         return false;
     get_sort_group_operators(exprType((Node *)key), false, false, false, &clause->sortop, &clause->eqop, NULL,
                              &clause->hashable);
-    if (!OidIsValid(clause->sortop) || !op_mergejoinable(test->opno, exprType((Node *)key)) ||
+    if (!OidIsValid(clause->sortop) || !op_hashjoinable(test->opno, exprType((Node *)key)) ||
         !equality_ops_are_compatible(clause->eqop, test->opno))
         return false;
     IncrementVarSublevelsUp(list_nth(test->args, 1 - inner), -1, 1);

@@ -3,6 +3,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
+#include "planner/unnest/failures.h"
 #include "planner/unnest/forms.h"
 #include "planner/unnest/unnest.h"
 
@@ -31,6 +32,19 @@ static bool find_candidate(Node *node, void *unused) {
            find_candidate(((Query *)node)->jointree->quals, NULL);
 }
 
+/* PostgreSQL tests NOT IN among a scan's conditions, where it may keep a row from one that would fail. */
+static bool not_in_may_guard(const Query *query) {
+    Query others = *query;
+    List *conditions = NIL;
+    ListCell *cell;
+
+    foreach (cell, make_ands_implicit((Expr *)query->jointree->quals))
+        if (!is_not_in(lfirst(cell)))
+            conditions = lappend(conditions, lfirst(cell));
+    others.jointree = makeFromExpr(query->jointree->fromlist, (Node *)make_ands_explicit(conditions));
+    return conditions_can_fail(&others);
+}
+
 static bool unnest_level(Query *query) {
     List *conditions = NIL;
     bool has_changed = false;
@@ -39,7 +53,9 @@ static bool unnest_level(Query *query) {
     if (query->commandType != CMD_SELECT || !query->hasSubLinks || query->rowMarks || !query->jointree->quals)
         return false;
     foreach (cell, make_ands_implicit((Expr *)query->jointree->quals)) {
-        List *joined = is_not_in(lfirst(cell)) ? unnest_not_in(lfirst(cell)) : unnest_aggregate(query, lfirst(cell));
+        List *joined = !is_not_in(lfirst(cell))  ? unnest_aggregate(query, lfirst(cell))
+                       : not_in_may_guard(query) ? NIL
+                                                 : unnest_not_in(lfirst(cell));
 
         conditions = joined ? list_concat(conditions, joined) : lappend(conditions, lfirst(cell));
         has_changed |= joined != NIL;
