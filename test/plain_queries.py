@@ -112,6 +112,10 @@ class Rows:
 
 
 class Writer:
+    expressions = EXPRESSIONS
+    aggregates = AGGREGATES
+    keys = KEYS
+
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.numbers = itertools.count(1)
@@ -155,7 +159,7 @@ class Writer:
 
     def expression(self, kinds: list[str], columns: list[Column], depth: int) -> Column:
         plain = [column for column in columns if column.kind in kinds]
-        forms = [(kind, form) for kind in kinds for form in EXPRESSIONS.get(kind, [])]
+        forms = [(kind, form) for kind in kinds for form in self.expressions.get(kind, [])]
         risks = [risk for risk in self.risks if risk[0] in kinds]
         forms = risks if risks and self.chance(0.4) else forms
         try:
@@ -169,7 +173,7 @@ class Writer:
     def condition(self, keyword: str, columns: list[Column], share: float) -> str:
         if not columns or not self.chance(share):
             return ""
-        forms = [("bool", form) for form in EXPRESSIONS["bool"] + ["{k} > 1"] * (keyword in ("WHERE", "HAVING"))]
+        forms = [("bool", form) for form in self.expressions["bool"] + ["{k} > 1"] * (keyword in ("WHERE", "HAVING"))]
         conditions = [self.one_of(forms, columns, self.chance(0.4)).sql for _ in range(self.random.choice([1, 1, 2]))]
         if self.outer and (numbers := [column for column in columns if column.kind in ("int", "big")]):
             partition_keys = [column for column in numbers if column.sql.endswith(".g")]
@@ -208,12 +212,12 @@ class Writer:
         return Rows(joined, [*rows.columns, other], rows.unique and [*rows.unique, other])
 
     def call(self, columns: list[Column], is_last: bool) -> Column:
-        call = self.one_of(AGGREGATES + ROUGH_AGGREGATES * 2 * is_last, columns, self.chance(0.4))
+        call = self.one_of(self.aggregates + ROUGH_AGGREGATES * 2 * is_last, columns, self.chance(0.4))
         condition = self.condition("FILTER (WHERE", [column for column in columns if "(" not in column.sql], 0.2)
         return replace(call, sql=f"{call.sql}{condition})") if condition else call
 
     def over(self, columns: list[Column], unique: list[Column]) -> str:
-        keys = [column for column in columns if column.kind in (*KEYS, "loose")]
+        keys = [column for column in columns if column.kind in (*self.keys, "loose")]
         has_rows_frame = unique and self.chance(0.5)
         partition = ", ".join(key.sql for key in self.some(keys, 0, 2))
         order = [key.sql + self.random.choice(["", " DESC", " NULLS FIRST"]) for key in self.some(keys, 0, 2)]
@@ -237,10 +241,10 @@ class Writer:
 
     def aggregate(self, depth: int, is_last: bool) -> Rows:
         rows = self.source(depth)
-        keys = self.some([column for column in rows.columns if column.kind in (*KEYS, "loose")], self.chance(0.7), 2)
+        keys = self.some([column for column in rows.columns if column.kind in (*self.keys, "loose")], self.chance(0.7), 2)
         # The parser flattens AND and OR, and would then not find such a key in a larger expression.
         computed = [key for key in self.values(rows.columns, self.chance(0.2)) if not re.search("AND|OR", key.sql)]
-        keys += [key for key in computed if key.kind in KEYS]
+        keys += [key for key in computed if key.kind in self.keys]
         calls = [self.call(rows.columns, is_last) for _ in range(self.random.randint(0 if keys else 1, 3))]
         shown = [Column(f"trim_scale({key.sql})", "numeric") if key.kind == "loose" else key for key in keys]
         known = [column for column in shown + calls if column.kind != "rough"]
@@ -280,7 +284,7 @@ class Writer:
     def decorate(self, rows: Rows) -> Rows:
         """Adds one of the things that a chain of operators has to stop at."""
         choice, names = self.random.randrange(5), ", ".join(column.sql for column in rows.columns)
-        if choice == 0 and all(column.kind in KEYS for column in rows.columns):
+        if choice == 0 and all(column.kind in self.keys for column in rows.columns):
             return replace(rows, sql=rows.sql.replace("SELECT", "SELECT DISTINCT", 1))
         if choice == 1 and rows.unique:
             order = ", ".join(key.sql for key in rows.unique)
