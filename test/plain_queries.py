@@ -241,7 +241,9 @@ class Writer:
 
     def aggregate(self, depth: int, is_last: bool) -> Rows:
         rows = self.source(depth)
-        keys = self.some([column for column in rows.columns if column.kind in (*self.keys, "loose")], self.chance(0.7), 2)
+        keys = self.some(
+            [column for column in rows.columns if column.kind in (*self.keys, "loose")], self.chance(0.7), 2
+        )
         # The parser flattens AND and OR, and would then not find such a key in a larger expression.
         computed = [key for key in self.values(rows.columns, self.chance(0.2)) if not re.search("AND|OR", key.sql)]
         keys += [key for key in computed if key.kind in self.keys]

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from cache_support import cache, uncache_all
+from join_queries import JOIN_TABLES, create_join_tables, fill_join_tables, random_join_query
 from offload_support import answer, assert_agree, device_plans, offload, postgres_answer
 from plain_queries import create_tables, fill_tables, random_query
 from support import (
@@ -130,6 +131,26 @@ SETTINGS = [(65536, 4, 0), (37, 1, 0), (16, 3, 2)]
 # For plain SQL: the rows, the shares of NULLs and of extremes among their values, chunk_rows, workers, and the cache.
 PLAIN_RUNS = [(200, 0.1, 0, 65536, 0, False), (260, 0.15, 0.04, 37, 2, False), (0, 0, 0, 100, 0, False)]
 PLAIN_RUNS += [(210, 0.5, 0.02, 100, 0, True)]
+JOIN_RUNS = [(48, 0.1, 0, 65536, 0, False), (60, 0.15, 0.08, 16, 2, False), (56, 0.05, 0.03, 37, 0, True)]
+# How to create and fill the tables, which of them to cache, the runs, and the generator.
+PLAIN_TOPICS = {
+    "chains": (create_tables, fill_tables, ["t", "pieces"], PLAIN_RUNS, random_query),
+    "joins": (create_join_tables, fill_join_tables, JOIN_TABLES, JOIN_RUNS, random_join_query),
+}
+PLANNER_SETTINGS = [
+    "SET LOCAL join_collapse_limit = 1; SET LOCAL from_collapse_limit = 1",
+    "SET LOCAL geqo_threshold = 3",
+    "SET LOCAL enable_partitionwise_join = on; SET LOCAL enable_partitionwise_aggregate = on",
+    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_hashagg = off; SET LOCAL enable_seqscan = off",
+    "SET LOCAL kappa.offload = auto; SET LOCAL cpu_tuple_cost = 500; SET LOCAL cpu_operator_cost = 100",
+]
+PLANNED_STATEMENTS = [
+    *["{}"] * 4,
+    "DECLARE c SCROLL CURSOR FOR {}",
+    "INSERT INTO few SELECT length(q::text) FROM ({}) q",
+    "UPDATE few SET n = length(q::text) FROM ({}) q",
+    "SELECT FROM few, ({}) q FOR UPDATE OF few",
+]
 
 
 @pytest.fixture
@@ -217,18 +238,19 @@ def test_random_statements(db, cluster, require_extension, shape):
         assert outcome(db, script) == expected, script
 
 
-def plain_cases(db, count):
-    """Yield `count` queries with PostgreSQL's answers, once for each of PLAIN_RUNS."""
-    create_tables(db)
+def plain_cases(db, topic, count):
+    """Yield `count` queries with PostgreSQL's answers, once for each of the topic's runs."""
+    create, fill, tables, runs, generate = PLAIN_TOPICS[topic]
+    create(db)
     configure(db, offload="always")
     db.execute("SET jit = off")
-    for rows, nulls, rare, chunk_rows, workers, is_cached in PLAIN_RUNS:
-        fill_tables(db, rows, nulls, rare)
+    for rows, nulls, rare, chunk_rows, workers, is_cached in runs:
+        fill(db, rows, nulls, rare)
         configure(db, chunk_rows=chunk_rows)
         use_workers(db, workers)
-        for table in ["t", "pieces"] if is_cached else []:
+        for table in tables if is_cached else []:
             cache(db, table)
-        for query in map(random_query, range(FIRST_SEED, FIRST_SEED + count)):
+        for query in map(generate, range(FIRST_SEED, FIRST_SEED + count)):
             expected = postgres_answer(db, query)
             assert not expected.error or expected.error.startswith("22"), f"{expected.message} in {query}"
             yield query, expected
@@ -236,20 +258,23 @@ def plain_cases(db, count):
 
 
 @pytest.mark.timeout(120 + 15 * EXAMPLES)
-def test_random_plain_sql(db):
+@pytest.mark.parametrize(("topic", "count"), [("chains", EXAMPLES), ("joins", max(EXAMPLES // 3, 3))])
+def test_random_plain_sql(db, topic, count):
     plans = []
-    for query, expected in plain_cases(db, EXAMPLES):
+    for query, expected in plain_cases(db, topic, count):
         assert_agree(answer(db, query), expected, query)
         plans.append([] if expected.error else [plan for plan in device_plans(db, query) if "Fallback" not in plan])
     assert sum(map(bool, plans)) > len(plans) / 2, "most queries should run on the device"
-    assert any("Device Input" in plan for ran in plans for plan in ran), "some should be chains"
+    sign = {"chains": "Device Input", "joins": "Build Side"}[topic]
+    assert sign in str(plans), f"some should be {topic}"
 
 
 @pytest.mark.timeout(120 + 5 * EXAMPLES)
-def test_random_plain_sql_through_its_fallback(db):
+@pytest.mark.parametrize(("topic", "count"), [("chains", 6 * EXAMPLES), ("joins", 3 * EXAMPLES)])
+def test_random_plain_sql_through_its_fallback(db, topic, count):
     """A plan that was made for the device runs with kappa.offload off. That compiles nothing, so there can be more."""
     offloaded = []
-    for query, expected in plain_cases(db, 6 * EXAMPLES):
+    for query, expected in plain_cases(db, topic, count):
         db.execute(f"DEALLOCATE ALL; PREPARE p AS {query}")
         plan = answer(db, "EXPLAIN (VERBOSE) EXECUTE p")
         assert plan.error in (None, expected.error), f"{plan.message} in {query}"
@@ -257,3 +282,21 @@ def test_random_plain_sql_through_its_fallback(db):
         with offload(db, "off"):
             assert_agree(answer(db, query, "EXECUTE p"), expected, query)
     assert sum(offloaded) > len(offloaded) / 2
+
+
+@pytest.mark.timeout(120 + EXAMPLES)
+def test_random_plain_sql_is_planned(db):
+    """Planning alone takes milliseconds, so it can meet many more shapes than execution."""
+    create_join_tables(db)
+    fill_join_tables(db, 48, 0.1, 0)
+    cache(db, "facts")
+    configure(db, offload="always")
+    for seed in range(FIRST_SEED, FIRST_SEED + 30 * EXAMPLES):
+        generator = random.Random(f"plan {seed}")
+        statement = generator.choice(PLANNED_STATEMENTS).format(random_join_query(seed))
+        changes = "; ".join(generator.sample(PLANNER_SETTINGS, generator.randint(0, 2)))
+        use_workers(db, generator.choice([0, 2]))
+        script = f"{changes}; EXPLAIN (VERBOSE, FORMAT {generator.choice(['text', 'json'])}) {statement}"
+        plan = answer(db, script)
+        assert not plan.error, f"{plan.message} in {script}"
+    uncache_all(db)
