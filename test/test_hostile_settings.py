@@ -15,6 +15,7 @@ SUITE = {
     "groups of groups": "SELECT n, count(*) FROM (SELECT count(x) AS n FROM t GROUP BY id % 4999, c) z GROUP BY 1",
     "window": "SELECT id, s, sum(v) OVER (PARTITION BY s, g ORDER BY w DESC, id ROWS 2 PRECEDING) FROM t",
     "filter": "SELECT id, s, p, x * y FROM pieces WHERE v > 0",
+    "join": "SELECT l.id, l.s, r.id FROM pieces l FULL JOIN (SELECT * FROM t WHERE id < 200) r ON l.id % 999 = r.id",
 }
 SPILLS = {"device_memory_limit": "1MB", "chunk_rows": 200}
 # name: (rows, workers, settings)
@@ -32,6 +33,7 @@ def test_suite(db, cluster, condition):
     count, workers, settings = CONDITIONS[condition]
     create_tables(db)
     fill_tables(db, count, nulls=0.1, rare=0.01)
+    db.execute("UPDATE t SET p = 0 WHERE p = 'NaN'; UPDATE pieces SET p = 0 WHERE p = 'NaN'")
     use_workers(db, workers, "t", "piece0", "piece1", "piece2")
     configure(db, offload="always", **settings)
     db.execute("SET work_mem = '64kB'")

@@ -112,6 +112,13 @@ def test_a_subquery_that_no_row_reaches_raises_nothing(db):
     assert_like_postgres(db, f"SELECT sum(CASE WHEN id < 0 THEN {unknown} ELSE shop END) FROM sales")
 
 
+def test_not_in_keeps_rows_from_the_conditions_of_other_levels(db):
+    db.execute("CREATE TABLE closed AS SELECT 0 AS shop")
+    inner = "SELECT shop FROM sales WHERE shop NOT IN (TABLE closed)"
+    assert has_subplan(db, f"SELECT * FROM ({inner}) s WHERE 100 / shop > 1")
+    assert has_subplan(db, f"{inner} GROUP BY shop HAVING 100 / shop > 1")
+
+
 def test_two_local_times_of_one_instant_are_one_group(db):
     db.execute("""
         SET TimeZone = 'America/New_York';

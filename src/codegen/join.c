@@ -6,6 +6,7 @@
 #include "codegen/fusion.h"
 #include "codegen/generate.h"
 #include "codegen/join.h"
+#include "settings.h"
 
 /* A column is read where it is used, as is a uniform, since most rows may never get there. */
 static const char *read_column(const Fusion *fusion, int index) {
@@ -26,7 +27,7 @@ static void open_keys(Fusion *fusion, List *keys) {
 
     fusion_add(fusion, "if (%s) {", fusion_all_present(names));
     fusion_add(fusion, "uint64_t hash = 0;");
-    for (int i = 0; i < list_length(keys); i++) {
+    for (int i = 0; i < list_length(keys) && !kappa_equal_hashes; i++) {
         bool is_numeric = type_of(list_nth(keys, i))->base == NUMERICOID;
 
         if (is_numeric)

@@ -107,11 +107,13 @@ static double operations_for_row(PlannerInfo *root, const Operator *op) {
     return 1 + cost.per_tuple / Max(cpu_operator_cost, DBL_MIN);
 }
 
-/* A scan's estimate is of the rows that pass its conditions. */
+/* A scan's estimate is of the rows that pass its conditions. A chain with cuda calls is meant to win regardless. */
 static double rows_read(const Split *split) {
     const DeviceRelation *base = split->base;
 
-    return base->kind == RELATION_SCAN && split->chain->taken ? Max(base->rel->tuples, base->rows) : base->rows;
+    return split->chain->has_fallback && base->kind == RELATION_SCAN && split->chain->taken
+               ? Max(base->rel->tuples, base->rows)
+               : base->rows;
 }
 
 /* Gives the operator its filters and its input. */

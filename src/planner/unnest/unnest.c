@@ -32,12 +32,21 @@ static bool find_candidate(Node *node, void *unused) {
            find_candidate(((Query *)node)->jointree->quals, NULL);
 }
 
-/* PostgreSQL tests NOT IN among a scan's conditions, where it may keep a row from one that would fail. */
-static bool not_in_may_guard(const Query *query) {
+/*
+ * PostgreSQL tests NOT IN among a scan's conditions, where it may keep a row from one that would fail. Such a condition
+ * can also get there from HAVING, or from a query level above or below.
+ */
+static bool not_in_may_guard(const Query *query, bool is_outermost) {
     Query others = *query;
     List *conditions = NIL;
     ListCell *cell;
 
+    if (!is_outermost || query->havingQual)
+        return true;
+    foreach (cell, query->rtable)
+        if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_SUBQUERY ||
+            lfirst_node(RangeTblEntry, cell)->rtekind == RTE_CTE)
+            return true;
     foreach (cell, make_ands_implicit((Expr *)query->jointree->quals))
         if (!is_not_in(lfirst(cell)))
             conditions = lappend(conditions, lfirst(cell));
@@ -45,7 +54,7 @@ static bool not_in_may_guard(const Query *query) {
     return conditions_can_fail(&others);
 }
 
-static bool unnest_level(Query *query) {
+static bool unnest_level(Query *query, bool is_outermost) {
     List *conditions = NIL;
     bool has_changed = false;
     ListCell *cell;
@@ -53,9 +62,9 @@ static bool unnest_level(Query *query) {
     if (query->commandType != CMD_SELECT || !query->hasSubLinks || query->rowMarks || !query->jointree->quals)
         return false;
     foreach (cell, make_ands_implicit((Expr *)query->jointree->quals)) {
-        List *joined = !is_not_in(lfirst(cell))  ? unnest_aggregate(query, lfirst(cell))
-                       : not_in_may_guard(query) ? NIL
-                                                 : unnest_not_in(lfirst(cell));
+        List *joined = !is_not_in(lfirst(cell))                ? unnest_aggregate(query, lfirst(cell))
+                       : not_in_may_guard(query, is_outermost) ? NIL
+                                                               : unnest_not_in(lfirst(cell));
 
         conditions = joined ? list_concat(conditions, joined) : lappend(conditions, lfirst(cell));
         has_changed |= joined != NIL;
@@ -69,7 +78,7 @@ static bool unnest_all(Node *node, void *has_changed) {
     if (!node || !IsA(node, Query))
         return expression_tree_walker(node, unnest_all, has_changed);
     query_tree_walker((Query *)node, unnest_all, has_changed, 0);
-    *(bool *)has_changed |= unnest_level((Query *)node);
+    *(bool *)has_changed |= unnest_level((Query *)node, false);
     return false;
 }
 
@@ -80,6 +89,6 @@ bool may_unnest(Query *query) {
 bool unnest_subqueries(Query *query) {
     bool has_changed = false;
 
-    unnest_all((Node *)query, &has_changed);
-    return has_changed;
+    query_tree_walker(query, unnest_all, &has_changed, 0);
+    return unnest_level(query, true) || has_changed;
 }
