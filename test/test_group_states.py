@@ -4,6 +4,7 @@ import statistics
 
 import pytest
 
+from offload_support import assert_offloaded
 from support import analyzed, assert_close, assert_reduced, configure, define_same, fails, plan_nodes, rows, twin
 
 ROWS = 60_000
@@ -122,3 +123,15 @@ def test_threads_that_skip_rows_while_their_block_pools_its_groups(db, device, g
     query = "SELECT k, count(*), sum(n), min(n), stddev(v) FROM wide WHERE cuda_same(n) > -80 GROUP BY k ORDER BY k"
     assert analyzed(db, query, "KappaPlan")["Rows From Cache"] == count
     assert_close(db, query, tolerance=1e-10)
+
+
+@pytest.mark.parametrize("key", ["i / 4", "abs(hashint4(i)) % 300000"])
+def test_more_groups_than_the_first_table_has_room_for(db, key):
+    """So many cached rows are first tried with a small table, whose overflow ends some threads of a block."""
+    db.execute(f"CREATE TABLE many AS SELECT {key} AS k, i::numeric(9, 2) AS n FROM generate_series(1, 1100000) i")
+    db.execute("VACUUM (FREEZE, ANALYZE) many")
+    db.execute("SELECT kappa.cache('many')")
+    configure(db, offload="always")
+    plan = assert_offloaded(db, "SELECT count(*), max(s) FROM (SELECT sum(n) AS s FROM many GROUP BY k) sums")
+    assert plan["Rows From Cache"] == 1_100_000
+    db.execute("DROP TABLE many")

@@ -52,6 +52,12 @@ def test_a_dropped_row_still_raises_its_error(db):
         db.execute("SELECT 1 / (id - 5000) FROM sales ORDER BY id LIMIT 3")
 
 
+def test_a_row_that_an_index_would_not_reach_raises_nothing(db):
+    db.execute("CREATE INDEX ON sales (id); ANALYZE sales")
+    assert_like_postgres(db, "SELECT id, 1 / (id - 5000) FROM sales WHERE shop = 0 ORDER BY 1 LIMIT 1")
+    assert_like_postgres(db, "SELECT id, 1 / (id - 5000) FROM sales a JOIN sales b USING (id) ORDER BY 1 LIMIT 1")
+
+
 def test_groups_are_filtered_and_ranked_on_the_device(db):
     query = "SELECT item, sum(price) FROM sales GROUP BY 1 HAVING count(*) > 2"
     assert operators(assert_offloaded(db, query)) == ["Aggregate", "Project"]

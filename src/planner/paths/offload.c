@@ -159,6 +159,11 @@ static bool device_can_fail(const Chain *chain) {
     return expression_hazard((Node *)expressions) != HAZARD_NONE;
 }
 
+/* Above a scan or a join, PostgreSQL computes it below the Sort. */
+static bool select_list_can_fail(const PlannerInfo *root, const RelOptInfo *rel) {
+    return !IS_UPPER_REL(rel) && expression_hazard((Node *)root->processed_tlist) != HAZARD_NONE;
+}
+
 /* A Sort above the device's rows would make even the fallback read them all. */
 static bool stops_early_in_order(const PlannerInfo *root, const RelOptInfo *rel) {
     List *order = IS_UPPER_REL(rel) ? root->sort_pathkeys : root->query_pathkeys;
@@ -181,7 +186,8 @@ const char *plain_refusal(PlannerInfo *root, const RelOptInfo *rel, const Chain 
         return "it calls a function in a procedural language";
     if (stops_early && source_can_fail(chain))
         return "PostgreSQL's part could fail for a row that is never fetched";
-    if (stops_early_in_order(root, rel) && (source_can_fail(chain) || device_can_fail(chain)))
+    if (stops_early_in_order(root, rel) &&
+        (source_can_fail(chain) || device_can_fail(chain) || select_list_can_fail(root, rel)))
         return "it could fail for a row that PostgreSQL's ordered plan never reaches";
     return rerun_refusal(root);
 }

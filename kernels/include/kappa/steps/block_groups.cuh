@@ -92,9 +92,11 @@ class block_groups {
         return *(block_groups *)block_memory<Bytes>();
     }
 
-    // All threads call this first, once they are done with what they had there.
+    // All threads call this first, once they are done with what they had there. A thread that an error or a full table
+    // has ended would leave its share of the memory as it was. Such a launch is thrown away, so the others end too.
     void take_memory() {
-        await_block();
+        if (count_in_block(true) != (int)blockDim.x)
+            end_thread();
         for (int i = threadIdx.x; i < state_count; i += blockDim.x) {
             states[i] = State();
             locks[i] = 0;
