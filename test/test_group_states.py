@@ -127,8 +127,9 @@ def test_threads_that_skip_rows_while_their_block_pools_its_groups(db, device, g
 
 @pytest.mark.parametrize("key", ["i / 4", "abs(hashint4(i)) % 300000"])
 def test_more_groups_than_the_first_table_has_room_for(db, key):
-    """So many cached rows are first tried with a small table, whose overflow ends some threads of a block."""
+    """The planner expects few, so a small table is tried first. Its overflow ends some threads of a block."""
     db.execute(f"CREATE TABLE many AS SELECT {key} AS k, i::numeric(9, 2) AS n FROM generate_series(1, 1100000) i")
+    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 10)")
     db.execute("VACUUM (FREEZE, ANALYZE) many")
     db.execute("SELECT kappa.cache('many')")
     configure(db, offload="always")

@@ -58,9 +58,14 @@ static void add_program(Request *request, const KappaProgram *program, const Kap
 
 static void add_step(Request *request, List *steps, int index) {
     const KappaStep *step = list_nth(steps, index);
-    KappaOpenStep open = {
-        step->kind,     step->sort, step->join, step->first_rows, list_length(step->passed), list_length(step->calls),
-        step->collapses};
+    KappaOpenStep open = {step->kind,
+                          step->sort,
+                          step->join,
+                          step->first_rows,
+                          list_length(step->passed),
+                          list_length(step->calls),
+                          step->collapses,
+                          step->expects_many_groups};
     ListCell *cell;
 
     if (step->kind == KAPPA_STEP_SORT) {

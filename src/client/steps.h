@@ -16,12 +16,13 @@ typedef struct KappaStep {
     const KappaProgram *program; /* that of a SORT or a WINDOW has no source */
     const KappaChunk *uniforms;  /* NULL for none */
     KappaStepKind kind;
-    KappaSort sort;      /* SORT */
-    KappaJoinShape join; /* JOIN */
-    int first_rows;      /* MAP: as in KappaOpenStep */
-    List *passed;        /* WINDOW: the numbers of the input's columns that start its output */
-    List *calls;         /* WINDOW: KappaWindowCall */
-    bool collapses;      /* WINDOW: its calls are aggregates, and it gives one row for each partition */
+    KappaSort sort;           /* SORT */
+    KappaJoinShape join;      /* JOIN */
+    int first_rows;           /* MAP: as in KappaOpenStep */
+    List *passed;             /* WINDOW: the numbers of the input's columns that start its output */
+    List *calls;              /* WINDOW: KappaWindowCall */
+    bool collapses;           /* WINDOW: its calls are aggregates, and it gives one row for each partition */
+    bool expects_many_groups; /* GROUPS */
 } KappaStep;
 
 /* A MAP, GROUPS, JOIN or FLOWS. */

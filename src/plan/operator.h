@@ -21,7 +21,8 @@ enum {
     ,
     AGGREGATE_IS_OF_DISTINCT = 1 << 5 /* its input has each group's arguments once */
     ,
-    PROJECT_RANKS_DESCENDING = 1 << 6
+    AGGREGATE_HAS_MANY_GROUPS = 1 << 6,
+    PROJECT_RANKS_DESCENDING = 1 << 7
 };
 
 /* A window's call is a list of integers. The input's columns for its arguments follow, and then that for its FILTER. */

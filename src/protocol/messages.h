@@ -144,6 +144,7 @@ typedef struct KappaOpenStep {
     int32_t passed_count;
     int32_t call_count;
     bool collapses;
+    bool expects_many_groups; /* more than KAPPA_HOPED_GROUPS */
 } KappaOpenStep;
 
 /* Each step's KappaOpenStep follows. */

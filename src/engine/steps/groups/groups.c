@@ -10,10 +10,8 @@
 /* Each key of variable length is padded to this in the heap. */
 #define HEAP_ALIGNMENT 16
 
-/* Many rows at once are first tried with a table of this size, if it can be thrown away. */
-#define HOPED_GROUPS 65536
 #define HOPED_HEAP_BYTES MEGABYTES(4)
-#define MANY_ROWS (16 * (int64_t)HOPED_GROUPS)
+#define MANY_ROWS (16 * (int64_t)KAPPA_HOPED_GROUPS)
 
 #define SHORT_OUTPUT_BYTES MEGABYTES(1)
 
@@ -185,14 +183,15 @@ static void adopt(Groups *groups, Lane *lane, Table *table) {
 static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
     Code *code = &groups->step.code;
     Amount most = most_room(code);
-    Amount room = {has_keys(code) ? MIN(HOPED_GROUPS, most.groups / 4 + 1) : 1,
+    Amount room = {has_keys(code) ? MIN(KAPPA_HOPED_GROUPS, most.groups / 4 + 1) : 1,
                    variable_columns(code->output_header) ? MIN(HOPED_HEAP_BYTES, most.heap_bytes / 4) : 0};
     bool is_worthwhile = relation->count > 1 || (has_keys(code) && relation->blocks[0]->header->rows >= MANY_ROWS &&
                                                  !LOAD(groups->has_lost_hope));
     Table table;
     bool is_done;
 
-    if (!is_worthwhile || relation->input != 0 || code->open.shape.prints || code->open.shape.has_globals)
+    if (!is_worthwhile || groups->step.open.expects_many_groups || relation->input != 0 || code->open.shape.prints ||
+        code->open.shape.has_globals)
         return false;
     is_done = table_fill(code, lane, &table, room, relation->blocks, relation->count) && fits(table.used, room);
     note_failure(groups, lane);
