@@ -104,7 +104,7 @@ def compare(session: Session, name: str, baseline: Callable[[str], Rows], mean: 
         ours, compiling[number] = time_kappa(session, sql)
         check(comparable(ours.rows), comparable(theirs.rows))
         ratios[number] = theirs.seconds / ours.seconds
-        note = f"{name} {theirs.seconds * 1000:,.1f} ms, {ratios[number]:.1f}x; first run +{compiling[number]:.1f} s"
+        note = f"{name} {theirs.seconds * 1000:,.1f} ms, {ratios[number]:.1f}x; first run {compiling[number]:+.1f} s"
         report.time(f"query {number}", ours, note)
     overall, worst = statistics.geometric_mean(ratios.values()), min(ratios.values())
     report.target(f"geometric mean over {name}", f"{overall:.2f}x", f"at least {mean}x", overall >= mean)
