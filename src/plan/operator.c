@@ -125,10 +125,13 @@ typedef struct Trace {
 
 static Node *source_column(const Trace *context, const Var *column) {
     Var *moved = copyObject((Var *)column);
+    ListCell *cell;
 
-    for (int i = 0; list_nth(context->tree, i) != context->op; i++) {
-        const Operator *earlier = list_nth(context->tree, i);
+    foreach (cell, context->tree) {
+        const Operator *earlier = lfirst(cell);
 
+        if (earlier == context->op)
+            break;
         moved->varattno = (AttrNumber)(moved->varattno + (earlier->input ? 0 : list_length(earlier->inputs)));
     }
     moved->varattnosyn = moved->varattno;

@@ -35,8 +35,8 @@ inline int64_t instant_to_local(int64_t instant, zone in) {
     return is_finite(instant) ? checked_timestamp(instant + in.offset_at(instant)) : instant;
 }
 
-// As PostgreSQL does, this considers only the first change after the day before. A local time that the change skips gets
-// the old offset, and one that it repeats gets the new.
+// As PostgreSQL does, this considers only the first change after the day before. A local time that the change skips
+// gets the old offset, and one that it repeats gets the new.
 inline int64_t local_to_instant(int64_t local, zone in) {
     if (!is_finite(local))
         return local;
@@ -101,7 +101,9 @@ inline optional<R> instant_field(int64_t instant, zone in) {
             return null;
         const int seconds = (int)(in.offset_at(instant) / second_length);
 
-        return whole<R>(F == field::timezone ? seconds : F == field::timezone_hour ? seconds / 3600 : seconds / 60 % 60);
+        return whole<R>(F == field::timezone        ? seconds
+                        : F == field::timezone_hour ? seconds / 3600
+                                                    : seconds / 60 % 60);
     } else {
         return timestamp_field<R, F>(F == field::epoch ? instant : instant_to_local(instant, in));
     }
