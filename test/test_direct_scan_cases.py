@@ -114,11 +114,15 @@ def test_casts_for_a_function(db):
     assert_same(db, query)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_every_first_step(db, workers):
+def create_t_and_u(db, workers):
     create_t(db)
     db.execute("CREATE TABLE u AS SELECT id * 3 AS id, 'no. ' || id AS name FROM t; ANALYZE u")
     use_workers(db, workers, "t", "u")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_every_first_step(db, workers):
+    create_t_and_u(db, workers)
     for query, tables in {
         "SELECT count(*) FROM t": ["t"],
         "SELECT id, label, x * 2 FROM t WHERE id % 50 = 0": ["t"],
@@ -132,9 +136,7 @@ def test_every_first_step(db, workers):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_users_function_in_a_join_and_a_window(db, workers):
-    create_t(db)
-    db.execute("CREATE TABLE u AS SELECT id * 3 AS id, 'no. ' || id AS name FROM t; ANALYZE u")
-    use_workers(db, workers, "t", "u")
+    create_t_and_u(db, workers)
     for query, tables in {
         "SELECT label, max(name), sum(cuda_f(x)) FROM t JOIN u USING (id) GROUP BY 1": ["t", "u"],
         "SELECT id, cuda_f(sum(x) OVER (PARTITION BY label ORDER BY id)) FROM t": ["t"],

@@ -58,16 +58,12 @@ static bool is_usable(PageRun *pages) {
 }
 
 int64 page_run_read(PageRun *pages, int place, const KappaPage *list, int count) {
-    struct {
-        KappaChunk chunk;
-        KappaColumn column;
-    } header = {{.column_count = 1}, {.width = sizeof(KappaPage)}};
+    RecordsHeader header = records_header(sizeof(KappaPage), count);
     KappaChunk *chunk;
 
     if (!is_usable(pages))
         return 0;
     pages->has_begun = true;
-    chunk_lay_out(&header.chunk, count);
     chunk = run_reserve(pages->run, header.chunk.bytes);
     chunk_write_header(chunk, &header.chunk);
     if (count > 0)

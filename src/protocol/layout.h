@@ -33,4 +33,17 @@ void chunk_lay_out_shared_heap(KappaChunk *header, int64_t rows, int64_t heap_by
 void chunk_write_header(KappaChunk *chunk, const KappaChunk *header);
 bool chunk_is_sound(const KappaChunk *chunk, int64_t available, const KappaColumn *expected, int column_count);
 
+/* The header of a chunk whose rows are plain records. */
+typedef struct RecordsHeader {
+    KappaChunk chunk;
+    KappaColumn column;
+} RecordsHeader;
+
+static inline RecordsHeader records_header(int32_t width, int64_t count) {
+    RecordsHeader header = {{.column_count = 1}, {.width = width}};
+
+    chunk_lay_out(&header.chunk, count);
+    return header;
+}
+
 #endif

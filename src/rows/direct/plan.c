@@ -81,14 +81,9 @@ static KappaAttribute plan_attribute(StringInfo plan, TupleDesc descriptor, int 
 }
 
 static KappaChunk *chunk_of_plan(StringInfo plan) {
-    struct {
-        KappaChunk chunk;
-        KappaColumn column;
-    } header = {{.column_count = 1}, {.width = plan->len}};
-    KappaChunk *chunk;
+    RecordsHeader header = records_header(plan->len, 1);
+    KappaChunk *chunk = palloc(header.chunk.bytes);
 
-    chunk_lay_out(&header.chunk, 1);
-    chunk = palloc(header.chunk.bytes);
     chunk_write_header(chunk, &header.chunk);
     memcpy(chunk_values(chunk, 0), plan->data, plan->len);
     return chunk;
