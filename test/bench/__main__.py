@@ -27,6 +27,7 @@ from bench import (
     series_cases,
     set_cases,
     sorting_cases,
+    subscripts_case,
     thrust_case,
     tpch_cases,
     window_cases,
@@ -49,6 +50,7 @@ GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
     "language": {
         "binomial": language_cases.binomial,
         "levenshtein": language_cases.levenshtein,
+        "subscripts": subscripts_case.subscripts,
         "cpu": language_cases.cpu,
         "create": language_cases.create,
         "thrust": thrust_case.thrust,
@@ -111,6 +113,7 @@ GROUPS: dict[str, dict[str, Callable[[Session], None]]] = {
     "joins": {
         "risk": risk_case.risk,
         "tpch": tpch_cases.from_cache,
+        "tpch_growth": tpch_cases.growth,
         "tpch_heap": tpch_cases.from_heap,
     },
     "analytics": {

@@ -62,9 +62,13 @@ def duckdb(session: Session) -> None:
     session.report.faster("DuckDB", ours, baseline, at_least=2.5)
 
 
+def load_unvacuumed(session: Session) -> str:
+    return session.load(tables.star("star_unvacuumed", session.rows, vacuum=False))
+
+
 def unvacuumed(session: Session) -> None:
     """the same before any VACUUM; both sides find the hint bits set"""
-    table, formula = session.load(tables.star("star_unvacuumed", session.rows, vacuum=False)), session.formula
+    table, formula = load_unvacuumed(session), session.formula
     session.db.execute(formula.row_function)
     session.use_workers(table, session.workers)
     sql = session.time_sql("the formula in SQL", sum_query(formula.sql, table))
@@ -85,9 +89,13 @@ def moments(session: Session) -> None:
         session.report.faster(f"stddev, {sql.rows[0][0]:,} categories", ours, sql, at_least=target)
 
 
+def load_numeric(session: Session) -> str:
+    return session.load(tables.star("star_numeric", session.rows, "numeric(12,4)"))
+
+
 def numeric(session: Session) -> None:
     """sum(black_scholes(...)) over numeric(12,4) columns"""
-    table, formula = session.load(tables.star("star_numeric", session.rows, "numeric(12,4)")), session.formula
+    table, formula = load_numeric(session), session.formula
     session.db.execute(formula.row_function)
     session.use_workers(table, session.workers)
     sql = session.time_sql("the formula in SQL, with casts", sum_query(formula.sql, table))

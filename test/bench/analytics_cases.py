@@ -63,12 +63,37 @@ def load_vectors(session: Session, table: str, vectors: NDArray[Any], kind: str)
     session.db.execute(f"VACUUM ANALYZE {table}")
 
 
+def random_vectors(session: Session, table: str, shape: tuple[int, int], kind: str, seed: int) -> NDArray[Any]:
+    def load() -> NDArray[Any]:
+        vectors = np.random.default_rng(seed).random(shape, "f4")
+        load_vectors(session, table, vectors, kind)
+        return vectors
+
+    return session.prepare(table, load)
+
+
+def load_embeddings(session: Session) -> NDArray[Any]:
+    """Returns the queries."""
+    session.db.execute("CREATE EXTENSION IF NOT EXISTS vector")
+    random_vectors(session, "embeddings", (max(scaled(session, 1_000_000), 10), 128), "vector", seed=0)
+    return random_vectors(session, "queries", (1000, 128), "vector", seed=1)
+
+
+def load_features(session: Session) -> NDArray[Any]:
+    return random_vectors(session, "features", (scaled(session, 10_000_000), 16), "real[]", seed=2)
+
+
 def time_rounded(session: Session, label: str, sql: str) -> tuple[Timing, Rows]:
     """For answers whose last digits differ between runs, which the caller checks."""
     session.kappa_node(sql)
+    answer: Rows = []
+
+    def run() -> Rows:
+        answer[:] = session.query(sql)
+        return []
+
     with session.offloading():
-        answer = session.query(sql)
-        timing = session.report.time(label, timed(lambda: session.query(sql)[:0]))
+        timing = session.report.time(label, timed(run))
     if session.profile:
         print(session.explain(sql))
     return timing, answer
@@ -79,11 +104,8 @@ def knn(session: Session) -> None:
     if not session.query("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
         session.report.skip("speed-up over pgvector", "needs that extension")
         return
-    session.db.execute("CREATE EXTENSION IF NOT EXISTS vector")
-    random = np.random.default_rng(1)
-    queries, sample = random.random((1000, 128), "f4"), 32
-    load_vectors(session, "embeddings", random.random((max(scaled(session, 1_000_000), 10), 128), "f4"), "vector")
-    load_vectors(session, "queries", queries, "vector")
+    queries, sample = load_embeddings(session), 32
+    session.use_workers("embeddings", session.workers)
 
     def ask_pgvector() -> Rows:
         nearest = "SELECT id FROM embeddings ORDER BY x <-> '{}' LIMIT 10"
@@ -108,13 +130,14 @@ def knn(session: Session) -> None:
     if [(q, sorted((id,) for query, id in found if query == q)) for q in range(sample)] != in_turn.rows:
         raise Failure("the neighbours are not pgvector's")
     session.report.faster("pgvector", ours, baseline, at_least=100)
-    session.db.execute("DROP TABLE embeddings, queries")
+    session.drop("embeddings")
+    session.drop("queries")
 
 
 def kmeans(session: Session) -> None:
     """k-means, 10 M x 16, k = 64, 20 iterations, cached table"""
-    points = np.random.default_rng(2).random((scaled(session, 10_000_000), 16), "f4")
-    load_vectors(session, "features", points, "real[]")
+    points = load_features(session)
+    session.use_workers("features", session.workers)
     model = KMeans(64, init=points[:64], n_init=1, max_iter=20, tol=0)
     baseline = session.report.time("scikit-learn, float32 in memory", timed(lambda: [(model.fit(points).n_iter_,)]))
 
@@ -130,10 +153,12 @@ def kmeans(session: Session) -> None:
     inertia = np.square(points - model.cluster_centers_[model.labels_]).sum(dtype="f8")
     require_close("inertia", found[0][0], inertia, 2e-4 * inertia)
     session.report.faster("scikit-learn", ours, baseline, at_least=10)
-    session.db.execute("DROP TABLE features")
+    session.drop("features")
 
 
-def load_poisson(session: Session, side: int) -> None:
+def load_poisson(session: Session) -> int:
+    """Returns the length of the grid's side."""
+    side: int = round(scaled(session, 2_000_000) ** (1 / 3))
     steps = (
         f"(VALUES (0, 1), (-1, 1), (1, 1), (-1, {side}), (1, {side}), (-1, {side**2}), (1, {side**2})) s(way, stride)"
     )
@@ -151,15 +176,15 @@ def load_poisson(session: Session, side: int) -> None:
     with ThreadPoolExecutor(loaders) as pool:
         list(pool.map(insert, np.array_split(np.arange(side), loaders)))
     session.db.execute("VACUUM ANALYZE poisson")
-    session.use_workers("poisson", session.workers)
+    return side
 
 
 def conjugate_gradient(session: Session) -> None:
     """an iteration of conjugate gradients on a 3-D Poisson matrix with 2 M unknowns"""
-    side = round(scaled(session, 2_000_000) ** (1 / 3))
+    side = session.prepare("poisson", lambda: load_poisson(session))
+    session.use_workers("poisson", session.workers)
     # The difference between two counts leaves out loading and returning rows, which CuPy does not do.
     few, many = (100, 4100) if session.on_gpu else (10, 110)
-    load_poisson(session, side)
     line = sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (side, side))
     matrix, b = sparse.kronsum(sparse.kronsum(line, line), line).tocsr(), 1.0 + np.arange(side**3) % 7
 
@@ -193,7 +218,7 @@ def conjugate_gradient(session: Session) -> None:
         session.report.within("CuPy", ours, for_one("CuPy", theirs), at_most=1.1)
     else:
         session.report.skip("time relative to CuPy", "needs a GPU and CuPy")
-    session.db.execute("DROP TABLE poisson")
+    session.drop("poisson")
     session.drop("sources")
 
 
@@ -210,7 +235,8 @@ def asian(session: Session) -> None:
         return f"SELECT sum(({call}).price) FROM generate_series(1, {options}) i"
 
     def time_options(label: str, options: int) -> Timing:
-        session.kappa_node(query(2))  # compiles
+        session.kappa_node(query(2))
+        session.query(query(2))  # under `off`, the call may get another program
         timing = session.report.time(f"{label}, {options:,} options", timed(lambda: session.query(query(options))))
         return Timing(timing.seconds / options, timing.rows)
 

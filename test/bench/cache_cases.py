@@ -18,6 +18,7 @@ AXPY = """
     LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE AS $$ return a * x + y; $$"""
 PGBENCH_ROUNDS, PGBENCH_SECONDS = 3, 2
 UPDATES_A_SECOND, UPDATING_SECONDS, RESTING_SECONDS = 1000, 6, 10
+TICK = "timestamptz '2026-01-01' + {} * interval '1 s'"
 
 
 @contextmanager
@@ -81,15 +82,29 @@ def axpy(session: Session) -> None:
     session.report.faster("DuckDB", ours, duckdb, at_least=10)
 
 
+@contextmanager
+def without_reloading(session: Session) -> Iterator[None]:
+    session.db.execute("ALTER SYSTEM SET kappa.cache_naptime = '1h'")
+    session.query("SELECT pg_reload_conf()")
+    try:
+        yield
+    finally:
+        if not session.db.broken:
+            session.db.execute("ALTER SYSTEM RESET kappa.cache_naptime")
+            session.query("SELECT pg_reload_conf()")
+
+
 def inserted(session: Session) -> None:
     """Black-Scholes after 1% more rows are inserted, before they are reloaded"""
     formula = session.formula
     session.db.execute(formula.row_function)
     session.db.execute(formula.table_function)
-    with cached_star(session) as table:
+    with without_reloading(session), cached_star(session) as table:
         queries = {"the sum": sum_query(formula.call, table), "a table function": totals_query(table)}
         session.db.execute(tables.insert_statement(tables.star(table, 0), session.rows, session.rows * 101 // 100))
         cached = {label: time_cached(session, label, sql, session.query(sql), 0.99) for label, sql in queries.items()}
+        if not session.kappa_node(queries["the sum"]).get("Rows From Heap"):
+            raise Failure("the new rows were reloaded too soon")
     uncached = {
         label: session.time_kappa(f"{label}, uncached", sql, cached[label].rows) for label, sql in queries.items()
     }
@@ -146,25 +161,34 @@ def updated(session: Session) -> None:
     report.within("the time before the updates", after, before, at_most=1.5)
 
 
+def load_ticks(session: Session) -> None:
+    """Over one connection, since a loader that lags would widen the times of a later range."""
+    statements = f"""
+        DROP TABLE IF EXISTS ticks;
+        CREATE TABLE ticks AS SELECT {TICK.format("i")} AS at, i % 1000 AS v
+        FROM (SELECT generate_series(1, {session.rows}) i) n;
+        ANALYZE ticks"""
+    session.prepare("ticks", lambda: session.db.execute(statements))
+
+
 def time_range(session: Session) -> None:
     """the device's time for 1% of the rows of a table that was loaded in time order"""
-    at = "timestamptz '2026-01-01' + {} * interval '1 s'".format
-    session.db.execute(f"""
-        CREATE TABLE ticks AS SELECT {at("i")} AS at, i % 1000 AS v
-        FROM (SELECT generate_series(1, {session.rows}) i) n;
-        ANALYZE ticks""")
+    load_ticks(session)
     session.use_workers("ticks", session.workers)
     session.query("SELECT kappa.cache('ticks')")
     kernels = []
     for label, rows in (("all rows", session.rows), ("1% of them", session.rows // 100)):
         first = (session.rows - rows) // 2
-        sql = f"SELECT count(*), sum(v) FROM ticks WHERE at > {at(first)} AND at <= {at(first + rows)}"
+        sql = (
+            f"SELECT count(*), sum(v) FROM ticks WHERE at > {TICK.format(first)} AND at <= {TICK.format(first + rows)}"
+        )
         session.time_kappa(f"kappa, {label}", sql, session.query(sql))
         with session.offloading():
             plans = [session.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}")[0]["Plan"] for _ in range(5)]
         kernel = median([Timing(plan["Kernel Time"] / 1000, []) for plan in plans])
         kernels.append(session.report.time("its kernel", kernel))
-    session.db.execute("SELECT kappa.uncache('ticks'); DROP TABLE ticks")
+    session.query("SELECT kappa.uncache('ticks')")
+    session.drop("ticks")
     session.report.within("the whole table's kernel", kernels[1], kernels[0], at_most=0.1)
 
 

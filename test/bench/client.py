@@ -1,10 +1,7 @@
 """The baselines that run outside the server: the client route with CuPy, and DuckDB."""
 
-import functools
 import subprocess
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -51,17 +48,15 @@ def fetch_category(session: Session, table: str, category: int, order: str = "")
     return fetch_measures(session, f"{table} WHERE cat_pk_sid = {category}{order}")
 
 
-def fetch_parts(session: Session, table: str, measures: dict[str, str]) -> dict[int, Columns]:
+def fetch_categories(session: Session, table: str, measures: dict[str, str] = MEASURES) -> dict[int, Columns]:
     def fetch(category: int) -> Columns:
         return fetch_measures(session, f"{table} WHERE cat_pk_sid = {category}", measures)
 
-    with ThreadPoolExecutor(len(CATEGORIES)) as pool:
-        return dict(zip(CATEGORIES, pool.map(fetch, CATEGORIES), strict=True))
+    def fetch_all() -> dict[int, Columns]:
+        with ThreadPoolExecutor(len(CATEGORIES)) as pool:
+            return dict(zip(CATEGORIES, pool.map(fetch, CATEGORIES), strict=True))
 
-
-@functools.lru_cache(maxsize=1)
-def fetch_categories(session: Session, table: str) -> dict[int, Columns]:
-    return fetch_parts(session, table, MEASURES)
+    return session.prepare(f"{list(measures)} of {table} as arrays", fetch_all)
 
 
 def price_kernel(cupy: Any, formula: Formula) -> Any:
@@ -90,16 +85,19 @@ def time_client_route(session: Session, cupy: Any, table: str, order: str = "") 
     return timed(work)
 
 
-@contextmanager
-def in_duckdb(session: Session, table: str, parts: dict[int, Columns]) -> Iterator[duckdb.DuckDBPyConnection]:
+def in_duckdb(session: Session, table: str, measures: dict[str, str] = MEASURES) -> duckdb.DuckDBPyConnection:
     """An in-memory table of its own, with as many threads as PostgreSQL has processes."""
-    columns = [f"{name} {SQL_TYPES[column.dtype.str[1:]]}" for name, column in parts[CATEGORIES[0]].items()]
-    with duckdb.connect(config={"threads": session.workers + 1}) as duck:
+
+    def load() -> duckdb.DuckDBPyConnection:
+        duck = duckdb.connect(config={"threads": session.workers + 1})
+        columns = [f"{name} {SQL_TYPES[kind]}" for name, kind in measures.items()]
         duck.execute(f"CREATE TABLE {table} (cat_pk_sid int4, {', '.join(columns)})")
-        for category, part in parts.items():
+        for category, part in fetch_categories(session, table, measures).items():
             duck.register("part", part)
             duck.execute(f"INSERT INTO {table} SELECT {category}, * FROM part")
-        yield duck
+        return duck
+
+    return session.prepare(f"{list(measures)} of {table} in DuckDB", load)
 
 
 def time_in(duck: duckdb.DuckDBPyConnection, sql: str) -> Timing:
@@ -107,5 +105,4 @@ def time_in(duck: duckdb.DuckDBPyConnection, sql: str) -> Timing:
 
 
 def time_duckdb(session: Session, table: str, summand: str) -> Timing:
-    with in_duckdb(session, table, fetch_categories(session, table)) as duck:
-        return time_in(duck, sum_query(summand, table))
+    return time_in(in_duckdb(session, table), sum_query(summand, table))

@@ -46,9 +46,6 @@ def attempt(session: Session, name: str, part: Callable[[Session], None]) -> boo
     finally:
         watchdog.cancel()
         watchdog.join()
-        if not session.cluster.is_running():
-            session.cluster.start()
-            session.loaded.clear()  # recovery empties unlogged tables
         session.reconnect()
 
 

@@ -128,6 +128,10 @@ def binomial(session: Session) -> None:
     session.report.within("CuPy", session.time_kappa("kappa", query(table), baseline.rows), baseline, at_most=1.15)
 
 
+def load_word_pairs(session: Session) -> str:
+    return session.load(tables.word_pairs(session.rows * 10_000_000 // tables.FULL_ROWS))
+
+
 def levenshtein(session: Session) -> None:
     """Levenshtein distance over pairs of short strings, 10 M at full size"""
     if not session.query("SELECT 1 FROM pg_available_extensions WHERE name = 'fuzzystrmatch'"):
@@ -135,12 +139,11 @@ def levenshtein(session: Session) -> None:
         return
     session.db.execute("CREATE EXTENSION IF NOT EXISTS fuzzystrmatch")
     session.db.execute(EDIT_DISTANCE)
-    table = session.load(tables.word_pairs(session.rows * 10_000_000 // tables.FULL_ROWS))
+    table = load_word_pairs(session)
     session.use_workers(table, session.workers)
     sql = session.time_sql("fuzzystrmatch", f"SELECT sum(levenshtein(a, b)) FROM {table}")
     ours = session.time_kappa("kappa", f"SELECT sum(edit_distance(a, b)) FROM {table}", sql.rows)
     session.report.faster("fuzzystrmatch", ours, sql, at_least=5)
-    session.drop(table)
 
 
 def cpu(session: Session) -> None:

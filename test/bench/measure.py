@@ -10,6 +10,7 @@ from typing import Any
 Rows = list[tuple[Any, ...]]
 
 SLOW_SECONDS = 1.0  # a run this long is steady enough alone
+REPEATING_SECONDS = 0.3  # for faster work
 RELATIVE_TOLERANCE = 1e-9  # sums are added up in different orders
 
 
@@ -52,7 +53,7 @@ def timed(work: Callable[[], Rows]) -> Timing:
     """Slow work runs once. Faster work gives the median of 3 to 101 runs, whose answers must agree."""
     timings = [once(work)]
     if timings[0].seconds < SLOW_SECONDS:
-        while len(timings) < 3 or (len(timings) < 101 and sum(t.seconds for t in timings) < SLOW_SECONDS):
+        while len(timings) < 3 or (len(timings) < 101 and sum(t.seconds for t in timings) < REPEATING_SECONDS):
             timings.append(once(work))
             check(timings[-1].rows, timings[0].rows)
     return median(timings)

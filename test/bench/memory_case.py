@@ -11,7 +11,6 @@ from pathlib import Path
 import psutil
 import pynvml
 
-from bench import tables
 from bench.black_scholes import sum_query, totals_query
 from bench.measure import Failure, check
 from bench.session import MEGABYTE, Session
@@ -26,12 +25,13 @@ def resident(pid: int, kinds: str) -> int:
 
 
 def sample_host(postmaster: psutil.Process, backend: int) -> Counter[str]:
-    """Shared memory counts in the engines only: there it is the pinned chunks, and never shared buffers."""
+    """Shared memory counts only in engines that have not mapped shared buffers: there it is the pinned chunks."""
     sample: Counter[str] = Counter(backend=resident(backend, "Anon"))
     for process in postmaster.children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):  # workers come and go
             if process.name() == "kappa-engine":
-                sample["engines"] += resident(process.pid, "Anon|Shmem")
+                has_buffers = "/SYSV" in Path(f"/proc/{process.pid}/maps").read_text()
+                sample["engines"] += resident(process.pid, "Anon" if has_buffers else "Anon|Shmem")
             elif "parallel worker" in " ".join(process.cmdline()):
                 sample["worker"] = max(sample["worker"], resident(process.pid, "Anon"))
     return sample
@@ -86,8 +86,7 @@ def peaks(session: Session, table: str) -> Counter[str]:
 def memory(session: Session) -> None:
     """peak memory of the per_chunk flow, at a tenth of the rows and at all of them"""
     session.db.execute(session.formula.table_function)
-    small = peaks(session, session.load(tables.star("star_tenth", session.rows // 10)))
-    session.drop("star_tenth")
+    small = peaks(session, session.tenth())
     large = peaks(session, session.star())
     for kind in ("host", "device"):
         if small[kind]:

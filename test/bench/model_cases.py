@@ -57,14 +57,20 @@ def feature_rows(count: int) -> NDArray[np.float32]:
     return x
 
 
-@functools.cache
-def trained_booster(count: int) -> Any:
+def train(count: int, threads: int | None = None) -> Any:
     """None without XGBoost. The target is noisy enough for the trees to grow full."""
     if not (xgboost := load_library("xgboost")):
         return None
-    x = feature_rows(count)[:TRAINING_ROWS]
+    x, threads = feature_rows(count)[:TRAINING_ROWS], threads or os.cpu_count()
     target = 10 + (np.sin(2 * x) * np.roll(x, 1, axis=1)).sum(axis=1) + 4 * x.sum(axis=1)
-    return xgboost.train({"max_depth": DEPTH, "learning_rate": 0.02}, xgboost.DMatrix(x, target), TREES)
+    settings = {"max_depth": DEPTH, "learning_rate": 0.02, "nthread": threads}
+    booster = xgboost.train(settings, xgboost.DMatrix(x, target, nthread=threads), TREES)
+    booster.set_param("nthread", os.cpu_count())
+    return booster
+
+
+def trained_booster(session: Session) -> Any:
+    return session.prepare("booster", lambda: train(row_count(session)))
 
 
 def random_trees() -> str:
@@ -91,7 +97,7 @@ def random_trees() -> str:
 
 
 def trees_file(session: Session) -> bytes:
-    booster = trained_booster(row_count(session))
+    booster = trained_booster(session)
     return bytes(booster.save_raw("json")) if booster else random_trees().encode()
 
 
@@ -99,9 +105,13 @@ def import_model(session: Session, name: str, file: bytes) -> None:
     session.db.execute("SELECT kappa.import_model(%s, %b, replace => true)", [name, file])
 
 
+def load_scored(session: Session) -> str:
+    return session.load(tables.Table("scored", row_count(session), COLUMNS))
+
+
 @contextmanager
 def cached_rows(session: Session) -> Iterator[None]:
-    table = session.load(tables.Table("scored", row_count(session), COLUMNS))
+    table = load_scored(session)
     session.use_workers(table, session.workers)
     with session.cacheable(table):
         session.query(f"SELECT kappa.cache('{table}')")
@@ -110,18 +120,24 @@ def cached_rows(session: Session) -> Iterator[None]:
 
 def time_model(session: Session, name: str, expected: Rows) -> Timing:
     sql = MEAN.format(name)
-    with session.offloading("always"):  # waits for the compiler
-        session.query(sql)
     if session.kappa_node(sql, "KappaPlan").get("Rows From Cache", 0) < row_count(session):
         raise Failure(f"the rows did not come from the cache:\n{session.explain(sql)}")
     return session.time_kappa("kappa", sql, expected, tolerance=TOLERANCE)
 
 
+def time_xgboost(session: Session) -> Timing:
+    booster, x = trained_booster(session), feature_rows(row_count(session))
+
+    def warm_and_time() -> Timing:
+        booster.inplace_predict(x[:TRAINING_ROWS])
+        return timed(lambda: [(float(booster.inplace_predict(x).mean(dtype=np.float64)),)])
+
+    return session.prepare("XGBoost's mean", warm_and_time)
+
+
 def mean_of_trees(session: Session, name: str) -> Rows:
     """From XGBoost, or without it from PostgreSQL's own plan."""
-    if booster := trained_booster(row_count(session)):
-        return [(float(booster.inplace_predict(feature_rows(row_count(session))).mean(dtype=np.float64)),)]
-    return session.query(MEAN.format(name))
+    return time_xgboost(session).rows if trained_booster(session) else session.query(MEAN.format(name))
 
 
 def first_model(session: Session) -> None:
@@ -143,9 +159,8 @@ def trees(session: Session) -> None:
     """500 trees of depth 8 over 10,000,000 cached rows, against XGBoost's inplace_predict on all cores"""
     import_model(session, "trees", trees_file(session))
     with cached_rows(session):
-        if booster := trained_booster(row_count(session)):
-            booster.inplace_predict(feature_rows(row_count(session))[:TRAINING_ROWS])
-            theirs = timed(lambda: mean_of_trees(session, "trees"))
+        if booster := trained_booster(session):
+            theirs = time_xgboost(session)
             leaves = sum(tree.count("leaf=") for tree in booster.get_dump()) / TREES
             session.report.time("XGBoost", theirs, f"{os.cpu_count()} cores, {leaves:.0f} leaves a tree")
             session.report.faster("XGBoost", time_model(session, "trees", theirs.rows), theirs, at_least=30)
@@ -172,26 +187,30 @@ def perceptron_file(layers: list[tuple[NDArray[np.float32], NDArray[np.float32]]
     return bytes(helper.make_model(graph).SerializeToString())
 
 
-def perceptron(session: Session) -> None:
-    """a 32-128-64-1 perceptron over 10,000,000 cached rows, against PyTorch on arrays on the GPU"""
-    if not load_library("onnx"):
-        session.report.skip("time relative to PyTorch", "needs onnx, to write the model")
-        return
+@functools.cache
+def perceptron_and_mean(count: int) -> tuple[list[tuple[NDArray[np.float32], NDArray[np.float32]]], Rows]:
     random = np.random.default_rng(3)
     layers = [
         (random.normal(0, inputs**-0.5, (inputs, units)).astype(np.float32), random.random(units, np.float32))
         for inputs, units in itertools.pairwise(LAYERS)
     ]
     layers[-1][1][0] = 10  # keeps the mean away from 0, since the tolerance is relative
-    import_model(session, "perceptron", perceptron_file(layers))
-    x = feature_rows(row_count(session))
 
     def total(rows: NDArray[Any]) -> float:
         for weights, biases in layers[:-1]:
             rows = np.maximum(rows @ weights + biases, 0)
         return float((rows @ layers[-1][0] + layers[-1][1]).sum(dtype=np.float64))
 
-    expected = [(sum(map(total, np.array_split(x, 1 + len(x) // 20_000))) / len(x),)]
+    return layers, [(sum(map(total, np.array_split(feature_rows(count), 1 + count // 20_000))) / count,)]
+
+
+def perceptron(session: Session) -> None:
+    """a 32-128-64-1 perceptron over 10,000,000 cached rows, against PyTorch on arrays on the GPU"""
+    if not load_library("onnx"):
+        session.report.skip("time relative to PyTorch", "needs onnx, to write the model")
+        return
+    x, (layers, expected) = feature_rows(row_count(session)), perceptron_and_mean(row_count(session))
+    import_model(session, "perceptron", perceptron_file(layers))
     with cached_rows(session):
         ours = time_model(session, "perceptron", expected)
     if not session.on_gpu or not (torch := load_library("torch")):

@@ -20,19 +20,11 @@ NEW_SHAPES = {
 }
 
 
-@functools.lru_cache(maxsize=1)
-def fetch_columns(session: Session, table: str) -> dict[int, client.Columns]:
-    return client.fetch_parts(session, table, DUCKDB_COLUMNS)
-
-
 def against_duckdb(session: Session, sql: str, operators: list[str]) -> tuple[Timing, Timing]:
     """Times kappa from the cache, and DuckDB. One node must run the operators, which are listed from the top."""
     with cached_star(session) as table:
         sql = sql.format(table)
-        with client.in_duckdb(session, table, fetch_columns(session, table)) as duck:
-            baseline = session.report.time("DuckDB", client.time_in(duck, sql))
-        with session.offloading("always"):  # waits for the compiler, which is quicker than PostgreSQL's plan
-            session.query(sql)
+        baseline = session.report.time("DuckDB", client.time_in(client.in_duckdb(session, table, DUCKDB_COLUMNS), sql))
         ours = time_cached(session, "kappa", sql, baseline.rows)
         node, found = session.kappa_node(sql, "KappaPlan"), []
         while node:

@@ -43,10 +43,14 @@ def row_count(session: Session) -> int:
     return session.rows * FULL_ROWS // tables.FULL_ROWS
 
 
+def load_accounts(session: Session) -> str:
+    return session.load(tables.Table("accounts", row_count(session), COLUMNS))
+
+
 @contextmanager
 def cached_accounts(session: Session, definition: str) -> Iterator[None]:
     """The function gets the labels that let PostgreSQL use workers."""
-    table = session.load(tables.Table("accounts", row_count(session), COLUMNS))
+    table = load_accounts(session)
     session.db.execute(f"{definition.replace('CREATE', 'CREATE OR REPLACE', 1)} IMMUTABLE PARALLEL SAFE")
     session.use_workers(table, session.workers)
     with session.cacheable(table):
@@ -55,8 +59,6 @@ def cached_accounts(session: Session, definition: str) -> Iterator[None]:
 
 
 def time_cached(session: Session, label: str, sql: str, expected: Rows) -> Timing:
-    with session.offloading("always"):  # waits for the compiler, which is quicker than PostgreSQL's plan
-        session.query(sql)
     if session.kappa_node(sql, "KappaPlan").get("Rows From Cache", 0) < row_count(session):
         raise Failure(f"the rows did not come from the cache:\n{session.explain(sql)}")
     return session.time_kappa(label, sql, expected)

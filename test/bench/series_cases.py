@@ -1,6 +1,5 @@
 """Reports over 10,000 cached time series, each beside DuckDB in memory."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,29 +25,38 @@ def series_table(name: str, rows: int, milliseconds: int) -> tables.Table:
     return tables.Table(name, rows, columns)
 
 
-@functools.cache
+def samples(session: Session) -> tables.Table:
+    return series_table("samples", session.rows, 2)
+
+
+def quotes(session: Session) -> tables.Table:
+    return series_table("quotes", session.rows // 4, 8)
+
+
 def duckdb_of(session: Session) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": session.workers + 1})
+    return session.prepare("DuckDB for series", lambda: duckdb.connect(config={"threads": session.workers + 1}))
+
+
+def load(session: Session, table: tables.Table) -> str:
+    """Into both systems."""
+    statements = f"""
+        CREATE TABLE {table.name} ({", ".join(table.columns)});
+        INSERT INTO {table.name} SELECT {", ".join(table.columns.values())} FROM range({table.rows}) n(i)"""
+    session.prepare(f"{table.name} in DuckDB", lambda: duckdb_of(session).execute(statements))
+    return session.load(table)
 
 
 @contextmanager
 def cached(session: Session, table: tables.Table) -> Iterator[None]:
-    """Loads the table into both systems, once."""
-    if table.name not in session.loaded:
-        duckdb_of(session).execute(f"""
-            CREATE OR REPLACE TABLE {table.name} ({", ".join(table.columns)});
-            INSERT INTO {table.name} SELECT {", ".join(table.columns.values())} FROM range({table.rows}) n(i)""")
-    session.use_workers(session.load(table), session.workers)
+    session.use_workers(load(session, table), session.workers)
     with session.cacheable(table.name):
         session.query(f"SELECT kappa.cache('{table.name}')")
         yield
 
 
 def compare(session: Session, sql: str, at_least: float, theirs: str | None = None) -> None:
-    with cached(session, series_table("samples", session.rows, 2)):
+    with cached(session, samples(session)):
         baseline = session.report.time("DuckDB", client.time_in(duckdb_of(session), theirs or sql))
-        with session.offloading("always"):  # waits for the compiler, which is quicker than PostgreSQL's plan
-            session.query(sql)
         session.report.faster("DuckDB", time_cached(session, "kappa", sql, baseline.rows), baseline, at_least)
 
 
@@ -93,7 +101,7 @@ def as_of(session: Session) -> None:
     """a sum over an as-of join with a quarter as many quotes, against DuckDB's ASOF JOIN"""
     total = "SELECT count(q.v), sum(s.v * q.v) FROM samples s"
     latest = "SELECT v FROM quotes WHERE series = s.series AND ts <= s.ts ORDER BY ts DESC LIMIT 1"
-    with cached(session, series_table("quotes", session.rows // 4, 8)):
+    with cached(session, quotes(session)):
         compare(
             session,
             f"{total} LEFT JOIN LATERAL ({latest}) q ON true",

@@ -4,10 +4,10 @@ import os
 import platform
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psutil
 
@@ -18,6 +18,7 @@ from harness import Cluster, Installation
 from harness.cluster import RESTART_MESSAGE
 
 Node = dict[str, Any]
+T = TypeVar("T")
 MEGABYTE = 1 << 20
 PASSING_FALLBACKS = {"the program is being compiled", "an engine is starting"}
 LEFT_PAGES = "Pages Left to PostgreSQL"
@@ -26,8 +27,8 @@ COMPILING_SECONDS = 30
 
 
 def start_cluster(installation: Installation, rows: int, timeout: int) -> Cluster:
-    """Room for TPC-H with its indexes, and enough work_mem that no baseline spills."""
-    shared_buffers = min(512 * MEGABYTE + 576 * rows, psutil.virtual_memory().available // 2)
+    """Room for TPC-H with its indexes beside the tables that stay, and enough work_mem that no baseline spills."""
+    shared_buffers = min(512 * MEGABYTE + 832 * rows, psutil.virtual_memory().available // 2)
     settings = {
         "shared_buffers": f"{shared_buffers // MEGABYTE}MB",
         "shared_memory_type": "sysv",  # for direct scans
@@ -52,6 +53,12 @@ def nodes(plan: Node) -> Iterator[Node]:
         yield from nodes(child)
 
 
+def obstacles(ran: list[Node]) -> set[str]:
+    """Why nodes fell back, or could not begin a direct scan yet."""
+    fallbacks = {node["Fallback"] for node in ran if "Fallback" in node}
+    return fallbacks | {node[LEFT_PAGES] for node in ran if node.get(LEFT_PAGES) in PASSING_FALLBACKS}
+
+
 class Session:
     def __init__(self, cluster: Cluster, rows: int, workers: int, profile: bool = False) -> None:
         self.cluster = cluster
@@ -63,7 +70,7 @@ class Session:
         self.formula = Formula(polynomial=not self.value("SELECT to_regproc('erfc') IS NOT NULL"))
         self.on_gpu: bool = self.value("SELECT EXISTS (SELECT FROM kappa.devices WHERE kind = 'gpu')")
         self.crashes = 0
-        self.loaded: set[str] = set()
+        self.prepared: dict[str, Any] = {}
         self.slow_baselines: dict[tuple[str, int], Timing] = {}
         self.map_shared_buffers()
 
@@ -86,10 +93,10 @@ class Session:
         """Gives the next case default settings, and a working server even if the last one crashed it."""
         self.db.close()
         crashes = self.cluster.log_text().count(RESTART_MESSAGE)
-        if crashes > self.crashes:
+        if crashes > self.crashes or not self.cluster.is_running():
             self.cluster.restart("immediate")
             self.crashes = crashes
-            self.loaded.clear()  # a crash empties unlogged tables
+            self.prepared.clear()  # recovery empties unlogged tables
             self.db = self.cluster.connect()
             self.map_shared_buffers()
         else:
@@ -112,14 +119,27 @@ class Session:
         jit = "with" if self.value("SELECT pg_jit_available()") else "without"
         print(f"Server:  PostgreSQL {version}, {jit} JIT, {buffers} of shared buffers")
 
+    def prepare(self, name: str, work: Callable[[], T]) -> T:
+        """Does the work unless an earlier case has."""
+        if name not in self.prepared:
+            self.prepared[name] = work()
+        return cast(T, self.prepared[name])
+
+    def answer(self, sql: str) -> Rows:
+        """PostgreSQL's, for a table whose rows stay the same."""
+        return self.prepare(sql, lambda: self.query(sql))
+
     def load(self, table: tables.Table) -> str:
-        """Loads the table unless an earlier case has, and returns its name."""
-        if table.name not in self.loaded:
+        def work() -> str:
             start = time.perf_counter()
             tables.load(self.cluster, table)
-            self.loaded.add(table.name)
             print(f"  (loaded {table.name}, {table.rows:,} rows, in {time.perf_counter() - start:.1f} s)")
-        return table.name
+            return table.name
+
+        return self.prepare(table.name, work)
+
+    def tenth(self) -> str:
+        return self.load(tables.star("star_tenth", self.rows // 10))
 
     def star(self) -> str:
         return self.load(tables.star("star_table", self.rows))
@@ -127,7 +147,7 @@ class Session:
     def drop(self, table: str) -> None:
         """Makes room in shared buffers."""
         self.db.execute(f"DROP TABLE {table}")
-        self.loaded.remove(table)
+        del self.prepared[table]
 
     def use_workers(self, table: str, workers: int) -> None:
         self.db.execute(f"ALTER TABLE {table} SET (parallel_workers = {workers})")
@@ -164,11 +184,26 @@ class Session:
             plan = self.value(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {sql}")[0]["Plan"]
         return [node for node in nodes(plan) if node["Actual Loops"] > 0]
 
+    def explain_waiting(self, sql: str, options: str) -> Rows:
+        """Runs the plan that `auto` chooses, but waits for the compiler rather than run PostgreSQL's plan meanwhile."""
+        with self.offloading():
+            self.db.execute(f"PREPARE chosen AS {sql}")
+            try:
+                self.db.execute("EXPLAIN EXECUTE chosen")
+                with self.offloading("always"):
+                    return self.query(f"EXPLAIN (ANALYZE, {options}) EXECUTE chosen")
+            finally:
+                if not self.db.broken:
+                    self.db.execute("DEALLOCATE chosen")
+
     def kappa_node(self, sql: str, provider: str = "Kappa") -> Node:
-        """Runs the query until it is warm, and fails unless that node took part and none fell back."""
+        """Runs the query until it is warm, and fails unless that node took part under `auto` and none fell back."""
+        if provider not in self.explain(sql, "COSTS OFF"):
+            raise Failure(f"the plan has no {provider} node:\n{self.explain(sql, 'COSTS ON')}")
+        self.explain_waiting(sql, "TIMING OFF")
         deadline = time.monotonic() + COMPILING_SECONDS
         ran = self.executed_nodes(sql)
-        while reasons := {node["Fallback"] for node in ran if "Fallback" in node}:
+        while reasons := obstacles(ran):
             if not reasons <= PASSING_FALLBACKS or time.monotonic() > deadline:
                 raise Failure(f"the plan fell back: {', '.join(reasons)}\n{self.explain(sql, 'COSTS OFF')}")
             time.sleep(0.1)

@@ -46,8 +46,7 @@ def ordered_flow(session: Session) -> None:
     table, report = session.star(), session.report
     session.db.execute(session.formula.table_function)
     ours = time_ordered_flow(session, table)
-    tenth = session.load(tables.star("tenth_table", session.rows // 10))
-    report.within("a tenth of the rows", ours, time_ordered_flow(session, tenth), at_most=12)
+    report.within("a tenth of the rows", ours, time_ordered_flow(session, session.tenth()), at_most=12)
     if cupy := client.load_cupy(session):
         route = client.time_client_route(session, cupy, table, " ORDER BY dima")
         check(report.time("the client route with ORDER BY", route).rows, ours.rows)
@@ -56,21 +55,28 @@ def ordered_flow(session: Session) -> None:
         report.skip("speed-up over the client route with ORDER BY", "needs a GPU and CuPy")
 
 
+def descents_query(function: str, table: str, key: str) -> str:
+    call = f"{function}(kappa.table('{table}', '{key}', 'dima'))"
+    return f"SELECT count(*), sum(n), sum(total), sum(descents) FROM {call}"
+
+
 def categories(session: Session) -> None:
     """a team table function over a thousand, a million and skewed categories"""
     table = session.star()
     session.db.execute(DESCENTS)
     session.use_workers(table, session.workers)
-    rows, total = session.query(f"SELECT count(*), sum(dima) FROM {table}")[0]
+    rows, total = session.answer(f"SELECT count(*), sum(dima) FROM {table}")[0]
     for label, key, count in [
         ("1,000 categories", "dimc", 1000),
         ("1,000,000 categories", "dimb", min(rows, tables.MANY_CATEGORIES)),
         ("500,000 categories and one of half the rows", "greatest(dimb, 499999)", None),
     ]:
         count = count or session.value(f"SELECT count(DISTINCT {key}) FROM {table} WHERE pk_sid < 1000000")
-        call = f"descents(kappa.table('{table}', '{key}', 'dima'))"
-        query = f"SELECT count(*), sum(n), sum(total), sum(descents) FROM {call}"
-        time_sorted(session, label, query, [(count, rows, total, 0)])
+        time_sorted(session, label, descents_query("descents", table, key), [(count, rows, total, 0)])
+
+
+def last_values_query(aggregate: str, table: str, key: str) -> str:
+    return f"SELECT sum(m) FROM (SELECT {aggregate} AS m FROM {table} GROUP BY {key}) AS s"
 
 
 def ordered_aggregate(session: Session) -> None:
@@ -79,6 +85,6 @@ def ordered_aggregate(session: Session) -> None:
     session.db.execute(LAST)
     session.use_workers(table, session.workers)
     for key in ("cat_pk_sid", "dimb"):
-        expected = session.query(f"SELECT sum(m) FROM (SELECT max(dima) AS m FROM {table} GROUP BY {key}) AS s")
-        query = f"SELECT sum(m) FROM (SELECT last_of(dima ORDER BY dima) AS m FROM {table} GROUP BY {key}) AS s"
+        expected = session.answer(last_values_query("max(dima)", table, key))
+        query = last_values_query("last_of(dima ORDER BY dima)", table, key)
         session.time_kappa(f"GROUP BY {key}", query, expected, "KappaPlan")

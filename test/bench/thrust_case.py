@@ -2,8 +2,10 @@
 
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench import tables
 from bench.measure import Timing, check, median, timed
 from bench.session import Session
 from harness.cluster import TOOLKIT
@@ -26,7 +28,8 @@ SORT = """
     }
 """
 FUNCTION = f"""
-    CREATE FUNCTION sorted(t kappa.input) RETURNS TABLE (seconds float8, a int8, b int8, c int8) LANGUAGE cuda AS $$
+    CREATE OR REPLACE FUNCTION sorted(t kappa.input)
+    RETURNS TABLE (seconds float8, a int8, b int8, c int8) LANGUAGE cuda AS $$
     {SORT}
     #pragma kappa input t(k int4, v int8)
     #pragma kappa host
@@ -55,36 +58,47 @@ PROGRAM = f"""
 """
 
 
-def time_program(session: Session) -> Timing:
-    """Its first call loads the kernels, and does not count."""
+def build_program(session: Session) -> Path:
     folders = [f"-I{TOOLKIT}/include", f"-I{TOOLKIT}/include/cccl"]
     compiler = (
         [f"{TOOLKIT}/bin/nvcc", "-arch=native", f"-L{TOOLKIT}/lib64"]
         if session.on_gpu
         else ["g++", *folders, "-DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP", "-xc++"]
     )
-    with tempfile.TemporaryDirectory() as directory:
-        source, program = Path(directory, "sort.cu"), Path(directory, "sort")
-        source.write_text(PROGRAM)
-        subprocess.run([*compiler, "-std=c++17", "-O2", source, "-o", program], check=True)
-        printed = subprocess.run([program, str(session.rows)], check=True, stdout=subprocess.PIPE, text=True).stdout
+    source = Path(tempfile.mkdtemp(dir=session.cluster.installation.root), "sort.cu")
+    source.write_text(PROGRAM)
+    subprocess.run([*compiler, "-std=c++17", "-O2", source, "-o", source.with_suffix("")], check=True)
+    return source.with_suffix("")
+
+
+def prepare(session: Session) -> Path:
+    """Loads the table while the plain program compiles, and returns that."""
+    with ThreadPoolExecutor(1) as beside:
+        building = beside.submit(build_program, session)
+        session.load(tables.Table("unsorted", session.rows, {"k int4": KEY, "v int8": "i"}))
+        return building.result()
+
+
+def time_program(session: Session, program: Path) -> Timing:
+    """Its first call loads the kernels, and does not count."""
+    printed = subprocess.run([program, str(session.rows)], check=True, stdout=subprocess.PIPE, text=True).stdout
     runs = [line.split() for line in printed.splitlines()[1:]]
     return median([Timing(float(seconds), [tuple(map(int, values))]) for seconds, *values in runs])
 
 
 def thrust(session: Session) -> None:
     """thrust::sort_by_key of int4 keys and int8 values, once in each statement"""
-    baseline = session.report.time("the call in a plain program", time_program(session))
-    session.db.execute(f"""
-        CREATE TABLE unsorted AS
-        SELECT ({KEY})::int4 AS k, i AS v FROM generate_series(0, {session.rows - 1}::int8) i;
-        SET check_function_bodies = off; {FUNCTION}""")
-    session.db.execute("VACUUM ANALYZE unsorted")
-    session.db.execute("SELECT kappa.cache('unsorted')")
+    program = session.prepare("Thrust", lambda: prepare(session))
+    baseline = session.report.time("the call in a plain program", time_program(session, program))
+    session.db.execute(f"SET check_function_bodies = off; {FUNCTION}")
+    session.use_workers("unsorted", session.workers)
     call = "FROM sorted(kappa.table('unsorted'))"
-    runs = [session.query(f"SELECT * {call}")[0] for _ in range(1 + RUNS)][1:]
+    with session.cacheable("unsorted"):
+        session.query("SELECT kappa.cache('unsorted')")
+        runs = [session.query(f"SELECT * {call}")[0] for _ in range(1 + RUNS)][1:]
+        whole = timed(lambda: session.query(f"SELECT a, b, c {call}"))
     ours = session.report.time("the call in a host body", median([Timing(run[0], [run[1:]]) for run in runs]))
     check(ours.rows, baseline.rows)
-    session.report.time("the whole statement, on cached rows", timed(lambda: session.query(f"SELECT a, b, c {call}")))
-    session.db.execute("DROP TABLE unsorted; DROP FUNCTION sorted")
+    session.report.time("the whole statement, on cached rows", whole)
+    session.drop("unsorted")
     session.report.within("the plain program", ours, baseline, at_most=1.2)

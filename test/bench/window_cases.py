@@ -1,15 +1,16 @@
 """Windows: an aggregate as a scan, and a team over few and many categories."""
 
-from bench import client, tables
+from bench import client
 from bench.measure import Rows, Timing
 from bench.session import Session
 
-DEFINITIONS = """
+TOTAL = """
     CREATE OR REPLACE FUNCTION plus(a float8, b float8) RETURNS float8
     LANGUAGE cuda IMMUTABLE STRICT PARALLEL SAFE AS $$ return a + b; $$;
     CREATE OR REPLACE AGGREGATE total(float8) (STYPE = float8, INITCOND = '0',
-      SFUNC = plus, COMBINEFUNC = plus, PARALLEL = SAFE);
+      SFUNC = plus, COMBINEFUNC = plus, PARALLEL = SAFE)"""
 
+TEAM_TOTAL = """
     CREATE OR REPLACE FUNCTION team_total(x float8) RETURNS float8 LANGUAGE cuda WINDOW IMMUTABLE PARALLEL SAFE AS $$
       #pragma kappa team
       auto plus = [](double a, double b) { return a + b; };
@@ -22,6 +23,9 @@ DEFINITIONS = """
       }
     $$"""
 
+DEFINITIONS = f"{TOTAL};{TEAM_TOTAL}"
+DUCKDB_COLUMNS = {"dima": "i4", "measurec": "f8"}
+
 
 def running_query(function: str, table: str, key: str = "cat_pk_sid") -> str:
     window = f"SELECT {function}(measurec) OVER (PARTITION BY {key} ORDER BY dima) AS running FROM {table}"
@@ -30,7 +34,7 @@ def running_query(function: str, table: str, key: str = "cat_pk_sid") -> str:
 
 def largest_total(session: Session, table: str, key: str) -> Rows:
     """The measure is positive, so this is what running_query gives, without a sort."""
-    return session.query(f"SELECT max(s) FROM (SELECT sum(measurec) AS s FROM {table} GROUP BY {key}) AS totals")
+    return session.answer(f"SELECT max(s) FROM (SELECT sum(measurec) AS s FROM {table} GROUP BY {key}) AS totals")
 
 
 def time_window(session: Session, label: str, function: str, table: str, key: str = "cat_pk_sid") -> Timing:
@@ -55,8 +59,8 @@ def running_duckdb(session: Session) -> None:
     table = session.star()
     session.db.execute(DEFINITIONS)
     session.use_workers(table, session.workers)
-    with client.in_duckdb(session, table, client.fetch_parts(session, table, {"dima": "i4", "measurec": "f8"})) as duck:
-        baseline = session.report.time("DuckDB", client.time_in(duck, running_query("sum", table)))
+    duck = client.in_duckdb(session, table, DUCKDB_COLUMNS)
+    baseline = session.report.time("DuckDB", client.time_in(duck, running_query("sum", table)))
     ours = session.time_kappa("kappa", running_query("total", table), baseline.rows, "KappaPlan")
     session.report.faster("DuckDB", ours, baseline, at_least=1.5)
 
@@ -71,8 +75,6 @@ def categories(session: Session) -> None:
 
 def scaling(session: Session) -> None:
     """the running sum over a tenth of the rows, and over all"""
-    tenth = session.load(tables.star("star_tenth", session.rows // 10))
-    small = time_window(session, "a tenth of the rows", "total", tenth)
+    small = time_window(session, "a tenth of the rows", "total", session.tenth())
     large = time_window(session, "all the rows", "total", session.star())
     session.report.within("a tenth of the rows", large, small, at_most=12)
-    session.drop(tenth)
