@@ -25,6 +25,7 @@ RUNS = 5
 SLOW_SECONDS = 0.5
 FULL, TENTH = "public", "tenth"  # schemas
 MOST_GROWTH = 12
+LEAST_SCALE = 0.025  # below it, the generator can repeat keys of partsupp
 
 
 @dataclass(frozen=True)
@@ -229,6 +230,9 @@ def run_tenth(session: Session) -> tuple[dict[int, Run], int]:
 
 def growth(session: Session) -> None:
     """the 22 cached queries at a tenth of the scale, beside the times and memory of `tpch`"""
+    if scale_of(session, TENTH) < LEAST_SCALE:
+        session.report.skip("growth", f"needs at least {LEAST_SCALE * FULL_ROWS:,.0f} rows")
+        return
     full, full_size = compare_cached(session)
     duck, times, memory = load(session, TENTH), {}, {}
     tenth, tenth_size = run_tenth(session)
