@@ -7,6 +7,19 @@
 
 namespace kappa::detail {
 
+// What a GPU knows to be in its global memory, it reads once for a whole warp, and keeps out of the threads' registers.
+template <class T>
+inline T *in_global_memory(T *address) {
+#ifdef __CUDA_ARCH__
+    size_t number = (size_t)address;
+
+    asm("" : "+l"(number)); // NVRTC 13.0 never finishes if it can see where the number came from
+    return (T *)__cvta_global_to_generic(number);
+#else
+    return address;
+#endif
+}
+
 // The words that hold a code. They stay apart, since joining them would wait for their loads.
 struct loaded_code {
     uint32_t low;
@@ -37,7 +50,7 @@ class codes {
 
   private:
     const uint32_t *words_of(uint32_t index) const {
-        return (const uint32_t *)((origin + (uint64_t)index * bits) / 32 * 4);
+        return in_global_memory((const uint32_t *)((origin + (uint64_t)index * bits) / 32 * 4));
     }
 
     uint32_t skipped_bits(uint32_t index) const { return ((uint32_t)origin + index * bits) % 32; }

@@ -342,13 +342,15 @@ struct unchecked_emitter : emitter<> {
 };
 
 inline void enter_layer(KappaFrame &frame) {
-    if (!frame.layers)
-        return;
-    const KappaLayer layer = frame.layers[blockIdx.y];
-    const int64_t left = layer.rows > frame.first ? layer.rows - frame.first : 0;
-    frame.inputs[0] = layer.chunk;
-    frame.count = left < frame.count ? left : frame.count;
-    frame.first_place = layer.first_place;
+    if (frame.layers) {
+        const KappaLayer layer = frame.layers[blockIdx.y];
+        const int64_t left = layer.rows > frame.first ? layer.rows - frame.first : 0;
+
+        frame.inputs[0] = layer.chunk;
+        frame.count = left < frame.count ? left : frame.count;
+        frame.first_place = layer.first_place;
+    }
+    frame.inputs[0] = in_global_memory(frame.inputs[0]);
 }
 
 template <class Part>

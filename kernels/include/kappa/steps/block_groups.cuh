@@ -62,8 +62,12 @@ inline void end_with_any_thread() {
 template <int Bytes>
 inline unsigned char *block_memory() {
     alignas(8) static __shared__ unsigned char memory[Bytes];
+    unsigned char *address = memory;
 
-    return memory;
+#ifdef KAPPA_CPU
+    asm("" : "+r"(address)); // or g++ would call the C library for it at each use
+#endif
+    return address;
 }
 
 template <class Key, class State, int Bytes>
@@ -156,12 +160,15 @@ class block_groups {
             await_other_thread();
     }
 
+    // Multiples of the golden ratio spread evenly, so neighbouring keys hardly ever share a slot.
+    static uint32_t first_slot(uint64_t hash) { return (uint32_t)((hash * golden_ratio >> 32) * slot_count >> 32); }
+
     // The key's number, or `capacity`. At most half the slots have numbers, so a search ends.
     int find(const Key &key, bool is_searching) {
-        uint32_t probe = is_searching ? (uint32_t)((mix_bits(key.hash()) >> 32) * slot_count >> 32) : 0;
+        uint32_t probe = is_searching ? first_slot(key.hash()) : 0;
         int number = capacity;
 
-        for (int tries = 1; count_in_warp(is_searching) > 0; tries++) {
+        for (int tries = 1;; tries++) {
             const int seen = is_searching ? *(volatile uint16_t *)&slots[probe] : (int)claimed;
 
             if (seen >= first_number) {
@@ -173,9 +180,10 @@ class block_groups {
             } else if (seen == empty && atomicCAS(&slots[probe], (uint16_t)empty, (uint16_t)claimed) == empty) {
                 add_key(probe, key);
             }
+            if (count_in_warp(is_searching) == 0)
+                return number;
             keep_waiting(tries);
         }
-        return number;
     }
 
     void add_key(uint32_t probe, const Key &key) {

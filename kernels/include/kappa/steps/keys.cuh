@@ -6,8 +6,10 @@
 
 namespace kappa::detail {
 
+constexpr uint64_t golden_ratio = 0x9E3779B97F4A7C15; // its fraction
+
 inline uint64_t mix_bits(uint64_t word) {
-    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15;
+    word = (word ^ word >> 32) * golden_ratio;
     return (word ^ word >> 29) * 0xBF58476D1CE4E5B9;
 }
 

@@ -55,7 +55,7 @@ class thread_groups {
   private:
     // Registers cannot be indexed, and the body needs them.
     Group &at(int place) {
-        return *(Group *)(block_memory<Bytes>() + (place * threads + threadIdx.x) * stride);
+        return *(Group *)(memory + (place * threads + threadIdx.x) * stride);
     }
 
     // `places` if there is no room for it.
@@ -118,6 +118,7 @@ class thread_groups {
     }
 
     const KappaReduction &table;
+    unsigned char *const memory = block_memory<Bytes>();
     int used = 0;
     uint32_t turns = 0;
     bool has_deposited = false;

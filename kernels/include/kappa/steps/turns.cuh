@@ -32,7 +32,8 @@ class column_in_turn {
 
   public:
     column_in_turn(const KappaChunk *chunk, int index, int64_t first) : rows(chunk, index), count(chunk->rows) {
-        fetch(first + blockIdx.x * blockDim.x + threadIdx.x);
+        if (count > 0)
+            fetch(first + blockIdx.x * blockDim.x + threadIdx.x);
     }
 
     loaded load(uint32_t row) {
@@ -56,8 +57,7 @@ class column_in_turn {
   private:
     void fetch(uint32_t row) {
         if constexpr (is_ahead)
-            if (row < count)
-                next = rows.load(row);
+            next = rows.load(min(row, count - 1));
     }
 
     const source_column<T> rows;
