@@ -265,6 +265,15 @@ def test_damaged_files(db):
                 assert error.sqlstate in ("22P03", "22023", "0A000", "54000"), error
 
 
+def test_syntax_errors_are_placed_in_the_whole_file(db):
+    """The parser does not get the arrays that scoring has no use for."""
+    file = train_xgboost(rounds=2).save_raw("json")
+    for name in (b'"split_indices":[', b'"sum_hessian":['):
+        place = file.rindex(name) + len(name)
+        with fails("22P03", f"its syntax is wrong at byte {place + 1}"):
+            import_model(db, "m", file[:place] + b"?" + file[place:])
+
+
 def test_manual(cluster, db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pytest.importorskip("xgboost")

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "models/import/document.hpp"
@@ -32,10 +33,87 @@ constexpr size_t most_depth = 32;
 constexpr size_t least_bytes_for_value = 12;
 constexpr size_t spare_values = 4 * KAPPA_MOST_FEATURES;
 
+// What the parser is given of a JSON file. XGBoost writes NaN and Infinity, which JSON lacks. NaN stands only where no
+// number is needed, and the largest floats serve for infinity. Arrays of numbers with an unused name are left empty.
+class StrictJson {
+  public:
+    StrictJson(std::string_view file, const Names &unused) : file(file), unused(unused) {
+        while (next < file.size()) {
+            take_step();
+            if (file[next] == '"')
+                pass_string();
+            else if (!replace("NaN", "0  ") && !replace("Infinity", "34028e34"))
+                next = skip(next + 1, [](char c) { return c != '"' && c != 'N' && c != 'I'; });
+        }
+        copy_passed();
+    }
+
+    size_t place_in_file(size_t place) const {
+        for (const Gap &gap : gaps)
+            place += gap.start < place ? gap.size : 0;
+        return place;
+    }
+
+    std::string text;
+
+  private:
+    struct Gap {
+        size_t start; // in the file
+        size_t size;
+    };
+
+    template <class Test>
+    size_t skip(size_t start, Test test) const {
+        return std::find_if_not(file.begin() + start, file.end(), test) - file.begin();
+    }
+
+    void copy_passed() {
+        text += file.substr(copied, next - copied);
+        copied = next;
+    }
+
+    bool replace(std::string_view word, std::string_view number) {
+        if (file.substr(next, word.size()) != word)
+            return false;
+        copy_passed();
+        text += number;
+        copied = next += word.size();
+        return true;
+    }
+
+    void pass_string() {
+        const size_t start = ++next;
+
+        for (; next < file.size() && file[next] != '"'; take_step())
+            next += file[next] == '\\' ? 2 : 1;
+        next = std::min(next + 1, file.size());
+        if (file.substr(next, 2) == ":[" &&
+            std::count(unused.begin(), unused.end(), file.substr(start, next - 1 - start)) > 0)
+            drop_numbers();
+    }
+
+    void drop_numbers() {
+        const size_t end = skip(next += 2, [](char c) { return (c >= ',' && c <= '9') || c == 'E'; });
+
+        if (file.substr(end, 1) != "]")
+            return;
+        copy_passed();
+        gaps.push_back({next, end - next});
+        copied = next = end;
+    }
+
+    std::string_view file;
+    const Names &unused;
+    std::vector<Gap> gaps;
+    size_t copied = 0;
+    size_t next = 0;
+};
+
 // Takes the parser's events.
 class Builder {
   public:
-    explicit Builder(size_t bytes) : numbers_left(bytes), values_left(bytes / least_bytes_for_value + spare_values) {}
+    Builder(size_t bytes, const StrictJson &json)
+        : json(json), numbers_left(bytes), values_left(bytes / least_bytes_for_value + spare_values) {}
 
     bool null() { return add(), true; }
     bool boolean(bool value) { return number(value); }
@@ -50,10 +128,11 @@ class Builder {
     bool end_object() { return open.pop_back(), true; }
     bool end_array() { return open.pop_back(), true; }
 
-    static bool parse_error(size_t position, const std::string &, const std::exception &error) {
+    bool parse_error(size_t position, const std::string &, const std::exception &error) const {
         const bool is_cut = std::string_view(error.what()).find("unexpected end of input") != std::string_view::npos;
 
-        refuse(IMPORT_DAMAGED, is_cut ? "it ends too soon, at byte %zu" : "its syntax is wrong at byte %zu", position);
+        refuse(IMPORT_DAMAGED, is_cut ? "it ends too soon, at byte %zu" : "its syntax is wrong at byte %zu",
+               json.place_in_file(position));
     }
 
     Value top;
@@ -83,6 +162,7 @@ class Builder {
         return true;
     }
 
+    const StrictJson &json;
     std::vector<Value *> open = {&top};
     std::string next_key;
     bool is_member = false;
@@ -90,33 +170,13 @@ class Builder {
     size_t values_left;
 };
 
-// XGBoost writes NaN and Infinity, which JSON lacks. NaN stands only where no number is needed, and the largest
-// floats serve for infinity.
-std::string as_strict_json(std::string_view file) {
-    std::string text(file);
-    bool is_quoted = false;
-
-    for (size_t i = 0; i < text.size(); i++) {
-        take_step();
-        if (text[i] == '"')
-            is_quoted = !is_quoted;
-        else if (text[i] == '\\')
-            i++;
-        else if (!is_quoted && text[i] == 'N' && text.compare(i, 3, "NaN") == 0)
-            text.replace(i, 3, "0  ");
-        else if (!is_quoted && text[i] == 'I' && text.compare(i, 8, "Infinity") == 0)
-            text.replace(i, 8, "34028e34");
-    }
-    return text;
-}
-
 } // namespace
 
-Value read_document(std::string_view file, bool is_binary) {
+Value read_document(std::string_view file, bool is_binary, const Names &unused) {
     using Format = Json::input_format_t;
-    const std::string strict = is_binary ? "" : as_strict_json(file);
-    const std::string_view input = is_binary ? file : strict;
-    Builder builder(file.size());
+    const StrictJson json(is_binary ? "" : file, unused);
+    const std::string_view input = is_binary ? file : json.text;
+    Builder builder(file.size(), json);
 
     require(
         Json::sax_parse(input.data(), input.data() + input.size(), &builder, is_binary ? Format::ubjson : Format::json),

@@ -16,7 +16,9 @@ struct Value {
     std::vector<Value> items; // an object's members, or the rest of an array
 };
 
-// Numbers with a fraction are read as floats.
-Value read_document(std::string_view file, bool is_binary);
+using Names = std::vector<std::string_view>;
+
+// Numbers with a fraction are read as floats. Members with `unused` names may be left empty, which saves time.
+Value read_document(std::string_view file, bool is_binary, const Names &unused);
 
 } // namespace kappa::import

@@ -200,7 +200,9 @@ bool sorts_outputs(const Value &document, const Objective &objective) {
 } // namespace
 
 Description read_xgboost(std::string_view file, bool is_binary) {
-    const Value document = read_document(file, is_binary);
+    // These are two thirds of a file.
+    const Names unused = {"base_weights", "loss_changes", "parents", "split_type", "sum_hessian"};
+    const Value document = read_document(file, is_binary, unused);
 
     if (!document.find("learner"))
         refuse(IMPORT_UNRECOGNISED, document.find("tree_info") ? "it is from LightGBM's dump_model"
