@@ -67,19 +67,15 @@ bool cache_has_most_of(Oid table, List *expressions) {
     return cached >= pages / 2;
 }
 
-static Path *discounted_scan(PlannerInfo *root, RelOptInfo *rel, int workers, double saving) {
+Path *scan_path_at_share(PlannerInfo *root, RelOptInfo *rel, int workers, double cost_share) {
     Path *path = create_seqscan_path(root, rel, NULL, workers);
 
-    path->total_cost -= (path->total_cost - path->startup_cost) * saving;
+    path->total_cost -= (path->total_cost - path->startup_cost) * (1 - cost_share);
     return path;
 }
 
 Path *cached_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double share) {
-    return discounted_scan(root, rel, workers, share * (1 - CACHED_COST));
-}
-
-Path *source_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double share) {
-    return discounted_scan(root, rel, workers, share * (1 - cached_cost()));
+    return scan_path_at_share(root, rel, workers, 1 - share + share * CACHED_COST);
 }
 
 static double cached_pages(PlannerInfo *root, RelOptInfo *rel, List *expressions, double *pages) {

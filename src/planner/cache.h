@@ -20,8 +20,9 @@ double scan_cached_share(PlannerInfo *root, RelOptInfo *rel, List *expressions);
 /* Whether that is at least half, for a finished plan. */
 bool cache_has_most_of(Oid table, List *expressions);
 
-/* A sequential scan that finds this share of its pages in the cache: for the batcher, and below a device plan. */
+/* A sequential scan whose pages and rows cost only this share of the usual. */
+Path *scan_path_at_share(PlannerInfo *root, RelOptInfo *rel, int workers, double cost_share);
+/* One for the batcher, which finds this share of its pages in the cache. */
 Path *cached_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double share);
-Path *source_scan_path(PlannerInfo *root, RelOptInfo *rel, int workers, double share);
 
 #endif

@@ -41,8 +41,8 @@ PathTarget *target_of(PlannerInfo *root, List *expressions) {
     return set_pathtarget_cost_width(root, target);
 }
 
-static void add_packing_cost(Path *path, double uncached) {
-    path->total_cost += uncached * path->rows * list_length(path->pathtarget->exprs) * cpu_operator_cost * PACKING_COST;
+static void add_packing_cost(Path *path, double share) {
+    path->total_cost += share * path->rows * list_length(path->pathtarget->exprs) * cpu_operator_cost * PACKING_COST;
 }
 
 /* A table that does not fit shared buffers is read from disk, and so by PostgreSQL. */
@@ -61,7 +61,9 @@ static bool expects_direct_scan(const RelOptInfo *rel, List *columns, double unc
 static Path *table_path(PlannerInfo *root, const RelOptInfo *original, Wanted wanted, bool is_partial) {
     RelOptInfo *rel = memcpy(palloc(sizeof(RelOptInfo)), original, sizeof(RelOptInfo));
     int workers = is_partial ? compute_parallel_worker(rel, rel->pages, -1, max_parallel_workers_per_gather) : 0;
-    double share = 0;
+    double cached = 0;
+    double direct = 0; /* both are shares of the pages */
+    double heap_work;  /* as a share of reading them all in PostgreSQL */
     ListCell *cell;
     Path *path;
 
@@ -75,12 +77,12 @@ static Path *table_path(PlannerInfo *root, const RelOptInfo *original, Wanted wa
     rel->rows = clamp_row_est(rel->tuples * clauselist_selectivity(root, rel->baserestrictinfo, 0, JOIN_INNER, NULL));
     rel->reltarget = target_of(root, wanted.columns);
     if (!extract_actual_clauses(rel->baserestrictinfo, false)) {
-        share = cached_share(rel, root->simple_rte_array[rel->relid]->relid, wanted.columns);
-        if (expects_direct_scan(rel, wanted.columns, 1 - share))
-            share += (1 - share) * (1 - DIRECT_SCAN_COST);
+        cached = cached_share(rel, root->simple_rte_array[rel->relid]->relid, wanted.columns);
+        direct = expects_direct_scan(rel, wanted.columns, 1 - cached) ? 1 - cached : 0;
     }
-    path = source_scan_path(root, rel, workers, share);
-    add_packing_cost(path, 1 - share);
+    heap_work = 1 - cached - direct + direct * DIRECT_SCAN_COST;
+    path = scan_path_at_share(root, rel, workers, heap_work + cached * cached_cost());
+    add_packing_cost(path, heap_work);
     return path;
 }
 
