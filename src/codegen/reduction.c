@@ -93,6 +93,7 @@ static char *declare_columns(Fusion *fusion, const Bitmapset *columns) {
 static void define_key(StringInfo out, List *keys, int compared) {
     StringInfo same = makeStringInfo();
     StringInfo hash = makeStringInfo();
+    StringInfo changed = makeStringInfo();
     StringInfo load = makeStringInfo();
     StringInfo fresh = makeStringInfo();
     StringInfo store = makeStringInfo();
@@ -112,6 +113,7 @@ static void define_key(StringInfo out, List *keys, int compared) {
         appendStringInfo(store, " kappa::detail::output<%s>(groups, %d).store(row, key%d, false);", type, i, i);
         if (i < compared) {
             appendStringInfo(same, " && kappa::detail::same_key(key%d, other.key%d)", i, i);
+            append_item(changed, psprintf("change(key%d)", i));
             appendStringInfo(hash, " word = kappa::detail::add_to_hash(word, kappa::detail::key_word(key%d));", i);
         }
     }
@@ -119,10 +121,11 @@ static void define_key(StringInfo out, List *keys, int compared) {
                      "    static constexpr bool has_heap = %d;\n"
                      "    bool is_same(const kappa_key &other) const { return true%s; }\n"
                      "    uint64_t hash() const { uint64_t word = 1;%s return word; }\n"
+                     "    template <class Change> kappa_key compared(Change change) const { return {%s}; }\n"
                      "    static kappa_key load(const KappaChunk *groups, int64_t row) { return {%s}; }\n"
                      "    static kappa_key load_fresh(const KappaChunk *groups, int64_t row) { return {%s}; }\n"
                      "    void store(KappaChunk *groups, int64_t row) const {%s }\n};\n",
-                     has_heap, same->data, kappa_equal_hashes ? "" : hash->data, load->data,
+                     has_heap, same->data, kappa_equal_hashes ? "" : hash->data, changed->data, load->data,
                      (has_heap ? load : fresh)->data, store->data);
 }
 

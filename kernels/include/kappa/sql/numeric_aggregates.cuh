@@ -8,18 +8,19 @@
 
 namespace kappa::aggregates {
 
-// For sum and avg. The sum has the largest scale that it has met.
+// For sum and avg. The sum has the largest scale that it has met, and is all zeros without rows.
 struct numeric_sum {
     struct State {
         int64_t rows;
         numeric sum;
     };
 
-    static void add(State &state, const optional<numeric> &value) { merge(state, {value.is_present, value.stored}); }
+    static void add(State &state, const optional<numeric> &value) {
+        merge(state, {value.is_present, value.is_present ? value.stored : numeric()});
+    }
     static void merge(State &state, const State &later) {
-        if (later.rows != 0)
-            state = {state.rows + later.rows,
-                     state.rows == 0 ? later.sum : sql::digits::sum_of_alike(state.sum, later.sum)};
+        state = {state.rows + later.rows,
+                 sql::digits::sum_of_alike(state.sum, later.sum, (state.rows == 0) | (later.rows == 0))};
     }
 };
 
@@ -125,10 +126,20 @@ KAPPA_APART inline void add_to_tally(numeric_sum, numeric_sum::State &tally, num
         atomicOr((unsigned long long *)&tally.sum.high_and_scale, (unsigned long long)scale_bit);
 }
 
+// Only zeros are dropped, so multiplying by the inverse of 5 modulo 2^128 divides.
+KAPPA_APART inline numeric at_largest_scale_met(numeric tally) {
+    constexpr sql::digits::wide fifth = (sql::digits::wide)0xCCCCCCCCCCCCCCCC << 64 | 0xCCCCCCCCCCCCCCCD;
+    const int scale = 32 - __clz(tally.scale());
+    __int128 coefficient = tally.coefficient();
+
+#pragma unroll 1
+    for (int i = scale; i < tally_scale; i++)
+        coefficient = (__int128)((coefficient >> 1) * fifth);
+    return sql::digits::checked(coefficient, scale);
+}
+
 inline void read_tally(numeric_sum, numeric_sum::State &tally, uint64_t) {
-    if (tally.rows != 0)
-        tally.sum =
-            sql::trunc(sql::digits::checked(tally.sum.coefficient(), tally_scale), 32 - __clz(tally.sum.scale()));
+    tally.sum = at_largest_scale_met(tally.sum);
 }
 
 inline numeric_sum::State as_numeric_sum(const integer_sum::State &state) {

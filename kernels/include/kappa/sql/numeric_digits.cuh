@@ -87,14 +87,15 @@ KAPPA_APART inline numeric sum_of_any(numeric a, numeric b) {
     return checked(at_scale(a, common_scale(a, b)) + at_scale(b, common_scale(a, b)), common_scale(a, b));
 }
 
-// For operands that are expected to have one scale.
-inline numeric sum_of_alike(numeric a, numeric b) {
+// For operands that are expected to have one scale, or of which `one_is_zeros`. It has a single branch, since a kernel
+// has many copies of it.
+inline numeric sum_of_alike(numeric a, numeric b, bool one_is_zeros) {
     const uint64_t low = a.low + b.low;
-    const int64_t high = (int64_t)((uint64_t)a.high_and_scale + (uint64_t)(b.high_and_scale & ~(int64_t)0xFF) +
-                                   (low < a.low ? 0x100 : 0));
+    const int64_t high = (int64_t)((uint64_t)(a.high_and_scale | b.scale()) +
+                                   (uint64_t)(b.high_and_scale & ~(int64_t)0xFF) + (low < a.low ? 0x100 : 0));
     const bool overflows = ((a.high_and_scale ^ high) & (b.high_and_scale ^ high)) < 0;
 
-    return overflows | (a.scale() != b.scale()) ? sum_of_any(a, b) : numeric{low, high};
+    return overflows | ((a.scale() != b.scale()) & !one_is_zeros) ? sum_of_any(a, b) : numeric{low, high};
 }
 
 KAPPA_APART inline numeric product_of_any(numeric a, numeric b) {
