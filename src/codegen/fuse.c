@@ -125,19 +125,24 @@ static char *read_value(const KappaValue *value, const char *column, const char 
                               : psprintf("kappa::optional<%s>(%s[%s])", cpp_type(value->type), column, row);
 }
 
-const char *fuse_column(Fusion *fusion, int index) {
+static const char *read_source(Fusion *fusion, int index, bool is_new) {
     const KappaValue *value = list_nth(fusion->inputs, index);
-    const char *name = psprintf("v%d", fusion->variable_count++);
     const char *column =
         psprintf("kappa::detail::source_column<%s>(frame.inputs[0], %d)", cpp_type(value->type), index);
+
+    return read_value(value, fusion_load(fusion, "column", index, column, is_new), "row");
+}
+
+const char *fuse_column(Fusion *fusion, int index) {
     bool is_new = !bms_is_member(index, fusion->read_columns);
+    const char *name;
 
     fusion->read_columns = bms_add_member(fusion->read_columns, index);
     if (fusion->declares_columns)
         return psprintf("column%d", index);
+    name = psprintf("v%d", fusion->variable_count++);
     fusion_add(fusion, "const auto %s = %s;", name,
-               fusion->read_column ? fusion->read_column(fusion, index)
-                                   : read_value(value, fusion_load(fusion, "column", index, column, is_new), "row"));
+               fusion->read_column ? fusion->read_column(fusion, index) : read_source(fusion, index, is_new));
     return name;
 }
 

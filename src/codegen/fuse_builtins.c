@@ -52,7 +52,7 @@ static void fuse_conversion(Fusion *fusion, CoerceViaIO *conversion, const char 
 
 static Expr *as_text(Expr *operand) {
     const Const *literal = (Const *)operand;
-    Oid type = getBaseType(exprType((Node *)operand));
+    Oid type = type_base(exprType((Node *)operand));
     CoerceViaIO *conversion = makeNode(CoerceViaIO);
 
     if (type == UNKNOWNOID)
@@ -142,7 +142,7 @@ static void add_numeric(ArrayBuildState *words, Datum value) {
  */
 static Const *pack_list(Fusion *fusion, Expr *expression, bool *has_null) {
     NullableDatum list = fusion->evaluate(expression, fusion->context);
-    Oid type = getBaseType(exprType((Node *)expression));
+    Oid type = type_base(exprType((Node *)expression));
     Oid kept_type = type == NUMERICARRAYOID ? INT8ARRAYOID : type_is_enum(get_element_type(type)) ? INT4ARRAYOID : type;
     ArrayBuildState *kept = initArrayResult(get_element_type(kept_type), CurrentMemoryContext, false);
     ArrayIterator items = list.isnull ? NULL : array_create_iterator(DatumGetArrayTypeP(list.value), 0, NULL);

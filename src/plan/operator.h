@@ -9,6 +9,7 @@
 #define KAPPA_OPERATOR_H
 
 #include "nodes/extensible.h"
+#include "nodes/primnodes.h"
 
 typedef enum OperatorKind {
     OPERATOR_PROJECT,
@@ -69,7 +70,7 @@ typedef struct Operator {
     List *build_keys;
     List *conditions;      /* of a pair, among them that its keys are equal */
     List *joined_filters;  /* of an outer join's rows, with their NULLs */
-    Float *expected_share; /* rows of output for each of the input's */
+    Const *expected_share; /* float8: rows of output for each of the input's */
 
     struct Operator *arm; /* of a union */
     /* These two add columns after those of their input. */

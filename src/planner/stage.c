@@ -167,7 +167,7 @@ static bool needs_no_guard(const Stage *stage, Node *node) {
 }
 
 static bool is_text(const Node *node) {
-    Oid type = getBaseType(exprType(node));
+    Oid type = type_base(exprType(node));
 
     return type == TEXTOID || type == VARCHAROID || type == BPCHAROID;
 }
@@ -325,7 +325,7 @@ Node *stage_fuse(Stage *stage, Node *expression, Expr *guard) {
 }
 
 bool is_wide_type(Oid type) {
-    return getBaseType(type) == INTERVALOID || OidIsValid(get_base_element_type(type));
+    return type_base(type) == INTERVALOID || OidIsValid(get_base_element_type(type));
 }
 
 static bool is_cheap_column(const Stage *stage, const Node *column) {

@@ -231,7 +231,7 @@ static bool find_unfusable_test(Node *node, void *has_fallback) {
 
 /* Whether the values can be looked at, and chosen by a CASE. */
 static bool is_tested(const Expr *operand, bool has_fallback) {
-    Oid type = getBaseType(exprType((const Node *)operand));
+    Oid type = type_base(exprType((const Node *)operand));
 
     return type_is_computed(type, has_fallback) || (has_fallback && type_is_enum(type));
 }
@@ -265,7 +265,7 @@ static bool null_test_is_fusable(const NullTest *test, bool has_fallback) {
 }
 
 static bool conversion_is_fusable(const CoerceViaIO *conversion) {
-    Oid from = getBaseType(exprType((const Node *)conversion->arg));
+    Oid from = type_base(exprType((const Node *)conversion->arg));
     Oid to = conversion->resulttype;
 
     return (is_text_type(from) && is_exact_number(to)) || (is_exact_number(from) && is_text_type(to));
@@ -295,7 +295,7 @@ static bool makes_text(Oid function, void *unused) {
 }
 
 static bool find_made_text(Node *node, void *unused) {
-    if (!node || (!IsA(node, List) && !IsA(node, CaseWhen) && !is_text_type(getBaseType(exprType(node)))))
+    if (!node || (!IsA(node, List) && !IsA(node, CaseWhen) && !is_text_type(type_base(exprType(node)))))
         return false;
     return IsA(node, FieldSelect) || check_functions_in_node(node, makes_text, NULL) ||
            expression_tree_walker(node, find_made_text, NULL);

@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
@@ -31,6 +32,15 @@ static const KappaType simple_types[] = {
     {.base = BPCHAROID, .kind = TYPE_TEXT, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
     {.base = BYTEAOID, .kind = TYPE_BYTEA, .width = sizeof(KappaSpan), .align = 8, .name = "kappa::bytes"},
 };
+
+/* No such type is a domain or an enum. Planning asks about each operand many times, and this spares it the catalog. */
+static bool type_is_in_core(Oid oid) {
+    return OidIsValid(oid) && oid < FirstGenbkiObjectId;
+}
+
+Oid type_base(Oid oid) {
+    return type_is_in_core(oid) ? oid : getBaseType(oid);
+}
 
 static char *type_name(Oid oid) {
     HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(oid));
@@ -89,21 +99,28 @@ static bool describe_composite(KappaType *type) {
     return type->field_count > 0;
 }
 
-KappaType *type_lookup(Oid oid, int32 typmod) {
-    KappaType *type = palloc0(sizeof(KappaType));
-    Oid base = getBaseTypeAndTypmod(oid, &typmod);
-    Oid element = get_element_type(base);
-
-    check_stack_depth();
+static KappaType simple_type(Oid base) {
     for (size_t i = 0; i < lengthof(simple_types); i++)
         if (simple_types[i].base == base)
-            *type = simple_types[i];
+            return simple_types[i];
+    return (KappaType){.base = base};
+}
+
+KappaType *type_lookup(Oid oid, int32 typmod) {
+    Oid base = type_is_in_core(oid) ? oid : getBaseTypeAndTypmod(oid, &typmod);
+    KappaType *type;
+    Oid element;
+
+    if (base == NUMERICOID)
+        return NULL;
+    type = palloc(sizeof(KappaType));
+    *type = simple_type(base);
     type->oid = oid;
-    type->base = base;
     type->typmod = typmod;
     if (type->name)
         return type;
-    if (OidIsValid(element))
+    check_stack_depth();
+    if (OidIsValid(element = get_element_type(base)))
         return get_array_type(element) == base && describe_array(type, TYPE_ARRAY, type_lookup(element, typmod)) ? type
                                                                                                                  : NULL;
     if (get_typtype(base) == TYPTYPE_COMPOSITE)
@@ -138,10 +155,10 @@ bool type_is_known_array(Oid oid) {
 }
 
 KappaType *type_for_computing(Oid oid) {
-    Oid base = getBaseType(oid);
+    Oid base = type_base(oid);
     KappaType *type;
 
-    if (type_is_enum(base))
+    if (!type_is_in_core(base) && type_is_enum(base))
         return type_for_passing(base);
     if (base != NUMERICOID)
         return type_lookup(base, -1);
@@ -153,17 +170,18 @@ KappaType *type_for_computing(Oid oid) {
 bool type_is_computed(Oid oid, bool has_fallback) {
     const KappaType *type = type_for_computing(oid);
 
-    return type && !type_is_enum(type->base) &&
+    return type && (type_is_in_core(type->base) || !type_is_enum(type->base)) &&
            (type->kind == TYPE_SCALAR || (has_fallback && (type->kind == TYPE_TEXT || type->kind == TYPE_NUMERIC)));
 }
 
 KappaType *type_for_passing(Oid oid) {
-    Oid base = getBaseType(oid);
+    Oid base = type_base(oid);
     KappaType *type = type_lookup(base, -1);
-    int16 length = get_typlen(base);
+    int16 length;
 
     if (type && !type->element && type->kind != TYPE_COMPOSITE)
         return type;
+    length = get_typlen(base);
     type = palloc(sizeof(KappaType));
     if (get_typbyval(base))
         *type =

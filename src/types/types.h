@@ -62,6 +62,9 @@ typedef struct KappaValue {
 /* The `use` of an array that no cuda function takes. A NULL element then fails the kernel, and not the packing. */
 #define USE_IN_PLAIN_SQL ""
 
+/* As getBaseType, but quicker. */
+Oid type_base(Oid oid);
+
 /* Allocates in the current context. NULL if kernels cannot take the type. */
 KappaType *type_lookup(Oid oid, int32 typmod);
 /* The same, with an error that names `what`, such as `argument "x"`. */

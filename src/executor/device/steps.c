@@ -88,8 +88,8 @@ static void add_join(Steps *steps, const Operator *op, List *inputs, PlanState *
 
     add_program(steps, KAPPA_STEP_JOIN, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
     ((KappaStep *)llast(steps->steps))->join =
-        (KappaJoinShape){floatVal(op->expected_share), build_end - 1, join_keeps_probe_rows(op->join_type),
-                         join_keeps_build_rows(op->join_type)};
+        (KappaJoinShape){DatumGetFloat8(op->expected_share->constvalue), build_end - 1,
+                         join_keeps_probe_rows(op->join_type), join_keeps_build_rows(op->join_type)};
 }
 
 static void add_as_of(Steps *steps, const Operator *op, List *inputs) {

@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
@@ -43,7 +44,7 @@ static bool starts_with_build(const DeviceRelation *join, const RestrictInfo *co
 bool is_join_key(const DeviceRelation *join, const RestrictInfo *condition) {
     return condition->can_join && OidIsValid(condition->hashjoinoperator) && !comes_after_join(join, condition) &&
            (starts_with_probe(join, condition) || starts_with_build(join, condition)) &&
-           getBaseType(exprType(get_leftop(condition->clause))) != INTERVALOID;
+           type_base(exprType(get_leftop(condition->clause))) != INTERVALOID;
 }
 
 static double key_selectivity(const RestrictInfo *key) {
@@ -269,7 +270,9 @@ Operator *join_connect(const JoinSplit *split, const DeviceRelation *relation, O
     op->inputs = merges_probe ? probe->inputs : vars_for(probe->columns);
     op->filters = merges_probe ? probe->filters : NIL;
     op->build = skips_build ? build->input : build;
-    op->expected_share = makeFloat(psprintf("%e", expected_share(relation, op->filters != NIL)));
+    op->expected_share =
+        makeConst(FLOAT8OID, -1, InvalidOid, sizeof(float8),
+                  Float8GetDatum(expected_share(relation, op->filters != NIL)), false, FLOAT8PASSBYVAL);
     foreach (cell, split->columns)
         places = lappend_int(places, list_member(split->probe_columns, lfirst(cell))
                                          ? place_of(lfirst(cell), split->probe_columns, probe, merges_probe)
