@@ -170,13 +170,13 @@ static bool only_reads_columns(const Plan *source) {
 /* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
 static const char *feed_and_finish(DevicePlanState *state) {
     bool has_sides = list_length(state->sources) > 1;
+    const PlanState *first = linitial(state->sources);
     const char *reason;
 
     state->packing = (Packing){.stats = &state->stats, .create_run = create_run, .context = state};
     if (state->is_plain || has_sides || state->steps.has_sort || state->top->kind == OPERATOR_WINDOW)
         packing_run(&state->packing);
-    if (state->steps.has_sort || has_sides ||
-        (state->is_plain && !only_reads_columns(outerPlan(outerPlan(plan_of(state))))))
+    if (state->steps.has_sort || (state->is_plain ? !only_reads_columns(outerPlan(first->plan)) : has_sides))
         run_open(state->packing.run);
     reason = run_sides(state);
     if (!reason && (!state->packing.run || !run_why_given_up(state->packing.run)))
