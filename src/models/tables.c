@@ -117,9 +117,13 @@ static Oid owner_of(Oid table) {
 
 static void execute_on(const char *name, const char *command, const char *rest, int count, Datum *values) {
     const char *sql = psprintf("%s " MODELS_SCHEMA ".%s %s", command, quote_identifier(name), rest);
+    ParamListInfo parameters = makeParamList(count);
 
+    /* Not marked constant, or the planner would copy them. */
+    for (int i = 0; i < count; i++)
+        parameters->params[i] = (ParamExternData){.value = values[i], .ptype = BYTEAOID};
     SPI_connect();
-    if (SPI_execute_with_args(sql, count, (Oid[]){BYTEAOID, BYTEAOID}, values, NULL, false, 0) < 0)
+    if (SPI_execute_extended(sql, &(SPIExecuteOptions){.params = parameters}) < 0)
         elog(ERROR, "could not run %s", sql);
     SPI_finish();
 }
