@@ -153,7 +153,7 @@ def test_what_stays_in_postgresql(db):
     assert value(db, f"SELECT kappa.predict_all('m', {FEATURES}) FROM samples WHERE id = 0") == [2]
 
 
-def test_a_warp_that_works_in_pairs(db):
+def test_a_warp_that_works_in_teams(db):
     """Generated kernels do so only on a GPU, but a team body has a warp on any device."""
     source = """
         #include <kappa/models/network.cuh>
@@ -164,15 +164,15 @@ def test_a_warp_that_works_in_pairs(db):
         float inputs[160], spare[160];
         double score;
         take_features(model, features, inputs);
-        score_network(model, in_pairs{threadIdx.x % 2 == 1}, inputs, spare, &score);
+        score_network(model, in_teams{threadIdx.x % in_teams::threads, true}, inputs, spare, &score);
         return __shfl_sync(~0U, score, lane);
     """
-    define(db, "paired(stored bytea, lane int4) RETURNS float8", source)
-    import_model(db, "net", to_onnx(MLPRegressor(hidden_layer_sizes=(150, 64), max_iter=1, random_state=0), "real"))
+    define(db, "in_a_team(stored bytea, lane int4) RETURNS float8", source)
+    import_model(db, "net", to_onnx(MLPRegressor(hidden_layer_sizes=(150, 67), max_iter=1, random_state=0), "real"))
     pairs = rows(
         db,
-        """SELECT paired(model, i), kappa.predict('net', ARRAY[i / 7::float8, -i, 0.5, i % 3])
+        """SELECT in_a_team(model, i), kappa.predict('net', ARRAY[i / 7::float8, -i, 0.5, i % 3])
            FROM kappa_models.net, generate_series(0, 31) i""",
     )
-    assert [paired for paired, _ in pairs] == [alone for _, alone in pairs]
+    assert [together for together, _ in pairs] == [alone for _, alone in pairs]
     assert len(set(pairs)) == 32

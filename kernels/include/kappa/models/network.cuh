@@ -6,9 +6,9 @@
 
 namespace kappa::models {
 
-// The sums that a thread keeps in registers, for each row.
+// The sums that a thread keeps in registers.
 template <class Real>
-constexpr int tile_units = 128 / sizeof(Real);
+constexpr int thread_sums = 128 / sizeof(Real);
 
 inline float multiply_add(float a, float b, float c) {
     return fmaf(a, b, c);
@@ -63,69 +63,120 @@ struct layer_pass {
 // A thread that works by itself.
 struct alone {
     static constexpr int threads = 1;
+    static constexpr int place = 0;
 
-    template <int Units, class Real>
-    void compute(const layer_pass<Real> &pass, uint32_t first) const {
-        const Real *weights = pass.weights + first;
-        const weight_row<Real, Units> biases(weights);
-        Real sums[Units];
+    template <class Real>
+    static Real from_mate(Real value, int) {
+        return value;
+    }
+};
+
+// A GPU multiplies faster than it loads weights. So where a whole warp scores with one model, neighbours each compute
+// some of the units for all their rows, and use every weight several times.
+struct in_teams {
+    static constexpr int threads = 4;
+
+    // A mate's number is its place, exclusive-or this thread's.
+    template <class Real>
+    static Real from_mate(Real value, int mate) {
+        return mate == 0 ? value : __shfl_xor_sync(~0U, value, mate);
+    }
+
+    uint32_t place;
+    bool is_warp_together;
+};
+
+// The sums of `Units` units for each thread of a team.
+template <class Real, class Team, int Units>
+class tile {
+  public:
+    static void compute(Team team, const layer_pass<Real> &pass, uint32_t first) {
+        tile sums(pass.weights + first + team.place * Units, pass.padded_units);
+
+        sums.add_all(pass.inputs, pass.input_count);
+        sums.return_to_rows(team.place);
+#pragma unroll
+        for (int j = 0; j < Team::threads * Units; j++)
+            pass.outputs[first + j] = pass.rectified(sums.at[j / Units][j % Units]);
+    }
+
+  private:
+    static constexpr int batch = 4;
+
+    tile(const Real *biases, uint32_t stride) : weights(biases), stride(stride) {
+        const weight_row<Real, Units> row(biases);
 
 #pragma unroll
-        for (int j = 0; j < Units; j++)
-            sums[j] = biases.at[j];
-#pragma unroll 1
-        for (uint32_t k = 0; k < pass.input_count; k++) {
-            const Real input = pass.inputs[k];
-            const weight_row<Real, Units> row(weights += pass.padded_units);
+        for (int j = 0; j < Team::threads * Units; j++)
+            at[j / Units][j % Units] = row.at[j % Units];
+    }
+
+    void add(Real own_input) {
+        const weight_row<Real, Units> row(weights += stride);
+
+#pragma unroll
+        for (int mate = 0; mate < Team::threads; mate++) {
+            const Real input = Team::from_mate(own_input, mate);
 
 #pragma unroll
             for (int j = 0; j < Units; j++)
-                sums[j] = multiply_add(input, row.at[j], sums[j]);
+                at[mate][j] = multiply_add(input, row.at[j], at[mate][j]);
         }
-#pragma unroll
-        for (int j = 0; j < Units; j++)
-            pass.outputs[first + j] = pass.rectified(sums[j]);
     }
-};
 
-// A GPU multiplies faster than it loads weights. So where a whole warp scores with one model, two neighbours each
-// compute half the units for both their rows, and use every weight twice.
-struct in_pairs {
-    static constexpr int threads = 2;
-
-    template <int Units, class Real>
-    void compute(const layer_pass<Real> &pass, uint32_t first) const {
-        const Real *weights = pass.weights + first + (is_second ? Units : 0);
-        const weight_row<Real, Units> biases(weights);
-        Real own[Units], lent[Units];
-        Real next = pass.inputs[0];
+    // The threads' inputs are too many for a GPU's nearest cache, so each batch is loaded while the last is added.
+    void add_all(const Real *inputs, uint32_t count) {
+        const uint32_t whole = count / batch * batch;
+        Real next[batch];
 
 #pragma unroll
-        for (int j = 0; j < Units; j++)
-            own[j] = lent[j] = biases.at[j];
+        for (int i = 0; i < batch; i++)
+            next[i] = inputs[whole > 0 ? i : 0];
 #pragma unroll 1
-        for (uint32_t k = 0; k < pass.input_count; k++) {
-            const Real input = next, neighbours = __shfl_xor_sync(~0U, next, 1);
-            const weight_row<Real, Units> row(weights += pass.padded_units);
-
-            next = pass.inputs[k + 1 < pass.input_count ? k + 1 : k];
+        for (uint32_t k = batch; k <= whole; k += batch) {
 #pragma unroll
-            for (int j = 0; j < Units; j++) {
-                own[j] = multiply_add(input, row.at[j], own[j]);
-                lent[j] = multiply_add(neighbours, row.at[j], lent[j]);
+            for (int i = 0; i < batch; i++) {
+                const Real input = next[i];
+
+                next[i] = inputs[(k < whole ? k : 0) + i];
+                add(input);
             }
         }
-#pragma unroll
-        for (int j = 0; j < Units; j++) {
-            const Real borrowed = __shfl_xor_sync(~0U, lent[j], 1);
-
-            pass.outputs[first + j] = pass.rectified(is_second ? borrowed : own[j]);
-            pass.outputs[first + Units + j] = pass.rectified(is_second ? own[j] : borrowed);
-        }
+#pragma unroll 1
+        for (uint32_t k = whole; k < count; k++)
+            add(inputs[k]);
     }
 
-    bool is_second;
+    // Leaves this thread's row, with the units in their order.
+    void return_to_rows(uint32_t place) {
+#pragma unroll
+        for (int j = 0; j < Team::threads * Units; j++)
+            at[j / Units][j % Units] = Team::from_mate(at[j / Units][j % Units], j / Units);
+#pragma unroll
+        for (int bit = 1; bit < Team::threads; bit *= 2)
+#pragma unroll
+            for (int j = 0; j < Team::threads * Units; j++) {
+                Real &low = at[j / Units][j % Units], &high = at[j / Units | bit][j % Units];
+                const Real was_low = low;
+
+                if (&low != &high && place & bit)
+                    low = high, high = was_low;
+            }
+    }
+
+    const Real *weights;
+    const uint32_t stride;
+    Real at[Team::threads][Units]; // by mate
 };
+
+// Computes as many whole tiles as are left from `first` on, and returns where they end.
+template <int Units, class Team, class Real>
+inline uint32_t compute_tiles(Team team, const layer_pass<Real> &pass, uint32_t first) {
+#pragma unroll 1
+    for (; first + Team::threads * Units <= pass.padded_units; first += Team::threads * Units)
+        tile<Real, Team, Units>::compute(team, pass, first);
+    return first;
+}
 
 // False if one is missing, for which a network has no answer.
 template <class Real, class T>
@@ -147,7 +198,6 @@ inline bool take_features(const KappaModel *model, const T *features, Real *inpu
 // `inputs` has the features. It and `spare` each have room for the widest layer, with its padding.
 template <class Real, class Team>
 inline void score_network(const KappaModel *model, Team team, Real *inputs, Real *spare, double *scores) {
-    constexpr uint32_t wide = tile_units<Real> * Team::threads;
     uint32_t input_count = model->feature_count;
 
 #pragma unroll 1
@@ -158,12 +208,13 @@ inline void score_network(const KappaModel *model, Team team, Real *inputs, Real
             layer.activation == KAPPA_RELU};
         uint32_t first = 0;
 
-#pragma unroll 1
-        for (; first + wide <= pass.padded_units; first += wide)
-            team.template compute<tile_units<Real>>(pass, first);
-#pragma unroll 1
-        for (; first < pass.padded_units; first += KAPPA_UNIT_MULTIPLE)
-            team.template compute<KAPPA_UNIT_MULTIPLE / Team::threads>(pass, first);
+        if constexpr (Team::threads > 1)
+            if (team.is_warp_together) {
+                first = compute_tiles<thread_sums<Real> / Team::threads>(team, pass, first);
+                first = compute_tiles<16 / sizeof(Real)>(team, pass, first);
+            }
+        first = compute_tiles<thread_sums<Real>>(alone(), pass, first);
+        compute_tiles<KAPPA_UNIT_MULTIPLE>(alone(), pass, first);
         if (layer.activation > KAPPA_RELU)
 #pragma unroll 1
             for (uint32_t j = 0; j < layer.units; j++)

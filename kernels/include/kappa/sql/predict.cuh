@@ -36,15 +36,18 @@ struct tree_scorer {
     }
 };
 
-// Threads may have come here from different calls.
-inline bool is_warp_together(const KappaModel *model) {
 #ifdef KAPPA_CPU
-    return false;
-#else
-    return __activemask() == ~0U &&
-           __all_sync(~0U, __shfl_sync(~0U, (unsigned long long)model, 0) == (unsigned long long)model);
-#endif
+inline models::alone team_for(const KappaModel *) {
+    return {};
 }
+#else
+// Threads may have come here from different calls.
+inline models::in_teams team_for(const KappaModel *model) {
+    return {threadIdx.x % models::in_teams::threads,
+            __activemask() == ~0U &&
+                __all_sync(~0U, __shfl_sync(~0U, (unsigned long long)model, 0) == (unsigned long long)model)};
+}
+#endif
 
 template <class Real, int Units>
 struct network_scorer {
@@ -54,10 +57,7 @@ struct network_scorer {
 
         if (!models::take_features(model, features, units))
             return false;
-        if (is_warp_together(model))
-            models::score_network(model, models::in_pairs{threadIdx.x % 2 == 1}, units, units + Units, outputs);
-        else
-            models::score_network(model, models::alone{}, units, units + Units, outputs);
+        models::score_network(model, team_for(model), units, units + Units, outputs);
         models::apply_link(model, outputs);
         return true;
     }
