@@ -54,11 +54,13 @@
 #if PG_VERSION_NUM >= 170000
 #define HAS_INFINITE_INTERVALS "true" /* as text, for generated code */
 #define WAIT_SET_OWNER CurrentResourceOwner
+#define LASTING_WAIT_SET_OWNER NULL
 #define window_run_condition(path) ((path)->runCondition)
 #define snapshots_may_expire() false
 #else
 #define HAS_INFINITE_INTERVALS "false"
 #define WAIT_SET_OWNER CurrentMemoryContext
+#define LASTING_WAIT_SET_OWNER TopMemoryContext
 #define window_run_condition(path) ((path)->winclause->runCondition)
 #define snapshots_may_expire() OldSnapshotThresholdActive()
 #endif

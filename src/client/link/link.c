@@ -10,6 +10,7 @@
 
 #include "miscadmin.h"
 #include "storage/fd.h"
+#include "utils/memutils.h"
 #include "utils/resowner.h"
 
 #include "client/link/link.h"
@@ -32,7 +33,8 @@ typedef struct Link {
     int outgoing; /* one for the next message, or 0 */
     int slot;
     Owner owner;
-    bool is_sending; /* if an error leaves this set, the engine has half a message */
+    WaitEventSet *replies; /* for sleeping until this engine alone has replied; NULL until then */
+    bool is_sending;       /* if an error leaves this set, the engine has half a message */
 
     /* The message that is arriving. */
     KappaMessage message;
@@ -74,6 +76,8 @@ static void disconnect(int engine) {
         replies_lost(engine, &why);
         arena_unmap(engine);
     }
+    if (links[engine].replies)
+        FreeWaitEventSet(links[engine].replies);
     if (links[engine].generation != 0) {
         close(links[engine].fd);
         ReleaseExternalFD();
@@ -120,9 +124,19 @@ static void sleep_until(int first, int end, bool to_write, int64 deadline) {
     poll(sockets, count, (int)(Max(deadline - clock_ns(), 0) / MILLISECONDS(1)) + 1);
 }
 
+static WaitEventSet *watch_sockets(WaitEventSet *set, int first, int end, bool to_write) {
+    AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
+    AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
+    for (int engine = first; engine < end; engine++)
+        if (links[engine].generation != 0)
+            AddWaitEventToSet(set, WL_SOCKET_READABLE | (to_write ? WL_SOCKET_WRITEABLE : 0), links[engine].fd, NULL,
+                              NULL);
+    return set;
+}
+
 /* Sleeps until one of the engines from `first` to before `end` has something to say, or takes more. */
 static void sleep_on_sockets(int first, int end, bool to_write, int64 deadline, long nap_ms) {
-    uint32 socket_events = WL_SOCKET_READABLE | (to_write ? WL_SOCKET_WRITEABLE : 0);
+    bool is_usual;
     WaitEvent event = {0};
     WaitEventSet *set;
     uint32 wait_event;
@@ -133,14 +147,15 @@ static void sleep_on_sockets(int first, int end, bool to_write, int64 deadline, 
     }
     CHECK_FOR_INTERRUPTS();
     wait_event = activity_wait_event();
-    set = CreateWaitEventSet(WAIT_SET_OWNER, end - first + 2);
-    AddWaitEventToSet(set, WL_LATCH_SET, PGINVALID_SOCKET, MyLatch, NULL);
-    AddWaitEventToSet(set, WL_EXIT_ON_PM_DEATH, PGINVALID_SOCKET, NULL, NULL);
-    for (int engine = first; engine < end; engine++)
-        if (links[engine].generation != 0)
-            AddWaitEventToSet(set, socket_events, links[engine].fd, NULL, NULL);
+    /* Making and freeing a set takes five system calls, so the usual one is kept. */
+    is_usual = end == first + 1 && !to_write && links[first].generation != 0;
+    if (is_usual && !links[first].replies)
+        links[first].replies = watch_sockets(CreateWaitEventSet(LASTING_WAIT_SET_OWNER, 3), first, end, false);
+    set = is_usual ? links[first].replies
+                   : watch_sockets(CreateWaitEventSet(WAIT_SET_OWNER, end - first + 2), first, end, to_write);
     WaitEventSetWait(set, nap_ms, &event, 1, wait_event);
-    FreeWaitEventSet(set);
+    if (!is_usual)
+        FreeWaitEventSet(set);
     if (event.events & WL_LATCH_SET)
         ResetLatch(MyLatch);
     CHECK_FOR_INTERRUPTS();
