@@ -160,3 +160,20 @@ def test_whole_rows_and_system_columns_come_from_the_heap(db, column):
     cache(db, "t")
     configure(db, offload="always")
     assert_offloaded(db, f"SELECT {column}, count(*) FROM t GROUP BY 1")
+
+
+def test_a_host_body_has_one_copy_of_its_whole_input_and_may_change_it(db):
+    source = """
+        #pragma kappa input t(x float8)
+        __global__ void clear(double *x) { x[0] = 0; }
+        #pragma kappa host
+        double before = t.x.get(0);
+        clear<<<1, 1>>>(t.x);
+        emit(before, t.x.get(0));
+    """
+    define(db, "cleared(t kappa.input) RETURNS TABLE (before float8, after float8)", source)
+    db.execute("CREATE TABLE t AS SELECT 7::float8 AS x FROM generate_series(1, 100000)")
+    cache(db, "t")
+    query = "SELECT * FROM cleared(kappa.table('t'))"
+    assert_cached(db, query, "SELECT 7::float8, 0::float8", 100000)
+    assert cache_nodes(db, query)[0]["Peak Device Memory"] < 1.5 * 8 * 100000

@@ -111,6 +111,15 @@ static int64_t rows_per_call(const Step *step, const KappaChunk *header) {
                                            : INT64_MAX;
 }
 
+/* A body may write to its rows. Unless it can ask for them again, it gets an input without keys as that lies. */
+static Block *rows_for_call(const Step *step, Lane *lane, int64_t start, int64_t rows) {
+    const Sorted *sorted = ((const Body *)step)->sorted;
+
+    if (!step->code.open.shape.per_chunk && sorted->sort->key_count == 0)
+        return block_hold(sorted->block);
+    return sorted_slice(step->run, lane, sorted, start, rows);
+}
+
 /* A flow that has all its rows on the device makes its passes over those. */
 static void run_flow(Step *step, Lane *lane, int64_t partition, int64_t count) {
     Body *body = (Body *)step;
@@ -122,7 +131,7 @@ static void run_flow(Step *step, Lane *lane, int64_t partition, int64_t count) {
 
     while (!flow.is_done && run_goes_on(step->run)) {
         int64_t taken = MIN(rows - flow.offset, rows_per_call(step, sorted->block->header));
-        Block *block = sorted_slice(step->run, lane, sorted, start + flow.offset, taken);
+        Block *block = rows_for_call(step, lane, start + flow.offset, taken);
 
         if (block)
             body_call(body, lane, &flow, block, keys, flow.offset + taken == rows);
