@@ -49,6 +49,14 @@ def test_integers_carry_between_words(db, keys):
     assert rows(db, query) == rows(db, twin(query))
 
 
+@pytest.mark.parametrize("keys", KEY_COUNTS)
+def test_numerics_of_which_some_are_too_long_for_a_tally(db, keys):
+    load(db, keys, "CASE WHEN i / 9000 % 2 = 0 THEN i / 7.0 ELSE i * 0.01 END", "numeric")
+    query = by_group("sum(v), count(*)")
+    assert_reduced(db, query)
+    assert rows(db, query) == rows(db, twin(query))
+
+
 @pytest.mark.parametrize("keys", [40, 1500])
 def test_variance_far_from_zero(db, keys):
     load(db, keys, "1e9 + i * i % 1009 / 1024.0::float8")

@@ -12,6 +12,7 @@ class writer {
     KAPPA_PORTABLE explicit writer(char (&buffer)[Size]) : next(buffer), last(buffer + Size - 1) {}
 
     KAPPA_PORTABLE writer &text(const char *text) {
+#pragma unroll 1
         while (*text && next < last)
             *next++ = *text++;
         *next = '\0';

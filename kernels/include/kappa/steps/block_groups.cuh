@@ -161,7 +161,9 @@ class block_groups {
     }
 
     // Multiples of the golden ratio spread evenly, so neighbouring keys hardly ever share a slot.
-    static uint32_t first_slot(uint64_t hash) { return (uint32_t)((hash * golden_ratio >> 32) * slot_count >> 32); }
+    static uint32_t first_slot(uint64_t hash) {
+        return (uint32_t)((hash * golden_ratio >> 32) * slot_count >> 32);
+    }
 
     // The key's number, or `capacity`. At most half the slots have numbers, so a search ends.
     int find(const Key &key, bool is_searching) {

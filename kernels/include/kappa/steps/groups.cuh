@@ -168,28 +168,30 @@ inline uint32_t find_or_add_group(const KappaReduction &table, const partial<Key
 }
 
 // Low-numbered groups have spare cells, so that thousands of warps do not queue for one lock. Each level has
-// 2^replica_bits of them: the first for groups below 2^KAPPA_FIRST_LEVEL, and each next one for twice as many.
+// 2^replica_bits of them: the first for groups below 2^KAPPA_FIRST_LEVEL, and each next one for twice as many. Where
+// there are tallies, a group's odd cells stay for the states that no tally can take.
 template <class State>
-inline cell<State> *spare_cell(const KappaReduction &table, uint32_t group) {
+inline cell<State> *spare_cell(const KappaReduction &table, uint32_t group, bool for_tally) {
     const int level = max(KAPPA_FIRST_LEVEL, 32 - __clz((int)group));
     const uint32_t copies = 1U << (table.replica_bits - level);
     const uint32_t warp = ((blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+    const uint32_t copy = State::is_tallied ? 2 * warp + !for_tally : warp;
 
     return (cell<State> *)table.replicas + ((level - KAPPA_FIRST_LEVEL) << table.replica_bits) + group * copies +
-           (warp & (copies - 1));
+           (copy & (copies - 1));
 }
 
 // Returns the cell whose lock the state needs, or nullptr once a tally has taken it.
 template <class State>
 inline cell<State> *tally_or_find_cell(const KappaReduction &table, uint32_t group, const State &state) {
-    const bool has_spare = table.replica_bits != 0 && group >> table.replica_bits == 0;
+    bool has_spare = table.replica_bits != 0 && group >> table.replica_bits == 0;
 
     if constexpr (State::is_tallied) {
         bool can_add = has_spare || table.tallies;
 
         State::for_each([&](auto aggregate, auto member) { can_add &= can_tally(aggregate, state.*member); });
         if (can_add) {
-            tally_cell<State> &spare = has_spare ? *(tally_cell<State> *)spare_cell<State>(table, group)
+            tally_cell<State> &spare = has_spare ? *(tally_cell<State> *)spare_cell<State>(table, group, true)
                                                  : ((tally_cell<State> *)table.tallies)[group];
 
             State::for_each([&](auto aggregate, auto member) {
@@ -197,35 +199,42 @@ inline cell<State> *tally_or_find_cell(const KappaReduction &table, uint32_t gro
             });
             return nullptr;
         }
+        // A group of the last level has just the one for its tally.
+        has_spare = has_spare && group >> (table.replica_bits - 1) == 0;
     }
-    return has_spare && !State::is_tallied ? spare_cell<State>(table, group) : cells_of<State>(table.layout) + group;
+    return has_spare ? spare_cell<State>(table, group, false) : cells_of<State>(table.layout) + group;
 }
 
-template <class Key, class State>
-inline void merge_into_table(const KappaReduction &table, partial<Key, State> &group, bool has_group) {
+// `Group` is a partial or a reference to one.
+template <class Key, class State, class Group>
+KAPPA_APART void merge_into_table(KappaReduction table, Group group, bool has_group, uint32_t known) {
     const without_row merging;
-    const uint64_t hash = has_group ? group.key.hash() : 0;
-    const uint32_t number =
-        find_or_add_group(table, group, hash, merge_in_warp(group.key, hash, group.state, has_group));
+    const bool is_known = known != no_group;
+    const uint64_t hash = has_group && !is_known ? group.key.hash() : known;
+    const bool is_first = merge_in_warp(group.key, hash, group.state, has_group);
+    const uint32_t found = find_or_add_group(table, group, hash, is_first && !is_known);
+    cell<State> *place = nullptr;
 
-    merge_into(number == no_group ? nullptr : tally_or_find_cell(table, number, group.state), group.state);
+    if (is_first && is_known)
+        place = cells_of<State>(table.layout) + known;
+    else if (found != no_group)
+        place = tally_or_find_cell(table, found, group.state);
+    merge_into(place, group.state);
 }
 
+// If the group's number is `known`, the key must be Key(), and the state goes straight to the group's own cell.
 template <class Key, class State>
-KAPPA_APART void deposit_apart(KappaReduction table, partial<Key, State> group, bool has_group) {
-    merge_into_table(table, group, has_group);
-}
+inline void deposit(const KappaReduction &table, const partial<Key, State> &group, bool has_group,
+                    uint32_t known = no_group) {
+    using Group = partial<Key, State>;
 
-// A copy would double the stack that this takes, and no caller looks at the group again.
-template <class Key, class States>
-KAPPA_APART void deposit_apart(KappaReduction table, const partial<Key, many_states<States>> &group, bool has_group) {
-    merge_into_table(table, const_cast<partial<Key, many_states<States>> &>(group), has_group);
-}
-
-template <class Key, class State>
-inline void deposit(const KappaReduction &table, const partial<Key, State> &group, bool has_group) {
-    if (count_in_warp(has_group) > 0)
-        deposit_apart(table, group, has_group);
+    if (count_in_warp(has_group) == 0)
+        return;
+    if constexpr (is_in_memory<State>)
+        // A copy would double the stack that this takes, and no caller looks at the group again.
+        merge_into_table<Key, State, Group &>(table, const_cast<Group &>(group), has_group, known);
+    else
+        merge_into_table<Key, State, Group>(table, group, has_group, known);
 }
 
 // These are counted through the spare cells that are in use, and then through the other groups' tallies.
@@ -237,28 +246,36 @@ inline uint32_t group_of_replica(const KappaReduction &table, int64_t replica) {
     return (uint32_t)(replica & ((1 << table.replica_bits) - 1)) >> (table.replica_bits - level);
 }
 
+// False if nothing has been added to it.
+template <class State>
+inline bool read_tallies(const tally_cell<State> &spare, State &state) {
+    uint64_t words[sizeof(State) / 8];
+    uint64_t any = 0;
+
+    memcpy(words, &spare.tally, sizeof(State));
+    for (uint64_t word : words)
+        any |= word;
+    memcpy((void *)&state, words, sizeof(State));
+    State::for_each([&](auto aggregate, auto member) { read_tally(aggregate, state.*member, spare.pivot); });
+    return any != 0;
+}
+
 // False if nothing has been merged into it.
 template <class State>
 inline bool read_spare_cell(const KappaReduction &table, int64_t replica, State &state) {
     if constexpr (State::is_tallied) {
-        const tally_cell<State> &spare = replica < table.replica_count
-                                             ? ((tally_cell<State> *)table.replicas)[replica]
-                                             : ((tally_cell<State> *)table.tallies)[group_of_replica(table, replica)];
-        uint64_t words[sizeof(State) / 8];
-        uint64_t any = 0;
+        const bool is_spare = replica < table.replica_count;
+        const uint32_t group = group_of_replica(table, replica);
 
-        memcpy(words, &spare.tally, sizeof(State));
-        for (uint64_t word : words)
-            any |= word;
-        memcpy((void *)&state, words, sizeof(State));
-        State::for_each([&](auto aggregate, auto member) { read_tally(aggregate, state.*member, spare.pivot); });
-        return any != 0;
-    } else {
-        const cell<State> &spare = ((cell<State> *)table.replicas)[replica];
-
-        state = spare.state;
-        return spare.is_used;
+        if (replica % 2 == 0 || group >> (table.replica_bits - 1) != 0)
+            return read_tallies(is_spare ? ((tally_cell<State> *)table.replicas)[replica]
+                                         : ((tally_cell<State> *)table.tallies)[group],
+                                state);
     }
+    const cell<State> &spare = ((cell<State> *)table.replicas)[replica];
+
+    state = spare.state;
+    return spare.is_used;
 }
 
 } // namespace kappa::detail

@@ -70,7 +70,8 @@ struct text_key {
 
     uint8_t *items;
     uint64_t word;
-    int size; // negative for NULL
+    int size;       // negative for NULL
+    int unused = 0; // NVRTC would copy padding byte by byte, with a register for each
 };
 
 inline bool same_key(const text_key &a, const text_key &b) {

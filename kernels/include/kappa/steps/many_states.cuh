@@ -26,6 +26,12 @@ struct many_states : States {
     }
 };
 
+template <class State>
+constexpr bool is_in_memory = false;
+
+template <class States>
+constexpr bool is_in_memory<many_states<States>> = true;
+
 #ifndef KAPPA_CPU
 constexpr unsigned all_lanes = ~0U;
 

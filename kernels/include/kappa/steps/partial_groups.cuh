@@ -56,6 +56,14 @@ inline void merge_peers(unsigned peers, State &state) {
     }
 }
 
+// For a larger state that code is long, so a kernel has it only once.
+constexpr int most_bytes_merged_inline = 64;
+
+template <class State>
+KAPPA_APART void merge_peers_apart(unsigned peers, State &state) {
+    merge_peers(peers, state);
+}
+
 // The first lane with each key gets the states of all that have it, and alone returns true.
 template <class Key, class State>
 inline bool merge_in_warp(const Key &key, uint64_t hash, State &state, bool has_group) {
@@ -66,10 +74,17 @@ inline bool merge_in_warp(const Key &key, uint64_t hash, State &state, bool has_
 
     if (__all_sync(all_lanes, first == lane))
         return has_group;
-    const Key first_key = shuffle_from(key, first);
+    const Key first_key = key.compared([=](const auto &column) { return shuffle_from(column, first); });
     const unsigned peers = __match_any_sync(all_lanes, has_group && key.is_same(first_key) ? first : 32 + lane);
 
-    merge_peers(peers, state);
+    if constexpr (sizeof(State) > most_bytes_merged_inline && !is_in_memory<State>) {
+        State copy = state;
+
+        merge_peers_apart(peers, copy);
+        state = copy;
+    } else {
+        merge_peers(peers, state);
+    }
     return has_group && __ffs(peers) - 1 == lane;
 }
 #endif
@@ -83,6 +98,11 @@ struct partial {
 // Stands in for the key of a group whose place is known.
 struct group_number {
     bool is_same(const group_number &other) const { return number == other.number; }
+
+    template <class Change>
+    group_number compared(Change change) const {
+        return {change(number)};
+    }
 
     uint32_t number;
 };

@@ -60,27 +60,24 @@ inline void tend_groups(const KappaFrame &frame) {
     const KappaChunk *input = frame.inputs[0];
     const without_row merging;
 
-    if (table.phase == KAPPA_REDUCE_STATES) {
-        for_my_turns(frame.first, frame.count, [&](int64_t mine, bool is_there) {
-            const int64_t row = is_there ? mine : frame.first;
-
-            deposit(table, partial<Key, State>{Key::load(input, row), cells_of<State>(input)[row].state}, is_there);
-        });
-    } else if (table.phase == KAPPA_REDUCE_FOLD) {
-        for_my_turns(0, frame.count, [&](int64_t replica, bool is_there) {
-            const uint32_t group = group_of_replica(table, replica);
-            State state = State();
-            const bool is_used = is_there && read_spare_cell(table, replica, state);
-            const bool is_first = merge_in_warp(group_number{group}, group, state, is_used);
-
-            merge_into(is_first ? cells_of<State>(table.groups) + group : nullptr, state);
-        });
-    } else {
-        for_each_row(frame, [&](int64_t row, int64_t place) {
+    if (table.phase == KAPPA_REDUCE_OUTPUT)
+        return for_each_row(frame, [&](int64_t row, int64_t place) {
             Key::load(table.groups, row).store(frame.output, place);
             cells_of<State>(frame.output)[place] = cells_of<State>(table.groups)[row];
         });
-    }
+    for_my_turns(frame.first, frame.count, [&](int64_t row, bool is_there) {
+        partial<Key, State> group = {Key(), State()};
+        uint32_t known = no_group;
+
+        if (is_there && table.phase == KAPPA_REDUCE_STATES) {
+            group.key = Key::load(input, row);
+            group.state = cells_of<State>(input)[row].state;
+        } else if (is_there) {
+            known = group_of_replica(table, row);
+            is_there = read_spare_cell(table, row, group.state);
+        }
+        deposit(table, group, is_there, known);
+    });
 }
 
 } // namespace kappa::detail

@@ -26,7 +26,7 @@ class thread_groups {
     static constexpr bool has_room = places >= 4;
     static constexpr bool reads_in_turn = true;
     static constexpr int least_blocks(bool is_light) {
-        return is_light ? 4 : 0;
+        return !is_light ? 0 : sizeof(State) <= 16 ? 4 : 3;
     }
 
     explicit thread_groups(const KappaReduction &table) : table(table) {}
