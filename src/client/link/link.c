@@ -318,7 +318,7 @@ static void place_link(int engine) {
     for (int i = lease.count; i < MAX_LEASED && !leads_to(other, slot); i++)
         if (leads_to(i, slot) || links[i].generation == 0)
             other = i;
-    if (other == engine)
+    if (other == engine || (links[engine].generation == 0 && links[other].generation == 0))
         return;
     link = links[engine];
     links[engine] = links[other];
