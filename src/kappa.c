@@ -7,7 +7,6 @@
 #include "cache/cache.h"
 #include "client/scope.h"
 #include "ddl/commands.h"
-#include "executor/estimate.h"
 #include "executor/precompile.h"
 #include "executor/table/unstorable.h"
 #include "executor/workers.h"
@@ -32,7 +31,6 @@ void _PG_init(void) {
     supervisor_register();
     scope_init();
     monitor_init();
-    estimate_init();
     modules_init();
     precompile_init();
     unstorable_init();

@@ -50,7 +50,9 @@ static void executor_run(EXECUTOR_RUN_PARAMETERS) {
     next_executor_run(EXECUTOR_RUN_ARGUMENTS);
 }
 
-void estimate_init(void) {
+void estimate_from_now_on(void) {
+    if (next_executor_run)
+        return;
     next_executor_run = ExecutorRun_hook ? ExecutorRun_hook : standard_ExecutorRun;
     ExecutorRun_hook = executor_run;
 }

@@ -2,7 +2,7 @@
 #ifndef KAPPA_ESTIMATE_H
 #define KAPPA_ESTIMATE_H
 
-/* Called while preloading. */
-void estimate_init(void);
+/* Called as a reader begins, so that a session without any is spared the hook. */
+void estimate_from_now_on(void);
 
 #endif

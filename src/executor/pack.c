@@ -8,6 +8,7 @@
 #include "codegen/program.h"
 #include "rows/reader.h"
 #include "rows/sorter.h"
+#include "executor/estimate.h"
 #include "executor/nodes.h"
 #include "executor/pack.h"
 #include "plan/nodes.h"
@@ -226,6 +227,7 @@ static void pack_begin(CustomScanState *node, EState *estate, int flags) {
     PackState *state = (PackState *)node;
     List *stored = ((CustomScan *)node->ss.ps.plan)->custom_private;
 
+    estimate_from_now_on();
     state->request = (PackRequest){.kind = linitial_int(list_nth(stored, PACK_NUMBERS)),
                                    .name = strVal(list_nth(stored, PACK_NAME)),
                                    .input = lsecond_int(list_nth(stored, PACK_NUMBERS)),

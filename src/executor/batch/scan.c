@@ -9,9 +9,10 @@
 #include "cache/cache.h"
 #include "executor/batch/history.h"
 #include "executor/batch/kernel.h"
-#include "executor/uniforms.h"
 #include "executor/batch/queue.h"
 #include "executor/batch/term.h"
+#include "executor/estimate.h"
+#include "executor/uniforms.h"
 
 typedef struct KappaScanState {
     CustomScanState node;
@@ -89,6 +90,7 @@ static void scan_begin(CustomScanState *node, EState *estate, int flags) {
     KappaScanState *state = (KappaScanState *)node;
     PlanState *child = custom_state_start_child(node, estate, flags & ~(EXEC_FLAG_BACKWARD | EXEC_FLAG_MARK));
 
+    estimate_from_now_on();
     check_execute_all((Node *)list_make2(plan_of(node)->custom_scan_tlist, plan_of(node)->custom_exprs));
     state->pass_context = AllocSetContextCreate(CurrentMemoryContext, "KappaScan", ALLOCSET_DEFAULT_SIZES);
     state->goes_back = (flags & EXEC_FLAG_BACKWARD) != 0;
