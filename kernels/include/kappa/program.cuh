@@ -247,13 +247,8 @@ inline KappaArraySpan entry_for(const array<T> &value, int64_t start) {
     return entry;
 }
 
-// Returns the copy, or nullptr if there is no room. Each thread's store is a transaction of its own, so this makes few.
-// The heap's padding stays zero.
-KAPPA_APART inline char *copy_to_heap(KappaChunk *chunk, const uint8_t *from, int64_t size) {
-    char *to = reserve(chunk, size);
-
-    if (!to)
-        return nullptr;
+// Each thread's store is a transaction of its own, so this makes few. The heap's padding stays zero.
+KAPPA_APART inline void copy_to_heap(char *to, const uint8_t *from, int64_t size) {
 #ifdef KAPPA_CPU
     memcpy(to, from, size);
 #else
@@ -266,7 +261,6 @@ KAPPA_APART inline char *copy_to_heap(KappaChunk *chunk, const uint8_t *from, in
         *(uint64_t *)(to + done) = word;
     }
 #endif
-    return to;
 }
 
 template <class T>
@@ -306,8 +300,11 @@ class output {
         uint64_t offset = (uint64_t)value.items - (uint64_t)planes.heap;
         if (is_final && offset < (uint64_t)KAPPA_COLUMNS(chunk)[0].heap_bytes)
             return (int64_t)offset;
-        const char *items = copy_to_heap(chunk, (const uint8_t *)value.items, size_of(value));
-        return items ? items - planes.heap : 0;
+        char *items = reserve(chunk, size_of(value));
+        if (!items)
+            return 0;
+        copy_to_heap(items, (const uint8_t *)value.items, size_of(value));
+        return items - planes.heap;
     }
 
     KappaChunk *chunk;
