@@ -144,7 +144,8 @@ inline int64_t take_from(int64_t *counter, int64_t amount) {
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier));
 #pragma unroll 1
     for (int bit = 0; __any_sync(lanes, amount >> bit != 0); bit++) {
-        const unsigned set = __ballot_sync(lanes, amount >> bit & 1);
+        // Lanes that came here apart from these may be voting at the same time.
+        const unsigned set = __ballot_sync(lanes, amount >> bit & 1) & lanes;
 
         before += (int64_t)__popc(set & earlier) << bit;
         total += (int64_t)__popc(set) << bit;
