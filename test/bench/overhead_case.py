@@ -3,12 +3,14 @@
 import math
 import os
 import statistics
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from bench.measure import Report, Rows, Timing, check
 from bench.session import Session
 from harness import Cluster
+from harness.installation import clean_environment
 
 ACCOUNTS = 100_000  # at pgbench's scale 1
 ROUNDS, ROUND_SECONDS = 32, 0.04
@@ -50,7 +52,9 @@ def answer(server: Cluster, sql: str) -> Rows:
 def seconds_each(server: Cluster, script: str, transactions: int) -> float:
     """pgbench's default protocol plans each statement anew. The slowest tenth, a cold start and stalls, is left out."""
     options = "--no-vacuum", "--random-seed=1", "--log", f"--log-prefix={server.directory}/latencies"
-    server.run("pgbench", *options, f"--transactions={transactions}", script)
+    command = [server.bindir / "pgbench", *options, f"--transactions={transactions}", script]
+    # Changing the user, as Cluster.run does, takes a fork, and after other cases this process is very large.
+    subprocess.run(command, env={**clean_environment(), **server.client_env()}, check=True, stdout=subprocess.DEVNULL)
     (log,) = server.directory.glob("latencies.*")
     microseconds = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
     log.unlink()

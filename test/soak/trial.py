@@ -28,6 +28,7 @@ def settings(recipe: Recipe) -> dict[str, object]:
         **plain.SETTINGS,
         "max_connections": 2 * recipe.clients + 10,  # each client may open a second, to cancel it
         "kappa.engine_idle_timeout": "500ms",
+        "kappa.device_memory": "4GB",  # so that an engine keeps no more freed memory than it starts with
         "kappa.pinned_memory": "32MB",
         "autovacuum": False,
         "jit": False,
