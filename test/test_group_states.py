@@ -146,6 +146,18 @@ def test_more_groups_than_the_first_table_has_room_for(db, key):
     db.execute("DROP TABLE many")
 
 
+def test_memory_follows_the_expected_groups_and_not_the_rows(db):
+    db.execute("CREATE TABLE many AS SELECT i % 66000 AS k FROM (SELECT generate_series(1, 4400000) i) n")
+    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 66000)")
+    db.execute("VACUUM (FREEZE, ANALYZE) many")
+    db.execute("SELECT kappa.cache('many')")
+    configure(db, offload="always")
+    plan = assert_offloaded(db, "SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM many GROUP BY k) counts")
+    assert plan["Rows From Cache"] == 4_400_000
+    assert plan["Peak Device Memory"] < 40 << 20
+    db.execute("DROP TABLE many")
+
+
 def test_large_states_whose_rows_are_dealt_out_by_key(db, device):
     """Twelve sums exceed a thread's places on either device. Half the rows have one key, and some tiles are empty."""
     count = 3_000_000 if device == "gpu" else 40_000

@@ -83,7 +83,7 @@ static void add_step(Request *request, List *steps, int index) {
                           list_length(step->passed),
                           list_length(step->calls),
                           step->collapses,
-                          step->expects_many_groups,
+                          step->expected_groups,
                           .sets = step->sets,
                           .as_of = step->as_of};
     ListCell *cell;

@@ -24,7 +24,7 @@ typedef struct KappaStep {
     List *passed;             /* WINDOW: the numbers of the input's columns that start its output */
     List *calls;              /* WINDOW: KappaWindowCall */
     bool collapses;           /* WINDOW: its calls are aggregates, and it gives one row for each partition */
-    bool expects_many_groups; /* GROUPS */
+    int expected_groups; /* GROUPS */
 } KappaStep;
 
 /* A step that needs no more than its program. */

@@ -24,7 +24,7 @@ static List *list_fields(const ExtensibleNode *node) {
 
     for (size_t i = 0; i < lengthof(node_fields); i++)
         fields = lappend(fields, *(void *const *)((const char *)op + node_fields[i]));
-    return lappend(fields, list_make4_int(op->kind, op->flags, op->join_type, op->first_rows));
+    return lappend(fields, list_make5_int(op->kind, op->flags, op->join_type, op->first_rows, op->expected_groups));
 }
 
 static void set_fields(ExtensibleNode *node, const List *fields) {
@@ -36,6 +36,7 @@ static void set_fields(ExtensibleNode *node, const List *fields) {
     op->flags = lsecond_int(llast(fields));
     op->join_type = lthird_int(llast(fields));
     op->first_rows = lfourth_int(llast(fields));
+    op->expected_groups = llast_int(llast(fields));
 }
 
 static void copy_operator(ExtensibleNode *to, const ExtensibleNode *from) {

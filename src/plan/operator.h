@@ -29,11 +29,10 @@ enum {
     WINDOW_COLLAPSES = 1 << 3,           /* each partition gives one row, as a group does */
     AGGREGATE_HAS_NUMERIC_KEYS = 1 << 4, /* which are loose unless they travel in the form that kernels compute with */
     WINDOW_HAS_FALLBACK = 1 << 5,        /* so it can sort by a numeric, and give one */
-    AGGREGATE_HAS_MANY_GROUPS = 1 << 6,
-    PROJECT_RANKS_DESCENDING = 1 << 7,
-    AS_OF_IS_STRICT = 1 << 8,
-    AS_OF_LIMIT_IS_STRICT = 1 << 9,
-    HAS_EMPTY_SET = 1 << 10 /* of an aggregation; and of its expansion, if another operator reads the groups */
+    PROJECT_RANKS_DESCENDING = 1 << 6,
+    AS_OF_IS_STRICT = 1 << 7,
+    AS_OF_LIMIT_IS_STRICT = 1 << 8,
+    HAS_EMPTY_SET = 1 << 9 /* of an aggregation; and of its expansion, if another operator reads the groups */
 };
 
 /* A window's call is a list of integers. The input's columns for its arguments follow, and then that for its FILTER. */
@@ -58,6 +57,7 @@ typedef struct Operator {
     List *uniforms; /* for each call: a WINDOW function's uniform arguments, or a frame's offsets and an amount */
     List *refusals; /* of a projection: for each column, a String with the error for a NULL in it, or NULL */
     String *why_presorted;
+    int expected_groups;
 
     /* A projection below a LIMIT, or a window, may drop a row that so many others come before, by `order`. */
     int first_rows;

@@ -164,7 +164,7 @@ typedef struct KappaOpenStep {
     int32_t passed_count;
     int32_t call_count;
     bool collapses;
-    bool expects_many_groups; /* more than KAPPA_HOPED_GROUPS */
+    int32_t expected_groups;
     KappaSetShape sets;
     KappaAsOfShape as_of;
 } KappaOpenStep;

@@ -12,9 +12,6 @@
 #define KAPPA_MAX_FIRST_ROWS 4096
 #define KAPPA_MAX_SETS 64
 
-/* Many rows at once are first tried with a table of so many groups, which can be thrown away. */
-#define KAPPA_HOPED_GROUPS 65536
-
 typedef enum KappaStepKind {
     KAPPA_STEP_MAP,    /* a program that works on each row by itself */
     KAPPA_STEP_GROUPS, /* reduces all rows to groups: the keys' columns, and then a cell of states */

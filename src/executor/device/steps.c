@@ -47,7 +47,7 @@ static void add_aggregation(Steps *steps, const Operator *op, List *inputs, bool
     program = program_for_reduction(&request, &leaves, evaluate_once, node);
     program->inputs = op->input ? NIL : inputs;
     add_program(steps, KAPPA_STEP_GROUPS, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
-    ((KappaStep *)llast(steps->steps))->expects_many_groups = (op->flags & AGGREGATE_HAS_MANY_GROUPS) != 0;
+    ((KappaStep *)llast(steps->steps))->expected_groups = op->expected_groups;
     if (!is_top)
         add_program(steps, KAPPA_STEP_MAP, program_for_finishing(&request, program), NULL);
 }

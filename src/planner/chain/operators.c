@@ -230,7 +230,8 @@ static Operator *aggregate_operator(Chain *chain, const DeviceRelation *relation
     const char *refusal;
     ListCell *cell;
 
-    op->flags = relation->flags | (relation->rows > KAPPA_HOPED_GROUPS ? AGGREGATE_HAS_MANY_GROUPS : 0);
+    op->flags = relation->flags;
+    op->expected_groups = (int)Min(relation->rows, PG_INT32_MAX);
     op->grouping = numbered_from(relation->grouping, 0);
     if ((op->flags & AGGREGATE_HAS_NUMERIC_KEYS) && !chain->has_fallback)
         op->flags |= AGGREGATE_HAS_LOOSE_KEYS;

@@ -10,8 +10,11 @@
 /* Each key of variable length is padded to this in the heap. */
 #define HEAP_ALIGNMENT 16
 
-#define HOPED_HEAP_BYTES MEGABYTES(4)
-#define MANY_ROWS (16 * (int64_t)KAPPA_HOPED_GROUPS)
+/* Many rows at once are first tried with a table for far fewer groups, which can be thrown away. */
+#define FEW_GROUPS 65536
+#define ESTIMATE_MARGIN 4
+#define LEAST_ROWS_PER_GROUP 16
+#define HOPED_KEY_BYTES 64
 
 #define SHORT_OUTPUT_BYTES MEGABYTES(1)
 
@@ -195,20 +198,32 @@ static void adopt(Groups *groups, Lane *lane, Table *table) {
         add_rows(groups, lane, frame, 1, table->used);
 }
 
+/* The groups that the rows are first tried with, or 0. Merging a large table into another would cost too much. */
+static int64_t hoped_groups(Groups *groups, const Relation *relation, int64_t rows) {
+    int64_t expected = groups->step.open.expected_groups;
+    int64_t hoped = expected <= FEW_GROUPS ? FEW_GROUPS : ESTIMATE_MARGIN * expected;
+    bool has_many_rows = rows >= LEAST_ROWS_PER_GROUP * hoped && !LOAD(groups->has_lost_hope);
+
+    if (!has_keys(&groups->step.code))
+        return relation->count > 1;
+    if (expected <= FEW_GROUPS)
+        return has_many_rows || relation->count > 1 ? hoped : 0;
+    return has_many_rows && LOAD(groups->table.used.groups) == 0 ? hoped : 0;
+}
+
 /* One launch for all the blocks, into a small table of their own. Returns whether that held their groups. */
 static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
     Code *code = &groups->step.code;
     Amount most = most_room(code);
-    Amount room = {has_keys(code) ? MIN(KAPPA_HOPED_GROUPS, most.groups / 4 + 1) : 1,
-                   variable_columns(code->output_header) ? MIN(HOPED_HEAP_BYTES, most.heap_bytes / 4) : 0};
-    bool is_worthwhile = relation->count > 1 || (has_keys(code) && relation->blocks[0]->header->rows >= MANY_ROWS &&
-                                                 !LOAD(groups->has_lost_hope));
     Part part = part_at(cursor_for(relation), INT64_MAX);
+    int64_t hoped = hoped_groups(groups, relation, part.rows);
+    Amount room = {MIN(hoped, most.groups / 4 + 1),
+                   variable_columns(code->output_header) ? MIN(hoped * HOPED_KEY_BYTES, most.heap_bytes / 4) : 0};
     Table table = {0};
     KappaFrame frame;
     bool is_done;
 
-    if (!is_worthwhile || groups->step.open.expects_many_groups || relation->input != 0 || code->open.shape.prints ||
+    if (hoped == 0 || relation->input != 0 || code->open.shape.prints ||
         code->open.shape.has_globals)
         return false;
     frame = frame_for_part(code->run, lane, (KappaFrame){.reduction.phase = KAPPA_REDUCE_ROWS}, part);
