@@ -16,15 +16,15 @@ typedef struct KappaStep {
     const KappaProgram *program; /* that of a SORT or a WINDOW has no source */
     const KappaChunk *uniforms;  /* NULL for none */
     KappaStepKind kind;
-    KappaSort sort;           /* SORT */
-    KappaJoinShape join;      /* JOIN */
-    KappaSetShape sets;       /* ARM, EXPAND and MARK */
-    KappaAsOfShape as_of;     /* AS_OF, which also has `sort` and `passed` */
-    int first_rows;           /* MAP: as in KappaOpenStep */
-    List *passed;             /* WINDOW: the numbers of the input's columns that start its output */
-    List *calls;              /* WINDOW: KappaWindowCall */
-    bool collapses;           /* WINDOW: its calls are aggregates, and it gives one row for each partition */
-    int expected_groups; /* GROUPS */
+    KappaSort sort;       /* SORT */
+    KappaJoinShape join;  /* JOIN */
+    KappaSetShape sets;   /* ARM, EXPAND and MARK */
+    KappaAsOfShape as_of; /* AS_OF, which also has `sort` and `passed` */
+    int first_rows;       /* MAP: as in KappaOpenStep */
+    List *passed;         /* WINDOW: the numbers of the input's columns that start its output */
+    List *calls;          /* WINDOW: KappaWindowCall */
+    bool collapses;       /* WINDOW: its calls are aggregates, and it gives one row for each partition */
+    int expected_groups;  /* GROUPS */
 } KappaStep;
 
 /* A step that needs no more than its program. */

@@ -52,7 +52,7 @@ def answer(server: Cluster, sql: str) -> Rows:
 def seconds_each(server: Cluster, script: str, transactions: int) -> float:
     """pgbench's default protocol plans each statement anew. The slowest tenth, a cold start and stalls, is left out."""
     options = "--no-vacuum", "--random-seed=1", "--log", f"--log-prefix={server.directory}/latencies"
-    command = [server.bindir / "pgbench", *options, f"--transactions={transactions}", script]
+    command = [f"{server.bindir}/pgbench", *options, f"--transactions={transactions}", script]
     # Changing the user, as Cluster.run does, takes a fork, and after other cases this process is very large.
     subprocess.run(command, env={**clean_environment(), **server.client_env()}, check=True, stdout=subprocess.DEVNULL)
     (log,) = server.directory.glob("latencies.*")

@@ -223,8 +223,7 @@ static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
     KappaFrame frame;
     bool is_done;
 
-    if (hoped == 0 || relation->input != 0 || code->open.shape.prints ||
-        code->open.shape.has_globals)
+    if (hoped == 0 || relation->input != 0 || code->open.shape.prints || code->open.shape.has_globals)
         return false;
     frame = frame_for_part(code->run, lane, (KappaFrame){.reduction.phase = KAPPA_REDUCE_ROWS}, part);
     is_done = table_create(code, lane, &table, room) &&
