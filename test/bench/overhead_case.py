@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from bench.measure import Report, Rows, Timing, check
+from bench.measure import Failure, Report, Rows, Timing, check
 from bench.session import Session
 from harness import Cluster
 from harness.installation import clean_environment
@@ -54,7 +54,9 @@ def seconds_each(server: Cluster, script: str, transactions: int) -> float:
     options = "--no-vacuum", "--random-seed=1", "--log", f"--log-prefix={server.directory}/latencies"
     command = [f"{server.bindir}/pgbench", *options, f"--transactions={transactions}", script]
     # Changing the user, as Cluster.run does, takes a fork, and after other cases this process is very large.
-    subprocess.run(command, env={**clean_environment(), **server.client_env()}, check=True, stdout=subprocess.DEVNULL)
+    run = subprocess.run(command, env={**clean_environment(), **server.client_env()}, check=False, capture_output=True)
+    if run.returncode != 0:
+        raise Failure(f"pgbench failed: {run.stderr.decode()}")
     (log,) = server.directory.glob("latencies.*")
     microseconds = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
     log.unlink()
