@@ -12,6 +12,8 @@
 #define owns_relation(relation) object_ownercheck(RelationRelationId, relation, GetUserId())
 #define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, NULL)
 #define grouping_of(root) ((root)->processed_groupClause)
+#define above_outer_join(value, table, join)                                                                           \
+    add_nulling_relids(value, bms_make_singleton(table), bms_make_singleton(join))
 #define forget_presorting(call) ((call)->aggpresorted = false)
 #define TableAccess RTEPermissionInfo
 #define accesses_of(statement) ((statement)->permInfos)
@@ -29,6 +31,7 @@
 #define copy_table_entry(to, from, entry) ((to)->rtable = lappend((to)->rtable, copyObject(entry)))
 #define parse_type_string(text, type, typmod) parseTypeString(text, type, typmod, false)
 #define grouping_of(root) ((root)->parse->groupClause)
+#define above_outer_join(value, table, join) (value)
 #define forget_presorting(call) ((void)0)
 #define TableAccess RangeTblEntry
 #define accesses_of(statement) ((statement)->rtable)
@@ -92,9 +95,11 @@
  * them. */
 #if PG_VERSION_NUM >= 180000
 #define explained_table_count(explain) ((explain)->rtable_size)
+#define is_grouping_entry(entry) ((entry)->rtekind == RTE_GROUP)
 #define before_grouping(root, key) remove_nulling_relids(key, bms_make_singleton((root)->group_rtindex), NULL)
 #else
 #define explained_table_count(explain) list_length((explain)->rtable)
+#define is_grouping_entry(entry) false
 #define before_grouping(root, key) (key)
 #endif
 

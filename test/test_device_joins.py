@@ -236,10 +236,12 @@ def test_what_stays_in_postgres_is_computed_only_for_joined_rows(db):
     assert_like_postgres(db, query)
 
 
-def test_explain_names_the_genetic_search(db):
+def test_a_tree_from_the_genetic_search(db):
+    tables = ", ".join(f"c c{i}" for i in range(20))
+    conditions = " AND ".join(f"c{i}.w = b.w" for i in range(20))
+    assert_joined(db, f"SELECT count(*) FROM b, {tables} WHERE {conditions}", 20)
     db.execute("SET geqo_threshold = 3")
-    assert "geqo_threshold" in not_offloaded(db, "SELECT count(*) FROM a JOIN b USING (k) JOIN c USING (w)")
-    assert not not_offloaded(db, "SELECT count(*) FROM a JOIN b USING (k)")
+    assert_joined(db, CHAIN, 2)
 
 
 def test_row_security_holds_on_both_sides(db):

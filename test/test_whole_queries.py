@@ -89,10 +89,20 @@ def test_a_correlated_aggregate_becomes_a_join(db):
 @pytest.mark.parametrize(
     "condition",
     [
-        "0 = (SELECT count(*) FROM sales WHERE shop = o.shop)",
         "(SELECT max(id) FROM sales WHERE shop = o.shop) IS NULL",
         "goal > 1500 OR 0 < (SELECT max(id) FROM sales WHERE shop = o.shop)",
         "0 < (SELECT coalesce(max(id), 1) FROM sales WHERE shop = o.shop)",
+    ],
+)
+def test_a_row_without_a_group_can_pass(db, condition):
+    query = f"SELECT * FROM shops o WHERE {condition}"
+    assert not has_subplan(db, query)
+    assert_offloaded(db, query)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
         "0 < (SELECT max(id) FROM sales WHERE shop = o.shop AND id < o.goal)",
         "0 < (SELECT max(10 / shop) FROM sales WHERE shop = o.shop)",
         "shop NOT IN (SELECT id FROM sales WHERE 10 / shop > 0)",

@@ -12,6 +12,7 @@ typedef struct Statement {
     bool has_device_join;
     List *join_ways;         /* of the join search that is under way */
     List *levels;            /* what paths/offload.c has found out about each query level */
+    List *empty_levels;      /* PlannerInfo: those that group rows which are known not to exist */
     List *device_conditions; /* RestrictInfo: those that the device has been found to have */
     List *relations;         /* DeviceRelation: at most one for each rel */
     List *dependencies;      /* PlanInvalItem: what the routines that it calls use */

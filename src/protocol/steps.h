@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define KAPPA_MAX_STEPS 64
+#define KAPPA_MAX_STEPS 256
 #define KAPPA_MAX_FIRST_ROWS 4096
 #define KAPPA_MAX_SETS 64
 

@@ -119,6 +119,9 @@ static const DeviceRelation *relation_of_union(PlannerInfo *root, RelOptInfo *re
 
         if (child->lateral_relids || !child->cheapest_total_path)
             return NULL;
+        /* PostgreSQL drops other empty arms itself. */
+        if (list_member_ptr(planned_statement()->empty_levels, child->subroot))
+            continue;
         all.arms = lappend(all.arms, (void *)arm_over(root, child, (DeviceRelation){.member = member}));
         has_direct_arm |= ((const DeviceRelation *)llast(all.arms))->alternative != NULL;
     }

@@ -146,6 +146,8 @@ void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *groupe
     if (!kappa_enable_batching || IS_OTHER_REL(grouped) || !grouped->pathlist ||
         !(query->hasAggs || query->groupClause))
         return;
+    if (query->groupClause && !query->groupingSets && IS_DUMMY_REL(input))
+        planned_statement()->empty_levels = lappend(planned_statement()->empty_levels, root);
     is_plain = !query_calls_cuda(root, false) && !citus_wraps_cuda(root);
     if (is_plain && (IS_DUMMY_REL(input) || !may_offload(root, grouped)))
         return;

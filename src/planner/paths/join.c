@@ -78,6 +78,13 @@ static const DeviceRelation *as_rows(const Search *search, RelOptInfo *rel) {
     return with_cost(relation_of_path(search->root, path, false), path->total_cost + rel->rows * cpu_tuple_cost);
 }
 
+/* A subquery's own device plan pays for starting a run. As a side of a join it does not. */
+static Cost cost_within_run(const DeviceRelation *side) {
+    Cost cost = side->rel->cheapest_total_path->total_cost;
+
+    return relation_has(side, RELATION_AGGREGATE) ? Max(cost - START_COST, 0) : cost;
+}
+
 /* For a rel that the search started from. An index may beat even the cache. */
 static const DeviceRelation *best_source(const Search *search, RelOptInfo *rel) {
     List *relations = relations_of(search->root, rel);
@@ -89,7 +96,7 @@ static const DeviceRelation *best_source(const Search *search, RelOptInfo *rel) 
     if (direct->kind == RELATION_JOIN)
         return direct;
     if ((direct->kind == RELATION_SUBQUERY || direct->kind == RELATION_UNION) && stays_on_device(direct))
-        return with_cost(direct, rel->cheapest_total_path->total_cost);
+        return with_cost(direct, cost_within_run(direct));
     if (direct->kind != RELATION_SCAN || has_late_conditions(rel->cheapest_total_path))
         return rows;
     cost = reading_cost(direct) +

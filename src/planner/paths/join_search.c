@@ -7,7 +7,6 @@
 #include "planner/paths/as_of.h"
 #include "planner/paths/join.h"
 #include "planner/paths/join_search.h"
-#include "planner/paths/offload.h"
 #include "planner/statement.h"
 #include "settings.h"
 
@@ -18,14 +17,19 @@ static void add_way(Statement *statement, JoinWay way) {
     statement->join_ways = lappend(statement->join_ways, memcpy(palloc(sizeof(way)), &way, sizeof(way)));
 }
 
+/* The genetic search, which has no levels, tries each tree in a context that it deletes, and then makes the best again.
+ */
+static bool is_trial(const PlannerInfo *root) {
+    return !root->join_rel_level && CurrentMemoryContext != root->planner_cxt;
+}
+
 static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, RelOptInfo *inner, JoinType type,
                      JoinPathExtraData *extra) {
     Statement *statement = planned_statement();
 
     if (next_join_hook)
         next_join_hook(root, joined, outer, inner, type, extra);
-    /* The genetic search, which has no levels, throws its rels away. */
-    if (!statement || kappa_offload == OFFLOAD_OFF || !root->join_rel_level || joined->reloptkind != RELOPT_JOINREL ||
+    if (!statement || kappa_offload == OFFLOAD_OFF || is_trial(root) || joined->reloptkind != RELOPT_JOINREL ||
         outer->lateral_relids || (inner->lateral_relids && !may_be_as_of(outer, inner, type)) || type > JOIN_ANTI)
         return;
     add_way(statement, (JoinWay){joined, outer, inner, type, extra->restrictlist});
@@ -35,12 +39,8 @@ static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, R
                                      extra->restrictlist});
 }
 
-static bool is_genetic(int levels) {
-    return enable_geqo && levels >= geqo_threshold;
-}
-
 static RelOptInfo *search_as_usual(PlannerInfo *root, int levels, List *rels) {
-    return (is_genetic(levels) ? geqo : standard_join_search)(root, levels, rels);
+    return (enable_geqo && levels >= geqo_threshold ? geqo : standard_join_search)(root, levels, rels);
 }
 
 static RelOptInfo *search_joins(PlannerInfo *root, int levels, List *rels) {
@@ -52,8 +52,6 @@ static RelOptInfo *search_joins(PlannerInfo *root, int levels, List *rels) {
 
         statement->join_ways = NIL;
         add_join_path(root, joined, ways);
-    } else if (statement && is_genetic(levels) && may_offload(root, joined)) {
-        note_not_offloaded(root, "it joins geqo_threshold tables or more");
     }
     return joined;
 }

@@ -1,10 +1,8 @@
 #include "postgres.h"
 
 #include "access/transam.h"
-#include "access/table.h"
-#include "catalog/pg_class.h"
+#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/rel.h"
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -12,7 +10,7 @@
 
 #include "executor/hazards.h"
 #include "planner/expressions.h"
-#include "compat.h"
+#include "planner/unnest/divisions.h"
 #include "planner/unnest/failures.h"
 #include "types/types.h"
 
@@ -47,20 +45,78 @@ static bool is_plain_like(const OpExpr *test) {
            OidIsValid(test->inputcollid) && get_collation_isdeterministic(test->inputcollid);
 }
 
-static bool node_can_fail(Node *node) {
+typedef struct Search {
+    bool is_unplanned;
+    LeafTest leaf_can_fail;
+    void *context;
+    List *nonzero; /* what the CASEs around this place have tested */
+} Search;
+
+static bool node_can_fail(Node *node, const Search *search) {
     const OpExpr *test = IsA(node, OpExpr) ? (OpExpr *)node : NULL;
 
-    if (test && (is_comparison(test->opno, linitial(test->args)) || is_plain_like(test)))
+    if (test && (is_comparison(test->opno, linitial(test->args)) || is_plain_like(test) ||
+                 is_safe_division(test, search->nonzero)))
+        return false;
+    if (IsA(node, NullIfExpr) && is_comparison(((NullIfExpr *)node)->opno, linitial(((NullIfExpr *)node)->args)))
         return false;
     return !only_passes_values(node) || check_functions_in_node(node, can_raise, NULL);
 }
 
-static bool find_failure(Node *node, void *unused) {
-    return node && !is_node_value(node) && (node_can_fail(node) || expression_tree_walker(node, find_failure, NULL));
+static bool is_kept_for_execution(Oid function, void *unused) {
+    return function >= FirstNormalObjectId || func_volatile(function) != PROVOLATILE_IMMUTABLE;
+}
+
+/* The planner computes the rest, such as `date '2026-01-01' + interval '1 year'`, whichever form the query has. */
+static bool find_unfolded(Node *node, void *unused) {
+    if (!node || IsA(node, Const))
+        return false;
+    if (IsA(node, ArrayCoerceExpr))
+        return !IsA(((ArrayCoerceExpr *)node)->elemexpr, RelabelType) ||
+               find_unfolded((Node *)((ArrayCoerceExpr *)node)->arg, NULL);
+    return !(IsA(node, FuncExpr) || IsA(node, OpExpr) || IsA(node, RelabelType) || IsA(node, ArrayExpr) ||
+             IsA(node, List)) ||
+           check_functions_in_node(node, is_kept_for_execution, NULL) ||
+           expression_tree_walker(node, find_unfolded, NULL);
+}
+
+static bool find_failure(Node *node, void *context);
+
+static bool find_failing_branch(const CaseExpr *choice, Search rest) {
+    ListCell *cell;
+
+    foreach (cell, choice->args) {
+        const CaseWhen *branch = lfirst(cell);
+        Search taken = rest;
+
+        taken.nonzero = list_concat_copy(rest.nonzero, nonzero_if(branch->expr));
+        if (find_failure((Node *)branch->expr, &rest) || find_failure((Node *)branch->result, &taken))
+            return true;
+        rest.nonzero = list_concat_copy(rest.nonzero, nonzero_unless(branch->expr));
+    }
+    return find_failure((Node *)choice->defresult, &rest);
+}
+
+static bool find_failure(Node *node, void *context) {
+    const Search *search = context;
+
+    if (!node)
+        return false;
+    if (is_node_value(node) || IsA(node, SubLink))
+        return search->leaf_can_fail ? search->leaf_can_fail(node, search->context) : IsA(node, SubLink);
+    if (IsA(node, CaseExpr) && !((CaseExpr *)node)->arg)
+        return find_failing_branch((CaseExpr *)node, *search);
+    if (node_can_fail(node, search))
+        return !search->is_unplanned || find_unfolded(node, NULL);
+    return expression_tree_walker(node, find_failure, context);
 }
 
 bool expression_can_fail(Node *expression) {
-    return find_failure(expression, NULL);
+    return find_failure(expression, &(Search){0});
+}
+
+bool unplanned_can_fail(Node *expression, LeafTest leaf_can_fail, void *context) {
+    return find_failure(expression, &(Search){true, leaf_can_fail, context});
 }
 
 /* Estimating a column's matches has compiled the regular expression, so a faulty one has failed already. */
@@ -87,48 +143,16 @@ bool any_condition_can_fail(List *conditions) {
     return false;
 }
 
-/* Constants are folded first, as in `date '2026-01-01' + interval '1 year'`. */
 static bool find_failing_condition(Node *node, void *unused) {
     if (node && IsA(node, FromExpr))
-        return expression_can_fail(eval_const_expressions(NULL, ((FromExpr *)node)->quals)) ||
+        return unplanned_can_fail(((FromExpr *)node)->quals, NULL, NULL) ||
                expression_tree_walker((Node *)((FromExpr *)node)->fromlist, find_failing_condition, NULL);
     return node && IsA(node, JoinExpr) &&
-           (expression_can_fail(eval_const_expressions(NULL, ((JoinExpr *)node)->quals)) ||
+           (unplanned_can_fail(((JoinExpr *)node)->quals, NULL, NULL) ||
             find_failing_condition(((JoinExpr *)node)->larg, NULL) ||
             find_failing_condition(((JoinExpr *)node)->rarg, NULL));
 }
 
 bool conditions_can_fail(const Query *query) {
     return find_failing_condition((Node *)query->jointree, NULL);
-}
-
-/* Such a column is an expression, which could fail. */
-static bool has_virtual_column(Oid table) {
-    Relation relation = table_open(table, NoLock);
-    bool has_one = false;
-
-    for (int i = 0; i < RelationGetNumberOfAttributes(relation); i++)
-        has_one |= is_virtual_column(TupleDescAttr(relation->rd_att, i));
-    table_close(relation, NoLock);
-    return has_one;
-}
-
-bool only_reads_tables(const Query *subquery) {
-    ListCell *cell;
-
-    if (subquery->groupClause || subquery->groupingSets || subquery->havingQual || subquery->hasWindowFuncs ||
-        subquery->hasTargetSRFs || subquery->hasSubLinks || subquery->distinctClause || subquery->sortClause ||
-        subquery->limitCount || subquery->limitOffset || subquery->setOperations || subquery->cteList ||
-        subquery->rowMarks || !subquery->rtable || list_length(subquery->targetList) != 1 ||
-        contain_volatile_functions((Node *)subquery))
-        return false;
-    foreach (cell, subquery->rtable) {
-        const RangeTblEntry *entry = lfirst(cell);
-
-        if (entry->rtekind != RTE_JOIN &&
-            (entry->rtekind != RTE_RELATION || entry->securityQuals || entry->tablesample ||
-             entry->relkind == RELKIND_FOREIGN_TABLE || has_virtual_column(entry->relid)))
-            return false;
-    }
-    return true;
 }

@@ -1,35 +1,62 @@
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 
+#include "planner/statement.h"
+#include "planner/unnest/ctes.h"
 #include "planner/unnest/failures.h"
 #include "planner/unnest/forms.h"
+#include "planner/unnest/outer_joins.h"
 #include "planner/unnest/unnest.h"
 
-static bool may_be_unnested(const SubLink *link) {
-    return link->subLinkType == EXPR_SUBLINK && ((Query *)link->subselect)->hasAggs;
-}
+typedef struct Unnesting {
+    const Nesting *level;
+    List *harmless_levels;
+    bool has_changed;
+} Unnesting;
 
 static bool is_not_in(const Node *node) {
     return is_notclause(node) && IsA(get_notclausearg(node), SubLink) &&
            ((SubLink *)get_notclausearg(node))->subLinkType == ANY_SUBLINK;
 }
 
-/* Every statement is searched, so this looks only where a Query says that it has subqueries. */
+static bool may_be_unnested(const SubLink *link) {
+    return link->subLinkType == EXISTS_SUBLINK || link->subLinkType == ANY_SUBLINK ||
+           (link->subLinkType == EXPR_SUBLINK && ((Query *)link->subselect)->hasAggs);
+}
+
 static bool find_candidate(Node *node, void *unused) {
+    if (node && IsA(node, Query))
+        return may_unnest((Query *)node);
+    return node && ((IsA(node, SubLink) && may_be_unnested((SubLink *)node)) ||
+                    expression_tree_walker(node, find_candidate, NULL));
+}
+
+/* Every statement is searched, so this looks only where a Query says that it has subqueries. */
+bool may_unnest(Query *query) {
     ListCell *cell;
 
-    if (!node)
-        return false;
-    if (!IsA(node, Query))
-        return is_not_in(node) || (IsA(node, SubLink) && may_be_unnested((SubLink *)node)) ||
-               expression_tree_walker(node, find_candidate, NULL);
-    foreach (cell, ((Query *)node)->rtable)
+    check_stack_depth();
+    foreach (cell, query->rtable)
         if (find_candidate((Node *)lfirst_node(RangeTblEntry, cell)->subquery, NULL))
             return true;
-    return ((Query *)node)->hasSubLinks && ((Query *)node)->jointree &&
-           find_candidate(((Query *)node)->jointree->quals, NULL);
+    foreach (cell, query->cteList)
+        if (is_read_in_slices(query, lfirst(cell)) ||
+            find_candidate(lfirst_node(CommonTableExpr, cell)->ctequery, NULL))
+            return true;
+    if (!query->hasSubLinks || query->commandType != CMD_SELECT)
+        return false;
+    foreach (cell, make_ands_implicit((Expr *)query->jointree->quals)) {
+        Node *condition = lfirst(cell);
+        Node *test = is_notclause(condition) ? (Node *)get_notclausearg(condition) : condition;
+
+        if (find_candidate(is_semi_join(condition) ? ((SubLink *)test)->subselect : condition, NULL))
+            return true;
+    }
+    return find_candidate((Node *)query->targetList, NULL);
 }
 
 /*
@@ -54,17 +81,16 @@ static bool not_in_may_guard(const Query *query, bool is_outermost) {
     return conditions_can_fail(&others);
 }
 
-static bool unnest_level(Query *query, bool is_outermost) {
+static bool unnest_conditions(const Nesting *level) {
+    Query *query = level->query;
     List *conditions = NIL;
     bool has_changed = false;
     ListCell *cell;
 
-    if (query->commandType != CMD_SELECT || !query->hasSubLinks || query->rowMarks || !query->jointree->quals)
-        return false;
     foreach (cell, make_ands_implicit((Expr *)query->jointree->quals)) {
-        List *joined = !is_not_in(lfirst(cell))                ? unnest_aggregate(query, lfirst(cell))
-                       : not_in_may_guard(query, is_outermost) ? NIL
-                                                               : unnest_not_in(query, lfirst(cell));
+        List *joined = !is_not_in(lfirst(cell))                 ? unnest_aggregate(level, lfirst(cell))
+                       : not_in_may_guard(query, !level->outer) ? NIL
+                                                                : unnest_not_in(query, lfirst(cell));
 
         conditions = joined ? list_concat(conditions, joined) : lappend(conditions, lfirst(cell));
         has_changed |= joined != NIL;
@@ -74,21 +100,47 @@ static bool unnest_level(Query *query, bool is_outermost) {
     return has_changed;
 }
 
-static bool unnest_all(Node *node, void *has_changed) {
+static bool find_sorted_level(Node *node, void *unused) {
+    if (node && IsA(node, Query))
+        return ((Query *)node)->sortClause || query_tree_walker((Query *)node, find_sorted_level, NULL, 0);
+    return expression_tree_walker(node, find_sorted_level, NULL);
+}
+
+/*
+ * A condition on a left join's columns is tested later than in a scan, so it no longer guards another. Any column of an
+ * inner level can end up in a condition. The join also loses an order that a reader may count on.
+ */
+static bool add_outer_joins(const Nesting *level, bool is_harmless_level) {
+    Query *query = level->query;
+
+    if (planned_statement()->is_cursor || !query->jointree->fromlist ||
+        (level->outer
+             ? !is_harmless_level
+             : contain_volatile_functions((Node *)query) || query_tree_walker(query, find_sorted_level, NULL, 0)))
+        return false;
+    return join_subqueries(level, is_harmless_level);
+}
+
+static bool unnest_all(Node *node, void *context) {
+    Unnesting *unnesting = context;
+    Nesting level = {(Query *)node, unnesting->level};
+
     if (!node || !IsA(node, Query))
-        return expression_tree_walker(node, unnest_all, has_changed);
-    query_tree_walker((Query *)node, unnest_all, has_changed, 0);
-    *(bool *)has_changed |= unnest_level((Query *)node, false);
+        return expression_tree_walker(node, unnest_all, context);
+    unnesting->level = &level;
+    query_tree_walker(level.query, unnest_all, context, 0);
+    unnesting->has_changed |= inline_sliced_ctes(level.query, unnesting->harmless_levels);
+    if (level.query->commandType == CMD_SELECT && level.query->hasSubLinks && !level.query->rowMarks) {
+        unnesting->has_changed |= unnest_conditions(&level);
+        unnesting->has_changed |= add_outer_joins(&level, list_member_ptr(unnesting->harmless_levels, level.query));
+    }
+    unnesting->level = level.outer;
     return false;
 }
 
-bool may_unnest(Query *query) {
-    return find_candidate((Node *)query, NULL);
-}
-
 bool unnest_subqueries(Query *query) {
-    bool has_changed = false;
+    Unnesting unnesting = {.harmless_levels = harmless_levels(query)};
 
-    query_tree_walker(query, unnest_all, &has_changed, 0);
-    return unnest_level(query, true) || has_changed;
+    unnest_all((Node *)query, &unnesting);
+    return unnesting.has_changed;
 }

@@ -1,6 +1,7 @@
 /*
- * PostgreSQL runs a correlated scalar subquery for each row, and tests NOT IN against a hash table of its own. The
- * device needs both as joins. The rewritten query means the same, and fails only where the original could.
+ * PostgreSQL runs a correlated scalar subquery for each row, and tests NOT IN, or EXISTS under an OR, against a hash
+ * table of its own. The device needs them as joins. The rewritten query means the same, and fails only where the
+ * original could.
  */
 #ifndef KAPPA_UNNEST_H
 #define KAPPA_UNNEST_H

@@ -8,6 +8,7 @@
 
 #include "compat.h"
 #include "planner/unnest/failures.h"
+#include "planner/unnest/harmless.h"
 #include "planner/unnest/wanted_keys.h"
 
 /* Its columns would be marked as ones that the join makes NULL. */
@@ -35,7 +36,7 @@ static List *conditions_on(const Query *query, int table) {
         Node *condition = lfirst(cell);
 
         if (!checkExprHasSubLink(condition) && !has_other_column(condition, &table) && contain_var_clause(condition) &&
-            !contain_volatile_functions(condition) && !expression_can_fail(eval_const_expressions(NULL, condition)))
+            !contain_volatile_functions(condition) && !unplanned_can_fail(condition, NULL, NULL))
             conditions = lappend(conditions, condition);
     }
     return conditions;

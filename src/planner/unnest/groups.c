@@ -1,0 +1,127 @@
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_clause.h"
+#include "parser/parse_oper.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "planner/expressions.h"
+#include "planner/unnest/groups.h"
+#include "planner/unnest/wanted_keys.h"
+
+bool is_column_at(const Node *node, Index level) {
+    if (IsA(node, RelabelType))
+        node = (Node *)((const RelabelType *)node)->arg;
+    return IsA(node, Var) && ((const Var *)node)->varlevelsup == level;
+}
+
+static Var *add_column(Groups *groups, Expr *expression) {
+    List **columns = &groups->query->targetList;
+
+    *columns = lappend(*columns, makeTargetEntry(expression, (AttrNumber)(list_length(*columns) + 1), "column", false));
+    return makeVarFromTargetEntry(groups->table, llast(*columns));
+}
+
+/* A row must meet one group at most. Two timestamps can equal one timestamptz, which is why that has no hash join. */
+static bool add_key(Groups *groups, OpExpr *test) {
+    int inner = is_column_at(linitial(test->args), 0) ? 0 : 1;
+    Expr *key = list_nth(test->args, inner);
+    SortGroupClause *clause = makeNode(SortGroupClause);
+
+    if (!is_column_at((Node *)key, 0) || !is_column_at(list_nth(test->args, 1 - inner), 1) ||
+        test->inputcollid != exprCollation((Node *)key))
+        return false;
+    get_sort_group_operators(exprType((Node *)key), false, false, false, &clause->sortop, &clause->eqop, NULL,
+                             &clause->hashable);
+    if (!OidIsValid(clause->sortop) || !op_strict(test->opno) || !op_hashjoinable(test->opno, exprType((Node *)key)) ||
+        !equality_ops_are_compatible(clause->eqop, test->opno))
+        return false;
+    IncrementVarSublevelsUp(list_nth(test->args, 1 - inner), -1, 1);
+    lfirst(list_nth_cell(test->args, inner)) = add_column(groups, key);
+    clause->tleSortGroupRef = assignSortGroupRef(llast(groups->query->targetList), groups->query->targetList);
+    groups->query->groupClause = lappend(groups->query->groupClause, clause);
+    groups->keys = lappend(groups->keys, test);
+    return true;
+}
+
+static List *without_keys(Groups *groups, Node *condition) {
+    List *kept = NIL;
+    ListCell *cell;
+
+    if (!is_andclause(condition))
+        return !condition || (IsA(condition, OpExpr) && list_length(((OpExpr *)condition)->args) == 2 &&
+                              add_key(groups, (OpExpr *)condition))
+                   ? NIL
+                   : list_make1(condition);
+    foreach (cell, ((BoolExpr *)condition)->args)
+        kept = list_concat(kept, without_keys(groups, lfirst(cell)));
+    return kept;
+}
+
+static Node *or_zero(Var *count) {
+    CoalesceExpr *choice = makeNode(CoalesceExpr);
+
+    choice->coalescetype = INT8OID;
+    choice->args =
+        list_make2(count, makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL));
+    choice->location = -1;
+    return (Node *)choice;
+}
+
+static Node *over_groups(Node *node, void *context) {
+    Groups *groups = context;
+
+    if (node && IsA(node, Aggref)) {
+        bool is_count = ((Aggref *)node)->aggfnoid == F_COUNT_ || ((Aggref *)node)->aggfnoid == F_COUNT_ANY;
+        Var *column = add_column(groups, (Expr *)node);
+
+        groups->is_null |= !is_count;
+        return is_count && groups->is_outer_joined ? or_zero(column) : (Node *)column;
+    }
+    groups->is_refused |= node && (IsA(node, Var) || IsA(node, SubLink) || IsA(node, GroupingFunc));
+    return expression_tree_mutator(node, over_groups, context);
+}
+
+/* Groups that no outer row asks for are computed too, so they must be harmless. */
+Node *value_over_groups(Groups *groups, const SubLink *link) {
+    Query *subquery = (Query *)link->subselect;
+    bool is_test = link->subLinkType == EXISTS_SUBLINK;
+    Node *value;
+    List *kept;
+
+    if (!(is_test ? !subquery->hasAggs : link->subLinkType == EXPR_SUBLINK && subquery->hasAggs) ||
+        !is_simple_select(subquery) || contain_volatile_functions((Node *)subquery))
+        return NULL;
+    groups->query = copyObject(subquery);
+    groups->query->targetList = NIL;
+    kept = without_keys(groups, groups->query->jointree->quals);
+    if (!groups->keys)
+        return NULL;
+    groups->query->jointree->quals = kept ? (Node *)make_ands_explicit(kept) : NULL;
+    value = is_test
+                ? (Node *)test_null((Expr *)makeVarFromTargetEntry(groups->table, linitial(groups->query->targetList)),
+                                    IS_NOT_NULL)
+                : over_groups(copyObject((Node *)linitial_node(TargetEntry, subquery->targetList)->expr), groups);
+    return groups->is_refused || contain_vars_of_level((Node *)groups->query, 1) ||
+                   !is_harmless(groups->query, groups->level)
+               ? NULL
+               : value;
+}
+
+RangeTblEntry *entry_for_groups(const Groups *groups) {
+    RangeTblEntry *entry = makeNode(RangeTblEntry);
+
+    keep_wanted_keys(groups->level->query, groups->keys, groups->table, groups->query);
+    entry->rtekind = RTE_SUBQUERY;
+    entry->subquery = groups->query;
+    entry->eref = makeAlias("groups", NIL);
+    entry->inFromCl = true;
+    for (int i = 1; i <= list_length(groups->query->targetList); i++)
+        entry->eref->colnames = lappend(entry->eref->colnames, makeString(psprintf("column%d", i)));
+    return entry;
+}

@@ -1,0 +1,249 @@
+"""Subqueries that become left joins, and CTEs that are read in slices, against PostgreSQL's own answers."""
+
+import os
+import random
+
+import pytest
+
+from offload_support import (
+    answer,
+    assert_agree,
+    assert_like_postgres,
+    assert_wholly_offloaded,
+    device_plans,
+    not_offloaded,
+    postgres_answer,
+)
+from support import column, configure, plan_nodes
+
+
+@pytest.fixture
+def db(db):
+    """Shop 0 has sales and is no shop, shop 6 has none, and both tables have a NULL key."""
+    db.execute("""
+        CREATE TABLE sales AS
+        SELECT i AS id, nullif(i % 6, 5) AS shop, 2020 + i % 4 AS year, ('clerk ' || i % 7)::varchar AS clerk,
+               (CASE WHEN i % 9 > 0 THEN (i * 79 % 203 - 50) / 10.0 END)::numeric(9, 2) AS price
+        FROM generate_series(1, 120) i;
+        CREATE TABLE shops AS
+        SELECT i AS id, nullif(i, 7)::int8 AS shop, 2019 + i AS year, 'clerk ' || i * 2 AS clerk,
+               (i * 3 - 6)::numeric(5, 1) AS price
+        FROM generate_series(1, 7) i;
+        CREATE VIEW yearly AS
+        SELECT min(id) AS id, shop, year, clerk, sum(price * 2) AS price FROM sales GROUP BY shop, year, clerk;
+        CREATE VIEW inverted AS SELECT shop, 10 / shop AS share FROM sales;
+        ANALYZE sales, shops""")
+    configure(db, offload="always")
+    return db
+
+
+def has_subplan(db, query):
+    return any(node.get("Parent Relationship") == "SubPlan" for node in plan_nodes(db, query))
+
+
+def assert_joined(db, query):
+    assert not has_subplan(db, query), query
+    assert_wholly_offloaded(db, query)
+
+
+COUNT = "(SELECT count(*) FROM sales WHERE shop = o.shop)"
+EXISTS = "EXISTS (SELECT FROM sales WHERE shop = o.shop AND id > 117)"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT id, {COUNT}, (SELECT coalesce(sum(price), 7) / 2 FROM sales WHERE clerk = o.clerk) FROM shops o",
+        f"SELECT year > 2022, sum({COUNT}), count(*) FILTER (WHERE {EXISTS}) FROM shops o GROUP BY 1",
+        f"SELECT id FROM shops o WHERE {COUNT} = 0",
+        f"SELECT id FROM shops o WHERE {EXISTS} OR id IN (SELECT shop FROM sales WHERE id < 2) OR year = 2025",
+        f"SELECT s.id, {COUNT} FROM sales s LEFT JOIN shops o USING (id) WHERE s.id < 9 OR NOT {EXISTS}",
+        "SELECT id FROM shops o WHERE price < (SELECT avg(price) FROM yearly WHERE shop = o.shop)",
+        """WITH totals AS (SELECT shop, clerk, sum(price) AS total FROM sales GROUP BY 1, 2)
+           SELECT shop, clerk FROM totals o WHERE total > (SELECT avg(total) * 1.2 FROM totals WHERE shop = o.shop)""",
+    ],
+)
+def test_a_subquery_becomes_a_join(db, query):
+    assert_joined(db, query)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        # Only shop 0 fails, and no row asks for it.
+        "SELECT (SELECT max(share) FROM inverted WHERE shop = o.shop) FROM shops o",
+        "SELECT (SELECT count(*) FILTER (WHERE 1 / shop > 0) FROM sales WHERE shop = o.shop) FROM shops o",
+        "WITH v AS (TABLE inverted) SELECT (SELECT max(share) FROM v WHERE shop = o.shop) FROM shops o",
+        # Shop 6 is dropped first.
+        f"SELECT id, 1 / {COUNT} FROM shops o ORDER BY id LIMIT 2",
+        "SELECT id, (SELECT 1 / count(*) FROM sales WHERE shop = o.shop) FROM shops o ORDER BY id LIMIT 2",
+        f"SELECT 1 FROM shops o JOIN sales s ON s.id = 1 / (o.id - 6) WHERE {COUNT} > 0",
+        f"SELECT 1 FROM (SELECT id, {COUNT} AS n FROM shops o) o JOIN sales s ON s.id = 1 / (o.id - 6) WHERE n > 0",
+        # NULL is not false here.
+        "SELECT id FROM shops WHERE NOT (id = 1 OR shop IN (SELECT shop FROM sales))",
+        "SELECT id, shop IN (SELECT shop FROM sales) FROM shops",
+        # These belong to a group.
+        f"SELECT shop, {COUNT} FROM shops o GROUP BY shop",
+        f"SELECT percentile_disc({COUNT} / 99.0) WITHIN GROUP (ORDER BY id) FROM shops o GROUP BY shop",
+        f"SELECT array_agg({COUNT}) FROM (SELECT * FROM shops ORDER BY id DESC) o",
+    ],
+)
+def test_where_a_join_would_differ_the_subquery_stays(db, query):
+    assert has_subplan(db, query)
+    assert_like_postgres(db, query)
+
+
+def test_a_sum_that_nobody_asks_for_does_not_overflow(db):
+    db.execute("CREATE TABLE huge AS SELECT 0 AS shop, 9e131071 AS x FROM shops; CREATE VIEW shown AS TABLE huge")
+    assert_like_postgres(db, "SELECT (SELECT sum(x) FROM shown WHERE shop = o.shop) FROM shops o")
+
+
+def test_a_constant_that_postgres_never_folds_raises_nothing(db):
+    failing = "(SELECT max(id) FROM sales WHERE shop = o.shop AND id > 1 / 0)"
+    assert_like_postgres(db, f"WITH unread AS (SELECT FROM shops o WHERE id < {failing}) SELECT {COUNT} FROM shops o")
+
+
+def test_a_value_fails_for_the_same_rows(db):
+    query = f"SELECT 100 / {COUNT} FROM shops o WHERE id < {{}}"
+    assert_joined(db, query.format(5))
+    assert answer(db, query.format(9)).error == "22012"
+
+
+def test_privileges_and_row_security_hold_in_a_subquery(db):
+    [schema] = column(db, "SELECT current_schema()")
+    query = f"SELECT id, {COUNT} FROM shops o"
+    db.execute(f"""CREATE ROLE {schema}_reader; GRANT USAGE ON SCHEMA {schema} TO {schema}_reader;
+                   GRANT SELECT ON shops TO {schema}_reader; SET ROLE {schema}_reader""")
+    assert answer(db, query).error == "42501"
+    db.execute(f"""RESET ROLE; GRANT SELECT ON sales TO {schema}_reader; ALTER TABLE sales ENABLE ROW LEVEL SECURITY;
+                   CREATE POLICY few ON sales USING (id < 3); SET ROLE {schema}_reader""")
+    assert sum(count for _, count in db.execute(query)) == 2
+    db.execute("RESET ROLE")
+
+
+SLICES = """
+    WITH totals AS {} (
+        SELECT 's' AS kind, shop, year, sum({}) AS total FROM sales GROUP BY 2, 3
+        UNION ALL SELECT 'o', id, year, sum(price) FROM shops GROUP BY 2, 3)
+    SELECT shop, b.total FROM totals a JOIN totals b USING (shop)
+    WHERE a.kind = 's' AND b.kind = 's' AND a.year = 2020 AND b.year = 2020 + 2 AND {} > 0.5 ORDER BY 1 LIMIT 3"""
+
+
+def test_each_reader_of_a_cte_computes_only_its_slice(db):
+    def stores_rows(query):
+        return any(node.get("Subplan Name") == "CTE totals" for node in plan_nodes(db, query))
+
+    query = SLICES.format("", "price", "b.total / nullif(a.total, 0)")
+    assert not stores_rows(query)
+    assert "Union" not in str(assert_wholly_offloaded(db, query))
+    assert stores_rows(SLICES.format("MATERIALIZED", "price", "b.total"))
+    failing = SLICES.format("", "price / (year - 2021)", "b.total")
+    assert answer(db, failing).error == postgres_answer(db, failing).error == "22012"
+
+
+ORDERED = "SELECT id FROM sales s JOIN shops o USING (id) WHERE {} > 0 ORDER BY id LIMIT 1"
+
+
+@pytest.mark.parametrize(
+    ("quotient", "is_safe"),
+    [
+        ("CASE WHEN o.price > 0 THEN s.price / o.price ELSE 1 END", True),
+        ("CASE WHEN o.price = 0 THEN 1 ELSE s.price / o.price END", True),
+        ("(s.id + 0.5) / 2 + o.id / 2", True),
+        ("CASE WHEN o.price >= 0 THEN s.price / o.price ELSE 1 END", False),
+        ("CASE WHEN o.price > 0 THEN 1 ELSE -s.price / o.price END", False),
+        ("CASE WHEN s.price <> 0 THEN -s.price / o.price END", False),
+    ],
+)
+def test_only_a_division_that_can_fail_keeps_an_ordered_plan(db, quotient, is_safe):
+    """The price of shop 2 is 0."""
+    db.execute("CREATE INDEX ON sales (id); CREATE INDEX ON shops (id); SET enable_seqscan = off")
+    query = ORDERED.format(quotient)
+    assert ("could fail" in not_offloaded(db, query)) != is_safe
+    assert_like_postgres(db, query)
+
+
+KEYS = ["shop", "shop", "year", "clerk", "id", "price"]
+CALLS = ["count(*)", "count({0}.price)", "sum({0}.price)", "max({0}.id)", "coalesce(avg({0}.price), 1) * 2"]
+CALLS += ["count(DISTINCT {0}.clerk)", "min({0}.year) FILTER (WHERE {0}.id > 4)", "count(*) * 1.5 + max({0}.price)"]
+
+
+class Writer:
+    """Every source has the same columns."""
+
+    def __init__(self, seed):
+        self.draw = random.Random(seed)
+        self.count = 0
+
+    def source(self, depth):
+        self.count += 1
+        alias = f"t{self.count}"
+        if depth == 0 or self.draw.random() < 0.7:
+            return f"{self.draw.choice(['sales', 'sales', 'shops', 'shops', 'yearly', 'both_'])} {alias}", [alias]
+        tables, [first, *_] = self.tables(depth - 1)
+        columns = ", ".join(f"{first}.{name}" for name in ("id", "shop", "year", "clerk"))
+        return f"(SELECT {columns}, {self.scalar([first], depth - 1)} AS price FROM {tables}) {alias}", [alias]
+
+    def tables(self, depth):
+        left, aliases = self.source(depth)
+        if self.draw.random() < 0.6:
+            return left, aliases
+        right, [alias] = self.source(depth)
+        join = self.draw.choice(["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+        key = self.draw.choice(["id", "id", "shop"])
+        condition = self.draw.choice([f"USING ({key})", f"ON {aliases[0]}.{key} = {alias}.{key}"])
+        return f"{left} {join} {right} {condition}", [*aliases, alias]
+
+    def inner(self, outer, depth, key_count):
+        tables, aliases = self.tables(depth)
+        terms = [
+            " = ".join(self.draw.sample([f"{self.draw.choice(side)}.{key}" for side in (outer, aliases)], 2))
+            for key in self.draw.sample(KEYS, key_count)
+        ]
+        terms += [self.condition(aliases, depth - 1)] * (not terms or self.draw.random() < 0.5)
+        return f"FROM {tables} WHERE {' AND '.join(terms)}", self.draw.choice(aliases)
+
+    def scalar(self, outer, depth):
+        rest, alias = self.inner(outer, depth, self.draw.choice([1, 1, 2]))
+        return f"(SELECT {self.draw.choice(CALLS).format(alias)} {rest})"
+
+    def condition(self, outer, depth):
+        own, key = self.draw.choice(outer), self.draw.choice(KEYS)
+        form = self.draw.randrange(7) if depth >= 0 else 0
+        if form == 0:
+            return own + self.draw.choice([".id < 5", ".year = 2022", ".price > 0", ".shop IS NULL"])
+        if form == 1:
+            return f"EXISTS (SELECT {self.inner(outer, depth, self.draw.choice([1, 2]))[0]})"
+        if form == 2:
+            rest, alias = self.inner(outer, depth, self.draw.choice([0, 0, 1]))
+            return f"{own}.{key} IN (SELECT {alias}.{key} {rest})"
+        if form == 3:
+            return self.scalar(outer, depth) + self.draw.choice([" = 0", " IS NULL", f" > {own}.id"])
+        joined = self.draw.choice([" OR ", " OR ", " AND "]).join(self.condition(outer, depth - i) for i in (0, 1))
+        return f"{'NOT ' * (self.draw.random() < 0.2)}({joined})"
+
+    def query(self):
+        depth = self.draw.choice([0, 0, 1])
+        tables, aliases = self.tables(depth)
+        own = self.draw.choice(aliases)
+        value = self.draw.choice([self.scalar(aliases, depth), f"({self.condition(aliases, 0)})::int4", f"{own}.price"])
+        rest = f"FROM {tables}" + f" WHERE {self.condition(aliases, depth)}" * (self.draw.random() < 0.6)
+        shapes = [
+            f"{own}.id, {value} {rest}",
+            f"{own}.year, count(*), sum({value}) {rest} GROUP BY {self.draw.choice(['1', 'ROLLUP (1)'])}",
+            f"{own}.id, rank() OVER (ORDER BY {value}) {rest}",
+        ]
+        return f"WITH both_ AS (TABLE sales UNION ALL TABLE yearly) SELECT {self.draw.choice(shapes)}"
+
+
+def test_random_subqueries(db):
+    first = int(os.environ.get("KAPPA_SEED", 0))
+    db.execute("SET jit = off")
+    joined = 0
+    for seed in range(first, first + int(os.environ.get("KAPPA_EXAMPLES", 4))):
+        query = Writer(seed).query()
+        expected = postgres_answer(db, query)
+        assert not expected.error, f"{expected.message} in {query}"
+        assert_agree(answer(db, query), expected, f"seed {seed}: {query}")
+        joined += "'Join Type': 'Left'" in str(device_plans(db, query, analyze=False)) and not has_subplan(db, query)
+    assert joined
