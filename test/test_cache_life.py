@@ -63,6 +63,18 @@ def test_view(db):
     assert row_sources(db, total()) == (0, 0)
 
 
+def test_a_table_stays_cached_while_the_extension_is_uncommitted(new_cluster):
+    server = new_cluster({"kappa.cache_naptime": "20ms"}, shared_cache=True)
+    db, other = server.connect(), server.connect()
+    create(db, count=10)
+    with db.transaction():
+        db.execute("CREATE EXTENSION kappa; SELECT kappa.cache('t')")
+        other.execute("INSERT INTO t VALUES (0, 0)")
+        db.execute("SELECT pg_sleep(0.5)")
+    assert value(db, "SELECT count(*) FROM kappa.cached_tables") == 1
+    wait_until(lambda: valid_share(db, "t") == 1)
+
+
 def test_view_does_not_wait_for_a_lock(db, connect):
     create(db, count=10)
     cache(db, "t")

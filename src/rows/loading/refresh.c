@@ -1,16 +1,19 @@
 /* Reloading without anyone asking. The supervisor has no database, so it starts a short-lived worker in one. */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_extension.h"
 #include "catalog/pg_inherits.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -137,6 +140,23 @@ static bool reload(const CachedTable *table, Relation relation) {
     return !is_deferred;
 }
 
+/* Also while CREATE EXTENSION has not committed, since that transaction can already cache a table. */
+static bool has_extension(void) {
+    Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+    SnapshotData uncommitted;
+    ScanKeyData name;
+    SysScanDesc scan;
+    bool is_found;
+
+    InitDirtySnapshot(uncommitted);
+    ScanKeyInit(&name, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ, CStringGetDatum("kappa"));
+    scan = systable_beginscan(catalog, ExtensionNameIndexId, true, &uncommitted, 1, &name);
+    is_found = HeapTupleIsValid(systable_getnext(scan));
+    systable_endscan(scan);
+    table_close(catalog, AccessShareLock);
+    return is_found;
+}
+
 static bool refresh_table(const CachedTable *table) {
     Relation relation;
     bool is_done = true;
@@ -144,7 +164,7 @@ static bool refresh_table(const CachedTable *table) {
     if (!ConditionalLockRelationOid(table->key.relation, AccessShareLock))
         return false;
     relation = try_relation_open(table->key.relation, NoLock);
-    if (relation && !table_refusal(relation) && OidIsValid(get_extension_oid("kappa", true))) {
+    if (relation && !table_refusal(relation) && has_extension()) {
         is_done = !devices_all_work(table->devices) || reload(table, relation);
     } else {
         table_forget(table->key);
