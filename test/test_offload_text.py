@@ -174,3 +174,21 @@ def test_choices_and_lists_of_numerics(db):
                FROM prices WHERE id >= 0"""
     assert_on_device(db, query.format("1e25"))
     assert_falls_back(db, query.format("'NaN'"))
+
+
+def test_only_a_least_or_greatest_text_must_be_short(db):
+    """Group 1 has a value of 63 bytes that starts a longer one, and group 2 has long values between short ones."""
+    db.execute("""
+        CREATE TABLE titles AS
+        SELECT 1 AS g, repeat('m', 63 + i % 3) COLLATE "C" AS title FROM generate_series(1, 3000) i
+        UNION ALL SELECT 2, repeat('é', 40) || i FROM generate_series(1, 3000) i
+        UNION ALL VALUES (2, 'a'), (2, 'ü'), (2, NULL);
+        ANALYZE titles""")
+    both = "SELECT min(title), max(title) FROM titles WHERE g = {}"
+    below = "SELECT count(*) FROM (SELECT g, {}(title) AS t FROM titles GROUP BY 1) s WHERE length(t) = 63"
+    assert_offloaded(db, both.format(2))
+    assert_falls_back(db, both.format(1), "63 bytes")
+    assert_offloaded(db, below.format("min"))
+    assert_falls_back(db, below.format("max"), "63 bytes")
+    configure(db, chunk_rows=64)
+    assert_offloaded(db, "SELECT g, min(title) FROM titles GROUP BY 1")

@@ -64,6 +64,15 @@ def test_groups_are_filtered_and_ranked_on_the_device(db):
     assert assert_in_order(db, query + " ORDER BY 2 DESC NULLS LAST, 1 LIMIT 10")["Device Rows"] < 50
 
 
+def test_groups_of_extracted_fields_are_ranked_on_the_device(db):
+    db.execute(
+        "CREATE TABLE visits AS SELECT date '2020-01-01' + id * 777.5 * interval '1s' AS at FROM sales; ANALYZE visits"
+    )
+    query = """SELECT extract(doy FROM at), extract(second FROM at), count(*) FROM visits
+               GROUP BY 1, 2 ORDER BY 2, 1 LIMIT 3"""
+    assert assert_in_order(db, query)["Device Rows"] < 900
+
+
 def test_distinct(db):
     assert operators(assert_offloaded(db, "SELECT DISTINCT clerk, shop + 1 FROM sales WHERE id > 0")) == ["Aggregate"]
     assert_offloaded(db, "SELECT DISTINCT clerk, shop + 1 FROM sales WHERE id > 99999")

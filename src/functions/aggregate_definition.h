@@ -11,6 +11,8 @@
 
 /* Text in a state: a byte for its size, and room for the longest. */
 #define KEPT_TEXT_BYTES 64
+/* The first word of the state of a text's min or max, if it has only the start of the value. */
+#define TEXT_IS_CUT 2
 
 /* The structs in kappa/sql/ that src/codegen/aggregate.c names. Calls with one kind and equal arguments share one. */
 typedef enum StateKind {

@@ -178,6 +178,8 @@ NullableDatum aggregate_value(const KappaAggregate *aggregate, const char *state
         return kept_if(words[1], aggregate, &(int64){aggregate->kind == STATE_BIT_AND ? ~words[0] : words[0]});
     case STATE_LEAST_TEXT:
     case STATE_GREATEST_TEXT:
+        if (words[0] == TEXT_IS_CUT)
+            refuse_output();
         return kept_if(words[0], aggregate, words + 1);
     case STATE_FIRST:
     case STATE_LAST:

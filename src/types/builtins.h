@@ -40,6 +40,9 @@ bool uses_case_value(const Node *node);
 /* An operator, a function, a cast or NOT: what PostgreSQL makes the tests of such a CASE from. */
 bool is_plain_operation(const Node *node);
 
+/* Whether it is an `extract` whose equal results are identical. */
+bool extracts_with_one_scale(const Node *node);
+
 /* Whether its value may be text in the `room` of a thread, which lasts only for one row. */
 bool may_be_made_text(const Node *node);
 

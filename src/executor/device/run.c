@@ -184,6 +184,8 @@ static const char *feed_and_finish(DevicePlanState *state) {
     if (!state->packing.run)
         return NULL;
     reason = reason ? reason : finish_run(state);
+    if (!reason && store_has_cut_text(state->store))
+        reason = "an aggregate can keep only 63 bytes of text";
     reason = reason ? MemoryContextStrdup(state->node.ss.ps.state->es_query_cxt, reason) : NULL;
     run_destroy(state->packing.run);
     state->packing.run = NULL;

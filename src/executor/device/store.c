@@ -100,9 +100,17 @@ static void set_value(BatchColumn *column, int row, NullableDatum value) {
     column->has_nulls |= value.isnull;
 }
 
+static const KappaColumn *state_column(const Store *store, int output) {
+    return &KAPPA_COLUMNS(store->chunk)[Min(output, list_length(store->outputs) - 1)];
+}
+
+static const char *current_state(const Store *store, const KappaColumn *column, const KappaAggregate *aggregate) {
+    return KAPPA_PLANE(store->chunk, column->values + store->row * column->width + aggregate->cell_offset);
+}
+
 static void read_states(const Store *store, int output, const KappaAggregate *aggregate, BatchColumn *to, int rows) {
-    const KappaColumn *column = &KAPPA_COLUMNS(store->chunk)[Min(output, list_length(store->outputs) - 1)];
-    const char *state = KAPPA_PLANE(store->chunk, column->values + store->row * column->width + aggregate->cell_offset);
+    const KappaColumn *column = state_column(store, output);
+    const char *state = current_state(store, column, aggregate);
     NullableDatum value = {0};
 
     /* Rows with one frame share its value, which is costly if it is numeric. */
@@ -155,6 +163,26 @@ void store_try_floats(void *context) {
                             (int)Min(store->chunk->rows - store->row, BATCH_ROWS));
         store_rewind(store);
     }
+}
+
+bool store_has_cut_text(Store *store) {
+    bool has_one = false;
+    ListCell *cell;
+
+    foreach (cell, store->aggregates) {
+        const KappaAggregate *aggregate = lfirst(cell);
+
+        if (!aggregate || (aggregate->kind != STATE_LEAST_TEXT && aggregate->kind != STATE_GREATEST_TEXT))
+            continue;
+        while (store_next_chunk(store)) {
+            const KappaColumn *column = state_column(store, foreach_current_index(cell));
+
+            for (; store->row < store->chunk->rows; store->row++)
+                has_one |= *(const int64 *)current_state(store, column, aggregate) == TEXT_IS_CUT;
+        }
+        store_rewind(store);
+    }
+    return has_one;
 }
 
 void store_rewind(Store *store) {

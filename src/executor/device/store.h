@@ -24,6 +24,8 @@ bool store_read(Store *store, const int *columns, Batch *batch);
 
 /* Raises now any overflow that reading would find in a float aggregate. Takes the Store. */
 void store_try_floats(void *store);
+/* Whether a min or a max was too long for its state. */
+bool store_has_cut_text(Store *store);
 
 void store_rewind(Store *store);
 void store_clear(Store *store);

@@ -15,6 +15,7 @@
 #include "planner/expressions.h"
 #include "planner/paths/grouping.h"
 #include "planner/paths/windows/ordered_sets.h"
+#include "types/builtins.h"
 
 /* The device compares bytes, and knows about floats. Groups with other keys are merged again afterwards. */
 static bool device_has_equality(const Node *key, Oid equality) {
@@ -24,7 +25,8 @@ static bool device_has_equality(const Node *key, Oid equality) {
     if (equality != lookup_type_cache(passed->base == VARCHAROID ? TEXTOID : passed->base, TYPECACHE_EQ_OPR)->eq_opr)
         return false;
     /* A declared length or scale leaves one way to write each value. */
-    if ((passed->base == BPCHAROID || passed->base == NUMERICOID) && exprTypmod(key) < 0)
+    if ((passed->base == BPCHAROID || passed->base == NUMERICOID) && exprTypmod(key) < 0 &&
+        !extracts_with_one_scale(key))
         return false;
     if (passed->base == NUMERICOID)
         return true;

@@ -9,6 +9,7 @@
 #include "utils/datetime.h"
 
 #include "compat.h"
+#include "types/builtins.h"
 #include "types/builtins/calendar_zones.h"
 #include "types/builtins/table.h"
 
@@ -107,6 +108,18 @@ static bool has_field(const Node *call) {
     const Field *field = field_of(call, false);
 
     return field && (field->token != DTK_JULIAN || exprType(call) == FLOAT8OID || subject_of(call) == OF_DATE);
+}
+
+/* PostgreSQL divides for a Julian day, and for a very late epoch. */
+bool extracts_with_one_scale(const Node *node) {
+    Oid function = IsA(node, FuncExpr) ? ((const FuncExpr *)node)->funcid : InvalidOid;
+    const Field *field = function == F_EXTRACT_TEXT_DATE || function == F_EXTRACT_TEXT_TIME ||
+                                 function == F_EXTRACT_TEXT_TIMESTAMP || function == F_EXTRACT_TEXT_TIMESTAMPTZ ||
+                                 function == F_EXTRACT_TEXT_INTERVAL
+                             ? field_of(node, false)
+                             : NULL;
+
+    return field && field->token != DTK_JULIAN && field->token != DTK_EPOCH;
 }
 
 static bool has_unit(const Node *call) {
