@@ -8,7 +8,9 @@ import pytest
 from offload_support import (
     answer,
     assert_agree,
+    assert_falls_back,
     assert_like_postgres,
+    assert_offloaded,
     assert_wholly_offloaded,
     device_plans,
     not_offloaded,
@@ -107,6 +109,24 @@ def test_a_value_fails_for_the_same_rows(db):
     query = f"SELECT 100 / {COUNT} FROM shops o WHERE id < {{}}"
     assert_joined(db, query.format(5))
     assert answer(db, query.format(9)).error == "22012"
+
+
+@pytest.mark.parametrize(
+    "subquery",
+    [
+        "SELECT DISTINCT 0 * (1 / (id - {})) FROM shops",
+        "SELECT id FROM shops ORDER BY 9 / (id - {}), id LIMIT 1",
+        "SELECT count(*) FROM generate_series(1, 9) i, shops WHERE i = id AND (9 / (id - {}))::text ~ '1'",
+        "SELECT id FROM shops WHERE id <= 2 - {} / 9 ORDER BY -id",
+    ],
+)
+def test_a_subquery_that_keeps_rows_runs_first_and_fails_only_if_needed(db, subquery):
+    def query(divisor, below):
+        return f"SELECT sum(CASE WHEN id < {below} THEN ({subquery.format(divisor)}) END) FROM sales"
+
+    assert_offloaded(db, query(9, 50))
+    assert_falls_back(db, query(5, 0), "a subquery has failed")
+    assert answer(db, query(5, 50)).error == ("22012" if "(id -" in subquery else "21000")
 
 
 def test_privileges_and_row_security_hold_in_a_subquery(db):
