@@ -95,6 +95,19 @@ def test_where_a_join_would_differ_the_subquery_stays(db, query):
     assert_like_postgres(db, query)
 
 
+def test_a_lookup_by_a_primary_key_becomes_a_join(db):
+    query = "SELECT sum(price * (SELECT price FROM shops WHERE id = s.shop AND year > 2020)) FROM sales s"
+    for key in ("PRIMARY KEY (id, shop)", "PRIMARY KEY (id) DEFERRABLE"):
+        with db.transaction(force_rollback=True):
+            db.execute(f"DELETE FROM shops WHERE shop IS NULL; ALTER TABLE shops ADD {key}")
+            assert has_subplan(db, query)
+    db.execute("ALTER TABLE shops ADD PRIMARY KEY (id)")
+    assert_joined(db, query)
+    assert_joined(db, "SELECT id, (SELECT clerk FROM shops WHERE id = s.shop) FROM sales s")
+    db.execute("CREATE TABLE more () INHERITS (shops); INSERT INTO more TABLE shops")
+    assert answer(db, query).error == "21000"
+
+
 def test_a_sum_that_nobody_asks_for_does_not_overflow(db):
     db.execute("CREATE TABLE huge AS SELECT 0 AS shop, 9e131071 AS x FROM shops; CREATE VIEW shown AS TABLE huge")
     assert_like_postgres(db, "SELECT (SELECT sum(x) FROM shown WHERE shop = o.shop) FROM shops o")
@@ -224,6 +237,8 @@ class Writer:
         return f"FROM {tables} WHERE {' AND '.join(terms)}", self.draw.choice(aliases)
 
     def scalar(self, outer, depth):
+        if self.draw.random() < 0.15:
+            return f"(SELECT price FROM shops WHERE id = {self.draw.choice(outer)}.shop AND year > 2020)"
         rest, alias = self.inner(outer, depth, self.draw.choice([1, 1, 2]))
         return f"(SELECT {self.draw.choice(CALLS).format(alias)} {rest})"
 
@@ -258,7 +273,7 @@ class Writer:
 
 def test_random_subqueries(db):
     first = int(os.environ.get("KAPPA_SEED", 0))
-    db.execute("SET jit = off")
+    db.execute("SET jit = off; ALTER TABLE shops ADD PRIMARY KEY (id)")
     joined = 0
     for seed in range(first, first + int(os.environ.get("KAPPA_EXAMPLES", 4))):
         query = Writer(seed).query()

@@ -1,5 +1,8 @@
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -87,30 +90,53 @@ static Node *over_groups(Node *node, void *context) {
     return expression_tree_mutator(node, over_groups, context);
 }
 
+/* Then each group is one row. A primary key does not reach a table's children. */
+static bool has_primary_key_in_keys(const Query *query) {
+    const RangeTblEntry *table = linitial(query->rtable);
+    Bitmapset *keys = NULL;
+    Bitmapset *primary;
+
+    if (list_length(query->rtable) != 1 || table->rtekind != RTE_RELATION ||
+        (table->relkind != RELKIND_PARTITIONED_TABLE && has_subclass(table->relid)))
+        return false;
+    pull_varattnos((Node *)query->targetList, 1, &keys);
+    primary = get_primary_key_attnos(table->relid, false, &(Oid){InvalidOid});
+    return primary && bms_is_subset(primary, keys);
+}
+
+static Node *value_of(Groups *groups, const SubLink *link) {
+    Query *query = groups->query;
+    Node *selected;
+
+    if (link->subLinkType == EXISTS_SUBLINK)
+        return (Node *)test_null((Expr *)makeVarFromTargetEntry(groups->table, linitial(query->targetList)),
+                                 IS_NOT_NULL);
+    selected = copyObject((Node *)linitial_node(TargetEntry, ((Query *)link->subselect)->targetList)->expr);
+    if (query->hasAggs)
+        return over_groups(selected, groups);
+    if (!is_column_at(selected, 0) || !has_primary_key_in_keys(query))
+        return NULL;
+    query->groupClause = NIL;
+    return (Node *)add_column(groups, (Expr *)selected);
+}
+
 /* Groups that no outer row asks for are computed too, so they must be harmless. */
 Node *value_over_groups(Groups *groups, const SubLink *link) {
     Query *subquery = (Query *)link->subselect;
-    bool is_test = link->subLinkType == EXISTS_SUBLINK;
     Node *value;
     List *kept;
 
-    if (!(is_test ? !subquery->hasAggs : link->subLinkType == EXPR_SUBLINK && subquery->hasAggs) ||
+    if (!(link->subLinkType == EXPR_SUBLINK || (link->subLinkType == EXISTS_SUBLINK && !subquery->hasAggs)) ||
         !is_simple_select(subquery) || contain_volatile_functions((Node *)subquery))
         return NULL;
     groups->query = copyObject(subquery);
     groups->query->targetList = NIL;
     kept = without_keys(groups, groups->query->jointree->quals);
-    if (!groups->keys)
-        return NULL;
     groups->query->jointree->quals = kept ? (Node *)make_ands_explicit(kept) : NULL;
-    value = is_test
-                ? (Node *)test_null((Expr *)makeVarFromTargetEntry(groups->table, linitial(groups->query->targetList)),
-                                    IS_NOT_NULL)
-                : over_groups(copyObject((Node *)linitial_node(TargetEntry, subquery->targetList)->expr), groups);
-    return groups->is_refused || contain_vars_of_level((Node *)groups->query, 1) ||
-                   !is_harmless(groups->query, groups->level)
-               ? NULL
-               : value;
+    if (!groups->keys || !(value = value_of(groups, link)) || groups->is_refused ||
+        contain_vars_of_level((Node *)groups->query, 1) || !is_harmless(groups->query, groups->level))
+        return NULL;
+    return value;
 }
 
 RangeTblEntry *entry_for_groups(const Groups *groups) {

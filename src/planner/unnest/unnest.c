@@ -24,8 +24,7 @@ static bool is_not_in(const Node *node) {
 }
 
 static bool may_be_unnested(const SubLink *link) {
-    return link->subLinkType == EXISTS_SUBLINK || link->subLinkType == ANY_SUBLINK ||
-           (link->subLinkType == EXPR_SUBLINK && ((Query *)link->subselect)->hasAggs);
+    return link->subLinkType == EXISTS_SUBLINK || link->subLinkType == ANY_SUBLINK || link->subLinkType == EXPR_SUBLINK;
 }
 
 static bool find_candidate(Node *node, void *unused) {
