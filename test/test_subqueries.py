@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from cache_support import cache, uncache_all
 from offload_support import (
     answer,
     assert_agree,
@@ -106,6 +107,19 @@ def test_a_lookup_by_a_primary_key_becomes_a_join(db):
     assert_joined(db, "SELECT id, (SELECT clerk FROM shops WHERE id = s.shop) FROM sales s")
     db.execute("CREATE TABLE more () INHERITS (shops); INSERT INTO more TABLE shops")
     assert answer(db, query).error == "21000"
+
+
+def test_auto_joins_only_if_the_fallback_would_not_be_slower(db):
+    db.execute("""CREATE TABLE visits AS SELECT i / 8 AS shop FROM generate_series(1, 400000) i;
+                  CREATE TABLE towns AS SELECT i AS shop FROM generate_series(1, 480) i;
+                  ANALYZE visits, towns; SET max_parallel_workers_per_gather = 0""")
+    cache(db, "visits")
+    configure(db, offload="auto")
+    query = "SELECT shop, (SELECT count(*) FROM visits WHERE shop = o.shop) FROM towns o"
+    assert not has_subplan(db, query)
+    db.execute("CREATE INDEX ON visits (shop)")
+    assert has_subplan(db, query)
+    uncache_all(db)
 
 
 def test_a_sum_that_nobody_asks_for_does_not_overflow(db):

@@ -22,6 +22,8 @@
 #include "rows/direct/direct.h"
 #include "settings.h"
 
+#define SLOWEST_FALLBACK 1.5
+
 static planner_hook_type next_planner;
 static set_rel_pathlist_hook_type next_scan_hook;
 static create_upper_paths_hook_type next_upper_hook;
@@ -83,19 +85,31 @@ static PlannedStmt *plan_as(Statement *trial, Query *query, const char *text, in
     return planned;
 }
 
+/* A left join groups a whole table, where a few rows' subqueries would use an index. A fallback must not pay for that.
+ */
+static bool has_tolerable_fallback(const Query *unnested, const char *text, int options, ParamListInfo parameters,
+                                   Cost original) {
+    Statement baseline = *planned_statement();
+
+    baseline.is_baseline = true;
+    return plan_as(&baseline, copyObject((Query *)unnested), text, options, parameters)->planTree->total_cost <=
+           SLOWEST_FALLBACK * original;
+}
+
 /* The unnested form serves only if it puts a join on the device, and under `auto` only if it is also cheaper. */
 static PlannedStmt *plan_best_form(Query *query, const char *text, int options, ParamListInfo parameters) {
     Statement *current = planned_statement();
     Statement trial = *current;
     bool is_forced = kappa_offload == OFFLOAD_ALWAYS;
     Cost most = DBL_MAX;
+    bool adds_outer_join;
     Query *unnested;
     PlannedStmt *planned;
 
     if (!is_forced && (kappa_offload != OFFLOAD_AUTO || !(cache_has_tables() || direct_scan_is_wanted(MaxBlockNumber))))
         return next_planner(query, text, options, parameters);
     separate_fractions(query);
-    if (!may_unnest(query) || !unnest_subqueries(unnested = copyObject(query)))
+    if (!may_unnest(query) || !unnest_subqueries(unnested = copyObject(query), &adds_outer_join))
         return next_planner(query, text, options, parameters);
     if (!is_forced) {
         Statement baseline = *current;
@@ -106,6 +120,8 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
             *current = baseline;
             return planned;
         }
+        if (adds_outer_join && !has_tolerable_fallback(unnested, text, options, parameters, most))
+            return next_planner(query, text, options, parameters);
     }
     planned = plan_as(&trial, unnested, text, options, parameters);
     if (!trial.has_device_join || planned->planTree->total_cost >= most)

@@ -16,6 +16,7 @@ typedef struct Unnesting {
     const Nesting *level;
     List *harmless_levels;
     bool has_changed;
+    bool has_outer_join;
 } Unnesting;
 
 static bool is_not_in(const Node *node) {
@@ -131,15 +132,16 @@ static bool unnest_all(Node *node, void *context) {
     unnesting->has_changed |= inline_sliced_ctes(level.query, unnesting->harmless_levels);
     if (level.query->commandType == CMD_SELECT && level.query->hasSubLinks && !level.query->rowMarks) {
         unnesting->has_changed |= unnest_conditions(&level);
-        unnesting->has_changed |= add_outer_joins(&level, list_member_ptr(unnesting->harmless_levels, level.query));
+        unnesting->has_outer_join |= add_outer_joins(&level, list_member_ptr(unnesting->harmless_levels, level.query));
     }
     unnesting->level = level.outer;
     return false;
 }
 
-bool unnest_subqueries(Query *query) {
+bool unnest_subqueries(Query *query, bool *adds_outer_join) {
     Unnesting unnesting = {.harmless_levels = harmless_levels(query)};
 
     unnest_all((Node *)query, &unnesting);
-    return unnesting.has_changed;
+    *adds_outer_join = unnesting.has_outer_join;
+    return unnesting.has_changed || unnesting.has_outer_join;
 }

@@ -12,6 +12,6 @@
 bool may_unnest(Query *query);
 
 /* Changes it at any level, and returns whether there was anything to change. */
-bool unnest_subqueries(Query *query);
+bool unnest_subqueries(Query *query, bool *adds_outer_join);
 
 #endif
