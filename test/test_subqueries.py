@@ -127,9 +127,37 @@ def test_a_sum_that_nobody_asks_for_does_not_overflow(db):
     assert_like_postgres(db, "SELECT (SELECT sum(x) FROM shown WHERE shop = o.shop) FROM shops o")
 
 
-def test_a_constant_that_postgres_never_folds_raises_nothing(db):
-    failing = "(SELECT max(id) FROM sales WHERE shop = o.shop AND id > 1 / 0)"
-    assert_like_postgres(db, f"WITH unread AS (SELECT FROM shops o WHERE id < {failing}) SELECT {COUNT} FROM shops o")
+@pytest.mark.parametrize(
+    "dropped",
+    [
+        "WITH unread AS (SELECT FROM shops o WHERE id < {}) SELECT {live} FROM shops o",
+        "SELECT CASE WHEN false THEN {} END, {live} FROM shops o",
+        "SELECT coalesce(1, {}), {live} FROM shops o",
+        "SELECT {live} FROM shops o WHERE true OR id < {}",
+        "SELECT {live} FROM shops o WHERE false AND id < {}",
+        "SELECT {live} FROM shops o WHERE NULL::int < {}",
+        "SELECT n FROM (SELECT {} AS unread, {live} AS n FROM shops o) s",
+        "SELECT {live} FROM shops o WHERE EXISTS (SELECT {} FROM shops o)",
+    ],
+)
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "(SELECT max(id) FROM sales WHERE shop = o.shop AND id > 1 / 0)",
+        "(SELECT max(id) + 1 / 0 FROM sales WHERE shop = o.shop)",
+        "(SELECT year FROM sales WHERE id = o.id AND year > 1 / 0)",
+    ],
+)
+def test_a_constant_that_postgres_never_folds_raises_nothing(db, dropped, failing):
+    db.execute("ALTER TABLE sales ADD PRIMARY KEY (id)")
+    assert_like_postgres(db, dropped.format(failing, live=COUNT))
+
+
+def test_only_a_failing_constant_keeps_a_subquery(db):
+    query = "SELECT {live} FROM shops o WHERE {} AND id NOT IN (SELECT id FROM sales WHERE id > 6 / {})"
+    assert_like_postgres(db, query.format("false", 0, live=COUNT))
+    assert answer(db, query.format("true", 0, live=COUNT)).error == "22012"
+    assert_joined(db, query.format("true", 2, live=COUNT))
 
 
 def test_a_value_fails_for_the_same_rows(db):

@@ -14,9 +14,9 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/resowner.h"
 #include "utils/syscache.h"
 
+#include "functions/rollback.h"
 #include "stored/catalog.h"
 #include "ddl/definition.h"
 
@@ -132,38 +132,6 @@ void definition_bind(Definition *definition) {
     definition->is_rewritten = bindings_write(&definition->bindings);
 }
 
-/* An error that says nothing about what was attempted. */
-static bool is_interruption(int sqlstate) {
-    int category = ERRCODE_TO_CATEGORY(sqlstate);
-
-    return category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
-           category == ERRCODE_INSUFFICIENT_RESOURCES || sqlstate == ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
-bool attempt(void (*action)(void *), void *argument) {
-    MemoryContext context = CurrentMemoryContext;
-    ResourceOwner owner = CurrentResourceOwner;
-    ErrorData *volatile error = NULL;
-
-    BeginInternalSubTransaction(NULL);
-    MemoryContextSwitchTo(context);
-    PG_TRY();
-    { action(argument); }
-    PG_CATCH();
-    {
-        MemoryContextSwitchTo(context);
-        error = CopyErrorData();
-        FlushErrorState();
-    }
-    PG_END_TRY();
-    RollbackAndReleaseCurrentSubTransaction();
-    MemoryContextSwitchTo(context);
-    CurrentResourceOwner = owner;
-    if (error && is_interruption(error->sqlerrcode))
-        ReThrowError(error);
-    return !error;
-}
-
 typedef struct Trial {
     Definition *definition;
     const char *search_path;
@@ -188,7 +156,7 @@ static void bind_as_owner(void *argument) {
 }
 
 bool definition_try_to_bind(Definition *definition, const char *search_path) {
-    bool is_resolved = attempt(bind_as_owner, &(Trial){definition, "pg_catalog, pg_temp"});
+    bool is_resolved = !try_and_roll_back(bind_as_owner, &(Trial){definition, "pg_catalog, pg_temp"});
     List *without_path = list_make2(definition->trees[0], definition->trees[1]);
 
     /* Text that is bound comes back as it is. Other text may resolve there too, and yet to the wrong operator. */
@@ -197,7 +165,7 @@ bool definition_try_to_bind(Definition *definition, const char *search_path) {
     if (!search_path)
         search_path =
             psprintf("\"$user\", public, %s, pg_temp", quote_identifier(get_namespace_name(definition->schema)));
-    if (!attempt(bind_as_owner, &(Trial){definition, search_path}))
+    if (try_and_roll_back(bind_as_owner, &(Trial){definition, search_path}))
         return false;
     definition->needs_search_path =
         !is_resolved || !equal(without_path, list_make2(definition->trees[0], definition->trees[1]));

@@ -37,7 +37,4 @@ bool definition_save(const Definition *definition);
 /* Names a view rather than its rule. */
 char *definition_describe(const Definition *definition);
 
-/* Runs `action` in a subtransaction that is then rolled back. False if that raised an error. */
-bool attempt(void (*action)(void *), void *argument);
-
 #endif

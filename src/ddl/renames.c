@@ -14,6 +14,7 @@
 #include "utils/regproc.h"
 
 #include "functions/function.h"
+#include "functions/rollback.h"
 #include "stored/catalog.h"
 #include "ddl/definition.h"
 #include "ddl/renames.h"
@@ -47,7 +48,7 @@ static void read_pragma_types(void *argument) {
 static List *pragma_types(Oid function) {
     PragmaTypes pragmas = {function};
 
-    if (!function_is_cuda(function) || !get_func_retset(function) || !attempt(read_pragma_types, &pragmas))
+    if (!function_is_cuda(function) || !get_func_retset(function) || try_and_roll_back(read_pragma_types, &pragmas))
         return NIL;
     return pragmas.types;
 }

@@ -16,11 +16,11 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
 #include "functions/plpgsql/statements.h"
+#include "functions/rollback.h"
 #include "functions/routines.h"
 #include "functions/sql/body.h"
 #include "settings.h"
@@ -131,24 +131,10 @@ static void translate_function(Translation *translation) {
     finish_translation(translation);
 }
 
-/* A cancel, a timeout or a deadlock is no fault of the function's. */
-static bool concerns_statement(int code) {
-    int category = ERRCODE_TO_CATEGORY(code);
+static void translate_as_caller(void *argument) {
+    Translation *translation = argument;
+    const Caller caller = {translation->routine->oid, callers};
 
-    return category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
-           category == ERRCODE_INSUFFICIENT_RESOURCES || code == ERRCODE_LOCK_NOT_AVAILABLE;
-}
-
-/* PostgreSQL reads a statement only when it gets there, so one that cannot even be read must not fail the caller. */
-static void translate_or_refuse(Routine *routine) {
-    MemoryContext context = CurrentMemoryContext;
-    ResourceOwner owner = CurrentResourceOwner;
-    Translation *translation = start_translation(routine, routine_lookup);
-    const Caller caller = {routine->oid, callers};
-    ErrorData *volatile error = NULL;
-
-    BeginInternalSubTransaction(NULL);
-    MemoryContextSwitchTo(context);
     callers = &caller;
     PG_TRY();
     {
@@ -156,19 +142,16 @@ static void translate_or_refuse(Routine *routine) {
         error_context_stack = NULL;
         translate_function(translation);
     }
-    PG_CATCH();
-    {
-        MemoryContextSwitchTo(context);
-        error = CopyErrorData();
-        FlushErrorState();
-    }
+    PG_FINALLY();
+    { callers = caller.outer; }
     PG_END_TRY();
-    callers = caller.outer;
-    RollbackAndReleaseCurrentSubTransaction();
-    MemoryContextSwitchTo(context);
-    CurrentResourceOwner = owner;
-    if (error && concerns_statement(error->sqlerrcode))
-        ReThrowError(error);
+}
+
+/* PostgreSQL reads a statement only when it gets there, so one that cannot even be read must not fail the caller. */
+static void translate_or_refuse(Routine *routine) {
+    Translation *translation = start_translation(routine, routine_lookup);
+    const ErrorData *error = try_and_roll_back(translate_as_caller, translation);
+
     if (error) {
         routine->refusal = error->message;
         routine->line = translation->line;

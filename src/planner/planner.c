@@ -85,8 +85,7 @@ static PlannedStmt *plan_as(Statement *trial, Query *query, const char *text, in
     return planned;
 }
 
-/* A left join groups a whole table, where a few rows' subqueries would use an index. A fallback must not pay for that.
- */
+/* A left join groups a whole table, where a few rows' subqueries would use an index. */
 static bool has_tolerable_fallback(const Query *unnested, const char *text, int options, ParamListInfo parameters,
                                    Cost original) {
     Statement baseline = *planned_statement();

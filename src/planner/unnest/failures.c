@@ -1,6 +1,7 @@
 #include "postgres.h"
 
 #include "access/transam.h"
+#include "access/xact.h"
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -9,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "executor/hazards.h"
+#include "functions/rollback.h"
 #include "planner/expressions.h"
 #include "planner/unnest/divisions.h"
 #include "planner/unnest/failures.h"
@@ -67,7 +69,7 @@ static bool is_kept_for_execution(Oid function, void *unused) {
     return function >= FirstNormalObjectId || func_volatile(function) != PROVOLATILE_IMMUTABLE;
 }
 
-/* The planner computes the rest, such as `date '2026-01-01' + interval '1 year'`, whichever form the query has. */
+/* The planner computes the rest, such as `date '2026-01-01' + interval '1 year'`. */
 static bool find_unfolded(Node *node, void *unused) {
     if (!node || IsA(node, Const))
         return false;
@@ -78,6 +80,15 @@ static bool find_unfolded(Node *node, void *unused) {
              IsA(node, List)) ||
            check_functions_in_node(node, is_kept_for_execution, NULL) ||
            expression_tree_walker(node, find_unfolded, NULL);
+}
+
+static void fold(void *constant) {
+    eval_const_expressions(NULL, constant);
+}
+
+/* PostgreSQL drops a subquery in a dead branch unplanned, but it would fold the constants of a join made from that. */
+static bool folds_safely(Node *node) {
+    return !find_unfolded(node, NULL) && !IsInParallelMode() && !try_and_roll_back(fold, node);
 }
 
 static bool find_failure(Node *node, void *context);
@@ -107,7 +118,7 @@ static bool find_failure(Node *node, void *context) {
     if (IsA(node, CaseExpr) && !((CaseExpr *)node)->arg)
         return find_failing_branch((CaseExpr *)node, *search);
     if (node_can_fail(node, search))
-        return !search->is_unplanned || find_unfolded(node, NULL);
+        return !search->is_unplanned || !folds_safely(node);
     return expression_tree_walker(node, find_failure, context);
 }
 
