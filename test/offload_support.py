@@ -84,6 +84,10 @@ def operators(plan: Node) -> list[str]:
     return [*(operators(plan["Device Input"]) if "Device Input" in plan else []), plan["Operator"]]
 
 
+def has_subplan(db: Connection, query: str) -> bool:
+    return any(node.get("Parent Relationship") == "SubPlan" for node in plan_nodes(db, query))
+
+
 def not_offloaded(db: Connection, query: str) -> str:
     return "; ".join(reason for node in plan_nodes(db, query) for reason in node.get("Not Offloaded", []))
 

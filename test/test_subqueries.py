@@ -14,6 +14,7 @@ from offload_support import (
     assert_offloaded,
     assert_wholly_offloaded,
     device_plans,
+    has_subplan,
     not_offloaded,
     postgres_answer,
 )
@@ -38,10 +39,6 @@ def db(db):
         ANALYZE sales, shops""")
     configure(db, offload="always")
     return db
-
-
-def has_subplan(db, query):
-    return any(node.get("Parent Relationship") == "SubPlan" for node in plan_nodes(db, query))
 
 
 def assert_joined(db, query):

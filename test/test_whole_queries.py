@@ -3,8 +3,8 @@
 import psycopg
 import pytest
 
-from offload_support import assert_like_postgres, assert_offloaded, device_plans, offload, operators
-from support import configure, plan_nodes
+from offload_support import assert_like_postgres, assert_offloaded, device_plans, has_subplan, offload, operators
+from support import configure
 
 
 @pytest.fixture
@@ -82,10 +82,6 @@ def test_distinct(db):
     assert_offloaded(db, "SELECT shop, count(DISTINCT price) FROM sales GROUP BY 1")
     assert_like_postgres(db, "SELECT count(DISTINCT item), count(*) FROM sales")
     assert_like_postgres(db, "SELECT count(DISTINCT CASE shop WHEN 0 THEN 1.0 ELSE 1.00 END) FROM sales")
-
-
-def has_subplan(db, query):
-    return any(node.get("Parent Relationship") == "SubPlan" for node in plan_nodes(db, query))
 
 
 def test_a_correlated_aggregate_becomes_a_join(db):

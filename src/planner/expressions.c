@@ -205,6 +205,21 @@ Expr *test_null(Expr *argument, NullTestType type) {
     return (Expr *)test;
 }
 
+Node *make_coalesce(List *operands, Oid collation) {
+    CoalesceExpr *choice = makeNode(CoalesceExpr);
+
+    choice->coalescetype = exprType(linitial(operands));
+    choice->coalescecollid = collation;
+    choice->args = operands;
+    choice->location = -1;
+    return (Node *)choice;
+}
+
+Expr *int8_constant(uint64 value) {
+    return (Expr *)makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum((int64)value), false,
+                             FLOAT8PASSBYVAL);
+}
+
 Node *make_case(Expr *argument, Expr *condition, Node *result) {
     CaseExpr *choice = makeNode(CaseExpr);
     CaseWhen *when = makeNode(CaseWhen);

@@ -51,5 +51,7 @@ Expr *narrow_guard(Expr *guard, Expr *condition);
 Expr *unrepeatable_guard(void);
 Expr *test_boolean(Expr *argument, BoolTestType type);
 Expr *test_null(Expr *argument, NullTestType type);
+Node *make_coalesce(List *operands, Oid collation);
+Expr *int8_constant(uint64 value);
 
 #endif

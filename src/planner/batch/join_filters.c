@@ -68,7 +68,7 @@ static Var *number_rows(Rewrite *rewrite, Plan **place) {
 
 /* A column that is NULL just where the inner row is missing. Only a hash join can follow inner rows. */
 static Var *mark_inner_rows(Rewrite *rewrite, Join *join, int rules) {
-    Node *zero = (Node *)makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL);
+    Node *zero = (Node *)int8_constant(0);
     Plan **place = IsA(join, HashJoin) ? &outerPlan(innerPlan(join)) : &innerPlan(join);
     Var *mark = follows_inner_rows(rules) ? number_rows(rewrite, place) : add_input_column(rewrite, place, zero);
 

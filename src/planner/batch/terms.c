@@ -44,18 +44,11 @@ Node *term_for(Rewrite *rewrite, Node *expression, Expr *guard) {
 }
 
 static Node *combine(const Node *like, List *operands) {
-    CoalesceExpr *choice;
-
     if (list_length(operands) == 1)
         return linitial(operands);
     if (like && IsA(like, BoolExpr))
         return (Node *)makeBoolExpr(((const BoolExpr *)like)->boolop, operands, -1);
-    choice = makeNode(CoalesceExpr);
-    choice->coalescetype = exprType(linitial(operands));
-    choice->coalescecollid = exprCollation(like);
-    choice->args = operands;
-    choice->location = -1;
-    return (Node *)choice;
+    return make_coalesce(operands, exprCollation(like));
 }
 
 /* Halving keeps both the definitions and the walks over them short. */

@@ -47,10 +47,6 @@ static uint64 all_sets(const Query *query) {
     return count < KAPPA_MAX_SETS ? ((uint64)1 << count) - 1 : PG_UINT64_MAX;
 }
 
-static Expr *int8_constant(uint64 value) {
-    return (Expr *)makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum((int64)value), false, true);
-}
-
 static Expr *int4_constant(int32 value) {
     return (Expr *)makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(value), false, true);
 }

@@ -17,8 +17,7 @@ static void add_way(Statement *statement, JoinWay way) {
     statement->join_ways = lappend(statement->join_ways, memcpy(palloc(sizeof(way)), &way, sizeof(way)));
 }
 
-/* The genetic search, which has no levels, tries each tree in a context that it deletes, and then makes the best again.
- */
+/* The genetic search has no levels. It tries each tree in a context of its own, and then makes the best again. */
 static bool is_trial(const PlannerInfo *root) {
     return !root->join_rel_level && CurrentMemoryContext != root->planner_cxt;
 }

@@ -99,15 +99,10 @@ static Const *filler_for(Oid type, Oid collation) {
 }
 
 static Node *or_filler(Node *value, Const *filler) {
-    CoalesceExpr *choice = makeNode(CoalesceExpr);
+    Node *cast = coerce_to_target_type(NULL, value, exprType(value), filler->consttype, -1, COERCION_IMPLICIT,
+                                       COERCE_IMPLICIT_CAST, -1);
 
-    choice->coalescetype = filler->consttype;
-    choice->coalescecollid = filler->constcollid;
-    choice->args = list_make2(coerce_to_target_type(NULL, value, exprType(value), filler->consttype, -1,
-                                                    COERCION_IMPLICIT, COERCE_IMPLICIT_CAST, -1),
-                              filler);
-    choice->location = -1;
-    return (Node *)choice;
+    return make_coalesce(list_make2(cast, filler), filler->constcollid);
 }
 
 static bool add_equality(DeviceRelation *join, void *probed, void *built) {

@@ -129,12 +129,7 @@ static Node *zero(Oid type) {
 }
 
 static Node *or_zero(Node *value) {
-    CoalesceExpr *choice = makeNode(CoalesceExpr);
-
-    choice->coalescetype = exprType(value);
-    choice->args = list_make2(value, zero(exprType(value)));
-    choice->location = -1;
-    return (Node *)choice;
+    return make_coalesce(list_make2(value, zero(exprType(value))), InvalidOid);
 }
 
 /* A call of the same aggregate, with no FILTER. The argument is NULL for count(*). */

@@ -3,7 +3,6 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
@@ -66,16 +65,6 @@ static List *without_keys(Groups *groups, Node *condition) {
     return kept;
 }
 
-static Node *or_zero(Var *count) {
-    CoalesceExpr *choice = makeNode(CoalesceExpr);
-
-    choice->coalescetype = INT8OID;
-    choice->args =
-        list_make2(count, makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(0), false, FLOAT8PASSBYVAL));
-    choice->location = -1;
-    return (Node *)choice;
-}
-
 static Node *over_groups(Node *node, void *context) {
     Groups *groups = context;
 
@@ -84,7 +73,8 @@ static Node *over_groups(Node *node, void *context) {
         Var *column = add_column(groups, (Expr *)node);
 
         groups->is_null |= !is_count;
-        return is_count && groups->is_outer_joined ? or_zero(column) : (Node *)column;
+        return is_count && groups->is_outer_joined ? make_coalesce(list_make2(column, int8_constant(0)), InvalidOid)
+                                                   : (Node *)column;
     }
     groups->is_refused |= node && (IsA(node, Var) || IsA(node, SubLink) || IsA(node, GroupingFunc));
     return expression_tree_mutator(node, over_groups, context);

@@ -18,11 +18,13 @@ typedef struct Joining {
     List *groups;
 } Joining;
 
-bool is_semi_join(const Node *condition) {
+Node *semi_joined_subquery(const Node *condition) {
     const SubLink *link = (const SubLink *)(is_notclause(condition) ? (Node *)get_notclausearg(condition) : condition);
 
-    return IsA(link, SubLink) &&
-           (link->subLinkType == EXISTS_SUBLINK || (link->subLinkType == ANY_SUBLINK && !is_notclause(condition)));
+    if (IsA(link, SubLink) &&
+        (link->subLinkType == EXISTS_SUBLINK || (link->subLinkType == ANY_SUBLINK && !is_notclause(condition))))
+        return link->subselect;
+    return NULL;
 }
 
 /* The groups and their join each get an entry in the range table. */
@@ -110,7 +112,7 @@ bool join_subqueries(const Nesting *level, bool takes_conditions) {
     ListCell *cell;
 
     foreach (cell, takes_conditions ? conditions : NIL)
-        if (!is_semi_join(lfirst(cell)))
+        if (!semi_joined_subquery(lfirst(cell)))
             lfirst(cell) = replace_in_condition(lfirst(cell), &joining);
     replace_in_select_list(&joining);
     /* These look at the query as it was. */

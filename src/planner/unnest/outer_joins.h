@@ -4,8 +4,8 @@
 
 #include "planner/unnest/harmless.h"
 
-/* PostgreSQL makes a join of such a condition itself. */
-bool is_semi_join(const Node *condition);
+/* The subquery of a condition that PostgreSQL makes a join of itself, or NULL. */
+Node *semi_joined_subquery(const Node *condition);
 
 /* Takes those of the select list, and perhaps of WHERE. Returns whether the query has changed. */
 bool join_subqueries(const Nesting *level, bool takes_conditions);

@@ -50,10 +50,9 @@ bool may_unnest(Query *query) {
     if (!query->hasSubLinks || query->commandType != CMD_SELECT)
         return false;
     foreach (cell, make_ands_implicit((Expr *)query->jointree->quals)) {
-        Node *condition = lfirst(cell);
-        Node *test = is_notclause(condition) ? (Node *)get_notclausearg(condition) : condition;
+        Node *subquery = semi_joined_subquery(lfirst(cell));
 
-        if (find_candidate(is_semi_join(condition) ? ((SubLink *)test)->subselect : condition, NULL))
+        if (find_candidate(subquery ? subquery : lfirst(cell), NULL))
             return true;
     }
     return find_candidate((Node *)query->targetList, NULL);

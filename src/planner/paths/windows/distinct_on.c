@@ -8,6 +8,7 @@
 #include "utils/lsyscache.h"
 
 #include "plan/nodes.h"
+#include "planner/expressions.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
 #include "planner/paths/windows/windows.h"
@@ -30,8 +31,7 @@ static DeviceRelation *first_of_each(const DeviceRelation *input, RelOptInfo *di
     List *grouping = root->parse->distinctClause;
     List *order = order_within(root->parse);
     WindowCall *call = made_window_call(F_ROW_NUMBER, INT8OID, NULL, NULL);
-    Const *one = makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(1), false, FLOAT8PASSBYVAL);
-    Expr *is_first = builtin_operation("<=", call->column, one);
+    Expr *is_first = builtin_operation("<=", call->column, int8_constant(1));
 
     return relation_create((DeviceRelation){
         RELATION_WINDOW, root, distinct, input, ((Path *)linitial(distinct->pathlist))->rows, .grouping = grouping,
