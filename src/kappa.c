@@ -1,6 +1,7 @@
 /* Loading kappa: its settings and hooks. */
 #include "postgres.h"
 
+#include "catalog/objectaccess.h"
 #include "fmgr.h"
 #include "miscadmin.h"
 
@@ -22,6 +23,23 @@ PG_MODULE_MAGIC;
 
 void _PG_init(void);
 
+static object_access_hook_type next_access_hook;
+
+/* One hook serves three purposes, since PostgreSQL also calls it for each function and schema of every query. */
+pg_attribute_hot static void watch_changed_objects(ObjectAccessType access, Oid class, Oid object, int column,
+                                                   void *argument) {
+    bool is_new = access == OAT_POST_CREATE;
+
+    if (next_access_hook)
+        next_access_hook(access, class, object, column, argument);
+    if (!is_new && access != OAT_POST_ALTER)
+        return;
+    if (!is_new)
+        guard_modules(class, object);
+    guard_columns(class, object, column, is_new);
+    note_stored_object(class, object, is_new);
+}
+
 /* Without preloading the library still loads, so that its functions can say what is missing. */
 void _PG_init(void) {
     settings_define();
@@ -31,12 +49,12 @@ void _PG_init(void) {
     supervisor_register();
     scope_init();
     monitor_init();
-    modules_init();
     precompile_init();
-    unstorable_init();
     planner_init();
     registry_init();
     workers_init();
     stored_commands_init();
     stored_device_init();
+    next_access_hook = object_access_hook;
+    object_access_hook = watch_changed_objects;
 }

@@ -51,7 +51,7 @@ void registry_init(void) {
     shmem_startup_hook = attach_memory;
 }
 
-bool cache_has_tables(void) {
+pg_attribute_hot bool cache_has_tables(void) {
     return registry && registry->table_count > 0;
 }
 

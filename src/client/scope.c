@@ -196,12 +196,12 @@ static inline void end_scope(void) {
         end_activity_if_idle();                                                                                        \
     } while (0)
 
-static void executor_start(QueryDesc *query, int flags) {
+pg_attribute_hot static void executor_start(QueryDesc *query, int flags) {
     next_executor_start(query, flags);
     owner_note_executor(query);
 }
 
-static void executor_run(EXECUTOR_RUN_PARAMETERS) {
+pg_attribute_hot static void executor_run(EXECUTOR_RUN_PARAMETERS) {
     IN_SCOPE(query, count, owner_of_executor(query), next_executor_run(EXECUTOR_RUN_ARGUMENTS));
 }
 
@@ -209,7 +209,7 @@ static void finish_in_scope(QueryDesc *query) {
     IN_SCOPE(query, 0, owner_of_executor(query), next_executor_finish(query));
 }
 
-static void executor_finish(QueryDesc *query) {
+pg_attribute_hot static void executor_finish(QueryDesc *query) {
     if (has_work_to_finish(query) || lease.count > 0)
         finish_in_scope(query);
     else
@@ -226,7 +226,7 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
         next_process_utility(statement, text, is_read_only, context, parameters, environment, destination, completion));
 }
 
-static void end_transaction(XactEvent event, void *argument) {
+pg_attribute_hot static void end_transaction(XactEvent event, void *argument) {
     bool is_abort = event == XACT_EVENT_ABORT || event == XACT_EVENT_PARALLEL_ABORT;
     bool is_commit = event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PARALLEL_PRE_COMMIT;
 

@@ -1,7 +1,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_policy.h"
 #include "catalog/pg_proc.h"
 #include "tcop/utility.h"
@@ -21,14 +20,10 @@ typedef struct Stored {
 
 static Stored *stored;
 
-static object_access_hook_type next_access_hook;
 static ProcessUtility_hook_type next_process_utility;
 
-static void note_object(ObjectAccessType access, Oid class, Oid object, int column, void *argument) {
-    if (next_access_hook)
-        next_access_hook(access, class, object, column, argument);
-    if (stored && may_be_definition(class) &&
-        (access == OAT_POST_CREATE || (access == OAT_POST_ALTER && class == PolicyRelationId))) {
+void note_stored_object(Oid class, Oid object, bool is_new) {
+    if (stored && may_be_definition(class) && (is_new || class == PolicyRelationId)) {
         MemoryContext outer = MemoryContextSwitchTo(stored->context);
 
         stored->addresses = add_address(stored->addresses, class, object);
@@ -113,8 +108,6 @@ static void process_utility(PlannedStmt *statement, const char *text, bool is_re
 }
 
 void stored_commands_init(void) {
-    next_access_hook = object_access_hook;
-    object_access_hook = note_object;
     next_process_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
     ProcessUtility_hook = process_utility;
 }

@@ -3,5 +3,6 @@
 #define KAPPA_STORED_COMMANDS_H
 
 void stored_commands_init(void);
+void note_stored_object(Oid class, Oid object, bool is_new);
 
 #endif

@@ -57,7 +57,7 @@ static void start_worker(void) {
 }
 
 /* A connection's first transaction is the one that opens it. */
-static void on_transaction(XactEvent event, void *unused) {
+pg_attribute_hot static void on_transaction(XactEvent event, void *unused) {
     if (event == XACT_EVENT_PRE_COMMIT) {
         is_due = kappa_precompile && MyBackendType == B_BACKEND && OidIsValid(MyDatabaseId) &&
                  (has_run_script || (!has_looked && !pool->has_precompiled)) &&

@@ -50,7 +50,7 @@ static bool trim_workers(PlanState *node, void *unused) {
     return planstate_tree_walker(node, trim_workers, NULL);
 }
 
-static void start_executor(QueryDesc *query, int flags) {
+pg_attribute_hot static void start_executor(QueryDesc *query, int flags) {
     (next_executor_start ? next_executor_start : standard_ExecutorStart)(query, flags);
     if (query->plannedstmt->parallelModeNeeded && cache_has_tables()) {
         MemoryContext outer = MemoryContextSwitchTo(query->estate->es_query_cxt);

@@ -69,7 +69,7 @@ void activity_enter(Phase phase, const char *function) {
 }
 
 /* Every statement of the server passes here, so it takes no lock unless the statement used a device. */
-void activity_end(void) {
+pg_attribute_hot void activity_end(void) {
     Activity *own = own_activity();
 
     if (own->doing.phase != PHASE_INACTIVE)

@@ -15,7 +15,7 @@
 #include "planner/routines.h"
 #include "plan/nodes.h"
 
-KappaFunction *called_function(const Node *node) {
+pg_attribute_hot KappaFunction *called_function(const Node *node) {
     Oid oid = InvalidOid;
 
     if (node && IsA(node, FuncExpr) && !((const FuncExpr *)node)->funcretset)
@@ -44,7 +44,7 @@ bool contains_call(const Node *node) {
 
 static bool find_cuda(Node *node, void *unused);
 
-static pg_noinline bool find_cuda_in(Node *node) {
+pg_attribute_hot static pg_noinline bool find_cuda_in(Node *node) {
     Oid oid = InvalidOid;
 
     if (IsA(node, Aggref))
@@ -58,13 +58,13 @@ static pg_noinline bool find_cuda_in(Node *node) {
 }
 
 /* Every aggregation in the server is searched, so the commonest nodes take a short way. */
-static bool find_cuda(Node *node, void *unused) {
+pg_attribute_hot static bool find_cuda(Node *node, void *unused) {
     if (node && IsA(node, TargetEntry))
         node = (Node *)((TargetEntry *)node)->expr;
     return node && !IsA(node, Var) && !IsA(node, Const) && !IsA(node, RangeTblRef) && find_cuda_in(node);
 }
 
-bool uses_cuda(Node *node) {
+pg_attribute_hot bool uses_cuda(Node *node) {
     return find_cuda(node, NULL);
 }
 

@@ -28,7 +28,7 @@ static planner_hook_type next_planner;
 static set_rel_pathlist_hook_type next_scan_hook;
 static create_upper_paths_hook_type next_upper_hook;
 
-static void add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry) {
+pg_attribute_hot static void add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry) {
     if (next_scan_hook)
         next_scan_hook(root, rel, index, entry);
     if (!planned_statement())
@@ -42,8 +42,8 @@ static void add_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, Rang
     add_path_above_window(root, rel);
 }
 
-static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input, RelOptInfo *output,
-                            void *extra) {
+pg_attribute_hot static void add_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+                                             RelOptInfo *output, void *extra) {
     if (next_upper_hook)
         next_upper_hook(root, stage, input, output, extra);
     if (!planned_statement())
@@ -145,7 +145,7 @@ static PlannedStmt *plan_statement(Query *query, const char *text, int options, 
     return planned;
 }
 
-static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
+pg_attribute_hot static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
     Statement statement = {.is_cursor = (options & CURSOR_OPT_FAST_PLAN) != 0};
     Statement *outer = planned_statement();
     PlannedStmt *volatile planned = NULL;

@@ -166,7 +166,7 @@ static void note_plan(Plan *plan) {
             note_plan(*(Plan **)lfirst(cell));
 }
 
-void finish_routines(PlannedStmt *statement, bool is_explained) {
+pg_attribute_hot void finish_routines(PlannedStmt *statement, bool is_explained) {
     if (is_explained && statement->invalItems && has_extension())
         note_plan(statement->planTree);
     statement->invalItems = list_concat(statement->invalItems, planned_statement()->dependencies);

@@ -8,7 +8,7 @@
 
 static Statement *current;
 
-Statement *planned_statement(void) {
+pg_attribute_hot Statement *planned_statement(void) {
     return current;
 }
 
@@ -21,6 +21,6 @@ void note_unbatched_call(Oid function, const char *reason) {
         list_append_unique(current->unbatched, makeString(psprintf("%s: %s", get_func_name(function), reason)));
 }
 
-void statement_switch(Statement *statement) {
+pg_attribute_hot void statement_switch(Statement *statement) {
     current = statement;
 }

@@ -25,12 +25,12 @@ Owner owner_now(void) {
     return owner;
 }
 
-static void forget_executor(void *executor) {
+pg_attribute_hot static void forget_executor(void *executor) {
     dlist_delete(&((Executor *)executor)->node);
 }
 
 /* For an executor that has just started. */
-void owner_note_executor(const QueryDesc *query) {
+pg_attribute_hot void owner_note_executor(const QueryDesc *query) {
     Executor *executor = MemoryContextAlloc(query->estate->es_query_cxt, sizeof(Executor));
 
     *executor = (Executor){.on_reset = {.func = forget_executor, .arg = executor}, .query = query, .role = GetUserId()};
@@ -38,7 +38,7 @@ void owner_note_executor(const QueryDesc *query) {
     MemoryContextRegisterResetCallback(query->estate->es_query_cxt, &executor->on_reset);
 }
 
-Oid owner_of_executor(const QueryDesc *query) {
+pg_attribute_hot Oid owner_of_executor(const QueryDesc *query) {
     dlist_iter iter;
 
     dlist_foreach (iter, &executors)

@@ -118,15 +118,15 @@ static PlannedStmt *plan_unbatched(Query *query, const char *text, int options, 
     return statement;
 }
 
-static PlannedStmt *plan_in_frame(Frame *frame, planner_hook_type plan, Query *query, const char *text, int options,
-                                  ParamListInfo parameters) {
+pg_attribute_hot static PlannedStmt *plan_in_frame(Frame *frame, planner_hook_type plan, Query *query, const char *text,
+                                                   int options, ParamListInfo parameters) {
     PlannedStmt *volatile statement = NULL;
 
     IN_FRAME(frame, statement = plan(query, text, options, parameters));
     return statement;
 }
 
-static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
+pg_attribute_hot static PlannedStmt *plan_query(Query *query, const char *text, int options, ParamListInfo parameters) {
     bool has_stored = has_stored_functions();
     QueryUse use = has_stored ? query_use(query) : (QueryUse){0};
     Frame frame = {.reach = use.reach, .is_planning = true, .functions = use.functions};
@@ -149,13 +149,13 @@ static PlannedStmt *plan_query(Query *query, const char *text, int options, Para
     return statement;
 }
 
-static void executor_start(QueryDesc *query, int flags) {
+pg_attribute_hot static void executor_start(QueryDesc *query, int flags) {
     Frame frame = {reach_of_plan(query->plannedstmt)};
 
     IN_FRAME(&frame, next_executor_start(query, flags));
 }
 
-static void executor_run(EXECUTOR_RUN_PARAMETERS) {
+pg_attribute_hot static void executor_run(EXECUTOR_RUN_PARAMETERS) {
     Frame frame = {reach_of_plan(query->plannedstmt)};
 
     IN_FRAME(&frame, next_executor_run(EXECUTOR_RUN_ARGUMENTS));
@@ -167,7 +167,7 @@ static void finish_in_frame(QueryDesc *query) {
     IN_FRAME(&frame, next_executor_finish(query));
 }
 
-static void executor_finish(QueryDesc *query) {
+pg_attribute_hot static void executor_finish(QueryDesc *query) {
     if (has_work_to_finish(query))
         finish_in_frame(query);
     else

@@ -136,7 +136,7 @@ void plan_note_reach(PlannedStmt *statement, Reach reach) {
 }
 
 /* Writes are judged anew: a plan outlives a new index on a partition that it only routes rows to. */
-Reach reach_of_plan(const PlannedStmt *statement) {
+pg_attribute_hot Reach reach_of_plan(const PlannedStmt *statement) {
     Reach reach = REACH_NOTHING;
     List *written = NIL;
     ListCell *cell;

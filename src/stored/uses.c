@@ -234,7 +234,7 @@ static void refresh(void) {
     changes_seen = changes_before;
 }
 
-bool has_stored_functions(void) {
+pg_attribute_hot bool has_stored_functions(void) {
     refresh();
     return uses.all != NIL;
 }

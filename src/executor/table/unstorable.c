@@ -5,7 +5,6 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_attribute.h"
 #include "catalog/pg_class.h"
 #include "utils/fmgroids.h"
@@ -14,8 +13,6 @@
 
 #include "executor/table/unstorable.h"
 #include "functions/cuda/modules.h"
-
-static object_access_hook_type next_access_hook;
 
 /* Composite types and views have columns too, so no row type can hold one. That leaves domains and arrays. */
 static bool holds_input(Oid type) {
@@ -46,14 +43,7 @@ static void check_columns(Oid relation, int column) {
     table_close(catalog, AccessShareLock);
 }
 
-static void guard_columns(ObjectAccessType access, Oid class, Oid object, int column, void *argument) {
-    if (next_access_hook)
-        next_access_hook(access, class, object, column, argument);
-    if (class == RelationRelationId && (access == OAT_POST_CREATE || (access == OAT_POST_ALTER && column > 0)))
+void guard_columns(Oid class, Oid object, int column, bool is_new) {
+    if (class == RelationRelationId && (is_new || column > 0))
         check_columns(object, column);
-}
-
-void unstorable_init(void) {
-    next_access_hook = object_access_hook;
-    object_access_hook = guard_columns;
 }

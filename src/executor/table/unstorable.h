@@ -2,6 +2,6 @@
 #ifndef KAPPA_UNSTORABLE_H
 #define KAPPA_UNSTORABLE_H
 
-void unstorable_init(void);
+void guard_columns(Oid class, Oid object, int column, bool is_new);
 
 #endif

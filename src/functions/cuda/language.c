@@ -8,7 +8,7 @@
 
 #include "functions/cuda/language.h"
 
-bool function_is_cuda(Oid oid) {
+pg_attribute_hot bool function_is_cuda(Oid oid) {
     HeapTuple tuple;
     Oid language;
     bool is_cuda;

@@ -6,7 +6,6 @@
 #include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
-#include "catalog/objectaccess.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
@@ -25,8 +24,6 @@
 #include "functions/cuda/modules.h"
 #include "functions/cuda/names.h"
 #include "functions/cuda/ready_made.h"
-
-static object_access_hook_type next_access_hook;
 
 bool is_kappa_type(Oid type, const char *name) {
     return type >= FirstNormalObjectId && type == GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
@@ -265,16 +262,9 @@ static void guard_schema(Oid oid) {
 }
 
 /* Sources name their modules in text, which a new name or schema would leave behind. */
-static void guard_modules(ObjectAccessType access, Oid class, Oid object, int column, void *argument) {
-    if (next_access_hook)
-        next_access_hook(access, class, object, column, argument);
-    if (access == OAT_POST_ALTER && class == ProcedureRelationId && function_is_cuda(object))
-        guard_function(object);
-    else if (access == OAT_POST_ALTER && class == NamespaceRelationId)
-        guard_schema(object);
-}
-
-void modules_init(void) {
-    next_access_hook = object_access_hook;
-    object_access_hook = guard_modules;
+void guard_modules(Oid class, Oid altered) {
+    if (class == ProcedureRelationId && function_is_cuda(altered))
+        guard_function(altered);
+    else if (class == NamespaceRelationId)
+        guard_schema(altered);
 }

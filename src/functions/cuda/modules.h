@@ -6,9 +6,10 @@
 
 #include "functions/cuda/scanner/scanner.h"
 
-/* Installs the hook that keeps a module in use from being renamed or moved. */
 bool has_users_code(HeapTuple procedure);
-void modules_init(void);
+
+/* Keeps a module in use from being renamed or moved. */
+void guard_modules(Oid class, Oid altered);
 
 /* Whether a type is the one of this name in schema kappa. */
 bool is_kappa_type(Oid type, const char *name);

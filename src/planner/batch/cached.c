@@ -67,7 +67,7 @@ static bool batcher_takes_all(PlannerInfo *root, List *targets, List *conditions
 }
 
 /* An aggregation or a window over the table offers a scan of its own. */
-void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry) {
+pg_attribute_hot void discount_batched_scan(PlannerInfo *root, RelOptInfo *rel, const RangeTblEntry *entry) {
     const Query *query = root->parse;
     List *conditions = NIL;
     List *inputs;

@@ -181,8 +181,8 @@ static bool filters_with_call(const HashPath *path) {
 }
 
 /* Workers that share a hash table would each know only some of an inner row's matches. */
-static void drop_unbatchable_joins(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, RelOptInfo *inner,
-                                   JoinType type, JoinPathExtraData *extra) {
+pg_attribute_hot static void drop_unbatchable_joins(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer,
+                                                    RelOptInfo *inner, JoinType type, JoinPathExtraData *extra) {
     ListCell *cell;
 
     if (previous_join_hook)

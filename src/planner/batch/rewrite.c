@@ -355,7 +355,7 @@ static bool concerns_kappa(Plan *plan) {
            scans_table_function(plan) || uses_cuda(plan_expressions(plan));
 }
 
-void batch_statement(PlannedStmt *statement, int options) {
+pg_attribute_hot void batch_statement(PlannedStmt *statement, int options) {
     ListCell *cell;
 
     /* A plan depends on every function in it that is not built in. */

@@ -136,7 +136,8 @@ static List *add_zipped_path(const DeviceRelation *relation, RelOptInfo *input, 
     return relation->calls;
 }
 
-void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped, const GroupPathExtraData *extra) {
+pg_attribute_hot void add_aggregate_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *grouped,
+                                         const GroupPathExtraData *extra) {
     const Query *query = root->parse;
     DeviceRelation relation;
     const char *refusal;
@@ -190,7 +191,7 @@ void add_distinct_path(PlannerInfo *root, RelOptInfo *input, RelOptInfo *distinc
  * Where PostgreSQL runs a cuda aggregate itself, each partial aggregation would start from INITCOND, which must count
  * once. No later hook comes before those paths are made.
  */
-void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel) {
+pg_attribute_hot void keep_aggregates_whole(PlannerInfo *root, const RelOptInfo *rel) {
     ListCell *cell;
 
     foreach (cell, rel->reloptkind == RELOPT_BASEREL ? root->aggtransinfos : NIL) {

@@ -28,7 +28,7 @@ bool is_citus_wrapper(const Aggref *call) {
 }
 
 /* A quick look at a query level, which may also find a namesake. */
-static bool has_citus_wrapper(const PlannerInfo *root) {
+pg_attribute_hot static bool has_citus_wrapper(const PlannerInfo *root) {
     ListCell *cell;
 
     foreach (cell, root->aggtransinfos) {
@@ -91,7 +91,7 @@ static bool find_wrapped_cuda(Node *node, void *unused) {
     return expression_tree_walker(node, find_wrapped_cuda, NULL);
 }
 
-bool citus_wraps_cuda(const PlannerInfo *root) {
+pg_attribute_hot bool citus_wraps_cuda(const PlannerInfo *root) {
     return has_citus_wrapper(root) && find_wrapped_cuda((Node *)root->processed_tlist, NULL);
 }
 

@@ -183,7 +183,7 @@ static void offer_download(const DeviceRelation *join) {
     }
 }
 
-void add_join_path(PlannerInfo *root, RelOptInfo *joined, List *ways) {
+pg_attribute_hot void add_join_path(PlannerInfo *root, RelOptInfo *joined, List *ways) {
     HASHCTL table = {.keysize = sizeof(RelOptInfo *), .entrysize = sizeof(Choice), .hcxt = CurrentMemoryContext};
     Search search = {root};
     const DeviceRelation *join;

@@ -22,8 +22,8 @@ static bool is_trial(const PlannerInfo *root) {
     return !root->join_rel_level && CurrentMemoryContext != root->planner_cxt;
 }
 
-static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, RelOptInfo *inner, JoinType type,
-                     JoinPathExtraData *extra) {
+pg_attribute_hot static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, RelOptInfo *inner,
+                                      JoinType type, JoinPathExtraData *extra) {
     Statement *statement = planned_statement();
 
     if (next_join_hook)
@@ -38,11 +38,11 @@ static void note_way(PlannerInfo *root, RelOptInfo *joined, RelOptInfo *outer, R
                                      extra->restrictlist});
 }
 
-static RelOptInfo *search_as_usual(PlannerInfo *root, int levels, List *rels) {
+pg_attribute_hot static RelOptInfo *search_as_usual(PlannerInfo *root, int levels, List *rels) {
     return (enable_geqo && levels >= geqo_threshold ? geqo : standard_join_search)(root, levels, rels);
 }
 
-static RelOptInfo *search_joins(PlannerInfo *root, int levels, List *rels) {
+pg_attribute_hot static RelOptInfo *search_joins(PlannerInfo *root, int levels, List *rels) {
     RelOptInfo *joined = next_search(root, levels, rels);
     Statement *statement = planned_statement();
 

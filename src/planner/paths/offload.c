@@ -34,7 +34,7 @@ static bool rel_calls_cuda(const PlannerInfo *root, const RelOptInfo *rel) {
             uses_cuda((Node *)extract_actual_clauses(rel->baserestrictinfo, false)));
 }
 
-bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {
+pg_attribute_hot bool query_calls_cuda(PlannerInfo *root, bool below_aggregates) {
     const Query *query = root->parse;
 
     if (uses_cuda((Node *)query->targetList) || uses_cuda((Node *)query->jointree) || uses_cuda(query->havingQual))
@@ -99,13 +99,13 @@ static bool has_extension(void) {
     return statement->has_extension;
 }
 
-bool is_too_small(const RelOptInfo *rel) {
+pg_attribute_hot bool is_too_small(const RelOptInfo *rel) {
     return !rel->pathlist || planned_statement()->is_baseline ||
            (kappa_offload != OFFLOAD_ALWAYS && ((Path *)linitial(rel->pathlist))->total_cost < START_COST);
 }
 
 /* The rounding of a float aggregate must not find its way into an index, and a worker's nested query holds no lease. */
-bool may_offload(PlannerInfo *root, const RelOptInfo *rel) {
+pg_attribute_hot bool may_offload(PlannerInfo *root, const RelOptInfo *rel) {
     ListCell *cell;
 
     if (kappa_offload == OFFLOAD_OFF || !kappa_enable_batching || is_too_small(rel))

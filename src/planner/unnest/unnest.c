@@ -28,7 +28,7 @@ static bool may_be_unnested(const SubLink *link) {
     return link->subLinkType == EXISTS_SUBLINK || link->subLinkType == ANY_SUBLINK || link->subLinkType == EXPR_SUBLINK;
 }
 
-static bool find_candidate(Node *node, void *unused) {
+pg_attribute_hot static bool find_candidate(Node *node, void *unused) {
     if (node && IsA(node, Query))
         return may_unnest((Query *)node);
     return node && ((IsA(node, SubLink) && may_be_unnested((SubLink *)node)) ||
@@ -36,7 +36,7 @@ static bool find_candidate(Node *node, void *unused) {
 }
 
 /* Every statement is searched, so this looks only where a Query says that it has subqueries. */
-bool may_unnest(Query *query) {
+pg_attribute_hot bool may_unnest(Query *query) {
     ListCell *cell;
 
     check_stack_depth();

@@ -86,12 +86,12 @@ static Node *separate(Node *node, void *unused) {
     return array_of_calls(call, fractions);
 }
 
-static bool has_array_call(Node *node, void *unused) {
+pg_attribute_hot static bool has_array_call(Node *node, void *unused) {
     return node && (IsA(node, Aggref) ? OidIsValid(for_one_fraction(((Aggref *)node)->aggfnoid))
                                       : expression_tree_walker(node, has_array_call, NULL));
 }
 
-void separate_fractions(Query *query) {
+pg_attribute_hot void separate_fractions(Query *query) {
     ListCell *cell;
 
     check_stack_depth();

@@ -198,7 +198,7 @@ static Path *path_above(PathRequest request, DeviceRelation *projection, const c
     return *refusal || !fallback ? NULL : device_path(&request, &chain, fallback);
 }
 
-void add_path_above_window(PlannerInfo *root, RelOptInfo *rel) {
+pg_attribute_hot void add_path_above_window(PlannerInfo *root, RelOptInfo *rel) {
     PathRequest request = {.rel = rel, .target = rel->reltarget};
     const DeviceRelation *subquery;
     DeviceRelation *first;
