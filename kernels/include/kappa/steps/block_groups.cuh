@@ -136,6 +136,16 @@ class block_groups {
         }
     }
 
+    // For a block of one thread. nullptr if there is no room for the key.
+    State *unshared_state(const Key &key) {
+        const int number = find(key, true);
+
+        if (number == capacity)
+            return nullptr;
+        locks[number] = used;
+        return &states[number];
+    }
+
     // All threads call this last. A hot group goes in parts.
     void deposit_all(const KappaReduction &table) {
         await_block();

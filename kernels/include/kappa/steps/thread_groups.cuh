@@ -55,7 +55,7 @@ class thread_groups {
   private:
     // Registers cannot be indexed, and the body needs them.
     Group &at(int place) {
-        return *(Group *)(memory + (place * threads + threadIdx.x) * stride);
+        return *(Group *)(memory + (place * threads + thread_in_block()) * stride);
     }
 
     // `places` if there is no room for it.
@@ -69,7 +69,33 @@ class thread_groups {
         return place;
     }
 
-    // False if the row has become `passed` instead.
+    // `add` is false if the row has become `passed` instead. All threads of the block call `pass_on` together.
+#ifdef KAPPA_CPU
+    // A thread has its block to itself, so it adds to the pool's states in place too.
+    State *state_for(const Key &key) {
+        if (is_pooled)
+            return ((Block *)memory)->unshared_state(key);
+        const int place = place_for(key);
+
+        return place < places ? &at(place).state : nullptr;
+    }
+
+    template <class Add>
+    bool add(const Key &key, Add add_row, Group &passed) {
+        State *kept = state_for(key);
+
+        add_row(kept ? *kept : (passed = {key, State()}).state);
+        return kept != nullptr;
+    }
+
+    void pass_on(Group &group, bool has_group) {
+        if (!has_group)
+            return;
+        deposit(table, group, true);
+        if (!is_pooled)
+            pool();
+    }
+#else
     template <class Add>
     bool add(const Key &key, Add add_row, Group &passed) {
         const int place = is_pooled ? places : place_for(key);
@@ -83,7 +109,6 @@ class thread_groups {
         return place < places;
     }
 
-    // All threads of the block call this together.
     void pass_on(Group &group, bool has_group) {
         if (is_pooled) {
             const without_row merging;
@@ -96,6 +121,18 @@ class thread_groups {
             review();
     }
 
+    // The first review is as soon as a thread can have run out of places, and each next one twice as late.
+    void review() {
+        const uint32_t past = ++turns - places;
+
+        if ((int)past <= 0 || (past & (past - 1)) != 0)
+            return;
+        if (count_in_block(has_deposited) * 8 > (int)blockDim.x)
+            pool();
+        has_deposited = false;
+    }
+#endif
+
     void deposit_places() {
 #pragma unroll 1
         for (int place = 0; place < places; place++)
@@ -103,18 +140,10 @@ class thread_groups {
         used = 0;
     }
 
-    // The first review is as soon as a thread can have run out of places, and each next one twice as late.
-    void review() {
-        const uint32_t past = ++turns - places;
-
-        if ((int)past <= 0 || (past & (past - 1)) != 0)
-            return;
-        if (count_in_block(has_deposited) * 8 > (int)blockDim.x) {
-            deposit_places();
-            Block::mine().take_memory();
-            is_pooled = true;
-        }
-        has_deposited = false;
+    void pool() {
+        deposit_places();
+        Block::mine().take_memory();
+        is_pooled = true;
     }
 
     const KappaReduction &table;

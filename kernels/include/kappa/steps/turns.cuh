@@ -15,6 +15,15 @@ struct either<false, First, Second> {
     using type = Second;
 };
 
+// A block of the CPU device is one thread. Reading threadIdx there can take a call of the C library.
+inline uint32_t thread_in_block() {
+#ifdef KAPPA_CPU
+    return 0;
+#else
+    return threadIdx.x;
+#endif
+}
+
 inline uint32_t thread_count() {
     return gridDim.x * blockDim.x;
 }
@@ -78,7 +87,7 @@ inline void for_my_turns(int64_t first, int64_t count, Body body) {
 #endif
 
     for (uint32_t row = start; row < end; row += step)
-        body(row + threadIdx.x, row + threadIdx.x < end);
+        body(row + thread_in_block(), row + thread_in_block() < end);
 }
 
 template <class Body>
