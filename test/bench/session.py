@@ -24,6 +24,7 @@ PASSING_FALLBACKS = {"the program is being compiled", "an engine is starting"}
 LEFT_PAGES = "Pages Left to PostgreSQL"
 DETAILS = ("Device", "Reader", "Processes", "Chunks", "Pages Read by Device", LEFT_PAGES)
 COMPILING_SECONDS = 30
+SHARED_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
 
 
 def start_cluster(installation: Installation, rows: int, timeout: int) -> Cluster:
@@ -118,6 +119,8 @@ class Session:
         version, buffers = self.value("SHOW server_version"), self.value("SHOW shared_buffers")
         jit = "with" if self.value("SELECT pg_jit_available()") else "without"
         print(f"Server:  PostgreSQL {version}, {jit} JIT, {buffers} of shared buffers")
+        if not SHARED_HUGE_PAGES.exists() or not re.search(r"\[(always|within_size)]", SHARED_HUGE_PAGES.read_text()):
+            print(f"Parallel scans will be slow, also in baselines. Write within_size to {SHARED_HUGE_PAGES}.")
 
     def prepare(self, name: str, work: Callable[[], T]) -> T:
         """Does the work unless an earlier case has."""
