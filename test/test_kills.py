@@ -12,7 +12,7 @@ import pytest
 
 from harness.cluster import RESTART_MESSAGE
 from harness.installation import clean_environment, server_account
-from soak.fixtures import bystander, connect_to, wait_until_running
+from soak.fixtures import bystander, connect_to
 from soak.processes import (
     compilers,
     descendants,
@@ -61,8 +61,9 @@ def at_work(cluster):
         observer, *clients = (stack.enter_context(contextlib.closing(connect_to(cluster))) for _ in range(4))
         check(clients[1], "flow")
         running = [pool.submit(client.execute, query) for client, query in zip(clients, queries, strict=True)]
-        for client in clients:
-            wait_until_running(observer, client.info.backend_pid)
+        # An engine that is ended while it starts is replaced, and its statement goes on.
+        under_way = "SELECT count(*) FROM kappa.stat_activity WHERE phase IN ('computing', 'compiling')"
+        wait_until(lambda: observer.execute(under_way).fetchone() == (len(clients),))
         observer.close()
         wait_until(lambda: len(engines(cluster)) >= 3 and compilers(cluster))
         time.sleep(0.1)
