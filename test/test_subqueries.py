@@ -119,6 +119,22 @@ def test_auto_joins_only_if_the_fallback_would_not_be_slower(db):
     uncache_all(db)
 
 
+def test_auto_keeps_a_join_that_an_index_does_better_than_the_device(db):
+    db.execute("""CREATE TABLE lines AS SELECT i % 10000 AS part, i % 47 AS quantity FROM generate_series(1, 800000) i;
+                  CREATE TABLE parts AS SELECT i AS part, i % 3000 AS brand FROM generate_series(1, 10000) i;
+                  CREATE INDEX ON lines (part); CREATE UNIQUE INDEX ON parts (part); ANALYZE lines, parts;
+                  SET max_parallel_workers_per_gather = 0""")
+    cache(db, "sales")
+    configure(db, offload="auto")
+    query = """SELECT sum(quantity) FROM lines l JOIN parts p USING (part)
+               WHERE brand = 7 AND quantity < (SELECT avg(quantity) FROM lines WHERE part = p.part)"""
+    assert not has_subplan(db, query) and not device_plans(db, query)
+    assert_agree(answer(db, query), postgres_answer(db, query), query)
+    assert has_subplan(db, query.replace("sum(quantity)", "sum(quantity + random())"))
+    uncache_all(db)
+    assert has_subplan(db, query)
+
+
 def test_a_sum_that_nobody_asks_for_does_not_overflow(db):
     db.execute("CREATE TABLE huge AS SELECT 0 AS shop, 9e131071 AS x FROM shops; CREATE VIEW shown AS TABLE huge")
     assert_like_postgres(db, "SELECT (SELECT sum(x) FROM shown WHERE shop = o.shop) FROM shops o")

@@ -1,7 +1,5 @@
 #include "postgres.h"
 
-#include <float.h>
-
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 
@@ -23,6 +21,7 @@
 #include "settings.h"
 
 #define SLOWEST_FALLBACK 1.5
+#define LEAST_GAIN_WITHOUT_DEVICE 4
 
 static planner_hook_type next_planner;
 static set_rel_pathlist_hook_type next_scan_hook;
@@ -95,12 +94,19 @@ static bool has_tolerable_fallback(const Query *unnested, const char *text, int 
            SLOWEST_FALLBACK * original;
 }
 
-/* The unnested form serves only if it puts a join on the device, and under `auto` only if it is also cheaper. */
+/* An index can make PostgreSQL's plan for the unnested form beat the device's, and so the original by even more. */
+static bool is_better_unnested(const Statement *trial, Cost unnested, Cost original) {
+    if (kappa_offload == OFFLOAD_ALWAYS)
+        return trial->has_device_join;
+    return trial->has_device_join ? unnested < original
+                                  : trial->is_offered && LEAST_GAIN_WITHOUT_DEVICE * unnested < original;
+}
+
 static PlannedStmt *plan_best_form(Query *query, const char *text, int options, ParamListInfo parameters) {
     Statement *current = planned_statement();
     Statement trial = *current;
     bool is_forced = kappa_offload == OFFLOAD_ALWAYS;
-    Cost most = DBL_MAX;
+    Cost most = 0;
     bool adds_outer_join;
     Query *unnested;
     PlannedStmt *planned;
@@ -123,7 +129,7 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
             return next_planner(query, text, options, parameters);
     }
     planned = plan_as(&trial, unnested, text, options, parameters);
-    if (!trial.has_device_join || planned->planTree->total_cost >= most)
+    if (!is_better_unnested(&trial, planned->planTree->total_cost, most))
         return next_planner(query, text, options, parameters);
     *current = trial;
     return planned;

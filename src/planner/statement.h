@@ -8,6 +8,7 @@ typedef struct Statement {
     bool is_cursor;
     bool is_baseline;   /* only its cost in PostgreSQL is wanted, so no plain SQL is planned for the device */
     bool has_extension; /* kappa's, which has been found in the database */
+    bool is_offered;    /* its outermost level, as plain SQL to the device, whether or not that has won */
     bool has_device_plan;
     bool has_device_join;
     List *join_ways;         /* of the join search that is under way */

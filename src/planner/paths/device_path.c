@@ -326,6 +326,7 @@ static void note_what_stays(PlannerInfo *root, const Chain *chain) {
 void add_plain_path(PlannerInfo *root, RelOptInfo *rel, Path *path) {
     ListCell *cell;
 
+    planned_statement()->is_offered |= !root->parent_root;
     if (is_device_path(path))
         note_what_stays(root, &((const DevicePath *)linitial(((CustomPath *)path)->custom_private))->chain);
     if (kappa_offload == OFFLOAD_ALWAYS) {
