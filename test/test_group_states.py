@@ -158,6 +158,20 @@ def test_memory_follows_the_expected_groups_and_not_the_rows(db):
     db.execute("DROP TABLE many")
 
 
+@pytest.mark.parametrize("key", ["i / 8", "abs(hashint4(i)) % 300000"])
+def test_memory_follows_the_groups_of_rows_that_take_several_launches(db, key):
+    """The planner's estimate is of no use, and under this limit a launch can take about a third of the rows."""
+    db.execute(f"CREATE TABLE many AS SELECT {key} AS k FROM (SELECT generate_series(1, 2400000) i) n")
+    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 10)")
+    db.execute("VACUUM (FREEZE, ANALYZE) many")
+    db.execute("SELECT kappa.cache('many')")
+    configure(db, offload="always", device_memory_limit="400MB")
+    plan = assert_offloaded(db, "SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM many GROUP BY k) counts")
+    assert plan["Rows From Cache"] == 2_400_000
+    assert plan["Peak Device Memory"] < 64 << 20
+    db.execute("DROP TABLE many")
+
+
 def test_large_states_whose_rows_are_dealt_out_by_key(db, device):
     """Twelve sums exceed a thread's places on either device. Half the rows have one key, and some tiles are empty."""
     count = 3_000_000 if device == "gpu" else 40_000

@@ -16,6 +16,9 @@
 #define LEAST_ROWS_PER_GROUP 16
 #define HOPED_KEY_BYTES 64
 
+/* Rows that are too many for one launch begin with this share of them, which shows how many groups to expect. */
+#define SAMPLE_SHARE 16
+
 #define SHORT_OUTPUT_BYTES MEGABYTES(1)
 
 typedef struct Groups {
@@ -157,12 +160,24 @@ static bool add_rows(Groups *groups, Lane *lane, KappaFrame frame, int layers, A
     return ok;
 }
 
-/* The keys of several blocks may be too long for one launch. */
-static Part next_part(const Code *code, Cursor cursor) {
-    Amount most = most_room(code);
-    Part part = part_at(cursor, has_keys(code) ? most.groups / 2 + 1 : INT64_MAX);
+/*
+ * A launch needs room for a group for each of its rows. So it takes a sample's worth more than the groups that the
+ * rows so far foretell for the rest, and the table then grows only once, to little more than its final size.
+ */
+static int64_t rows_to_take(const Groups *groups, int64_t done, int64_t all) {
+    int64_t most = most_room(&groups->step.code).groups / 2 + 1;
+    double foretold = (double)LOAD(groups->table.used.groups) / (double)MAX(done, 1) * (double)(all - done);
 
-    while (part.layers > 1 && most_added(code, part).heap_bytes > most.heap_bytes / 2)
+    if (all <= most || !has_keys(&groups->step.code))
+        return INT64_MAX;
+    return (int64_t)MIN(foretold + 1 + (double)all / SAMPLE_SHARE, (double)most);
+}
+
+/* The keys of several blocks may be too long for one launch. */
+static Part next_part(const Code *code, Cursor cursor, int64_t most_rows) {
+    Part part = part_at(cursor, most_rows);
+
+    while (part.layers > 1 && most_added(code, part).heap_bytes > most_room(code).heap_bytes / 2)
         part = part_at(cursor, part.rows / 2);
     return part;
 }
@@ -170,15 +185,18 @@ static Part next_part(const Code *code, Cursor cursor) {
 static void add_in_parts(Groups *groups, Lane *lane, const Relation *relation) {
     Step *step = &groups->step;
     KappaFrame phase = {.reduction.phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES};
+    int64_t all = part_at(cursor_for(relation), INT64_MAX).rows;
+    int64_t done = 0;
     bool ok = true;
 
     for (Cursor cursor = cursor_for(relation); ok && cursor.count > 0;) {
-        Part part = next_part(&step->code, cursor);
+        Part part = next_part(&step->code, cursor, rows_to_take(groups, done, all));
         KappaFrame frame = frame_for_part(step->run, lane, phase, part);
 
         ok = part.rows == 0 || add_rows(groups, lane, frame, part.layers, most_added(&step->code, part));
         memory_free(step->run, lane, (void *)frame.layers);
         cursor = cursor_after(part);
+        done += part.rows;
     }
 }
 
