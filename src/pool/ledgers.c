@@ -8,8 +8,7 @@
 #include "pool/ledgers.h"
 #include "settings/memory.h"
 
-/* An engine of a GPU is taken to need this and 1/128 of the card, for its context and the freed memory that it keeps.
- */
+/* An engine of a GPU is taken to need this for its context, beside the freed memory that it keeps. */
 #define CONTEXT_BYTES ((int64)256 << 20)
 
 int ledgers_fd = -1;

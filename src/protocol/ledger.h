@@ -69,7 +69,7 @@ static inline KappaHolding ledger_holding(const KappaLedger *ledger, int stateme
 
 /* An engine of a GPU keeps so much freed memory, because growing the driver's pool costs milliseconds. */
 static inline int64_t ledger_kept_bytes(const KappaLedger *ledger, bool is_shared) {
-    return ledger->capacity / (is_shared ? 16 : 128);
+    return ledger->capacity / (is_shared ? 16 : 64);
 }
 
 #endif

@@ -134,7 +134,7 @@ inline R cast(T a) {
         T whole = ::rint(a);
         check_range<R>(whole >= (T)lowest<R> && whole < -(T)lowest<R>);
         return (R)whole;
-    } else if constexpr (is_float<T>) {
+    } else if constexpr (is_float<T> && sizeof(R) < sizeof(T)) {
         check_overflow(isinf((R)a) && !isinf(a));
         check_underflow((R)a == 0 && a != 0);
         return (R)a;

@@ -131,6 +131,9 @@ class thread_groups {
             pool();
         has_deposited = false;
     }
+
+    uint32_t turns = 0;
+    bool has_deposited = false;
 #endif
 
     void deposit_places() {
@@ -149,8 +152,6 @@ class thread_groups {
     const KappaReduction &table;
     unsigned char *const memory = block_memory<Bytes>();
     int used = 0;
-    uint32_t turns = 0;
-    bool has_deposited = false;
     bool is_pooled = false;
 };
 
