@@ -135,6 +135,20 @@ def test_auto_keeps_a_join_that_an_index_does_better_than_the_device(db):
     assert has_subplan(db, query)
 
 
+def test_a_join_on_two_keys_is_not_expected_to_give_one_row(db):
+    """PostgreSQL would then put a nested loop above it. A lack of memory makes its plan run, and so show."""
+    db.execute("""CREATE TABLE stock AS SELECT i / 4 AS part, i * 7 % 1000 AS depot, i % 90 AS held
+                  FROM generate_series(1, 40000) i;
+                  CREATE TABLE lines AS SELECT part, depot, n * 20 AS quantity FROM stock, generate_series(1, 3) n;
+                  CREATE INDEX ON lines (part); ANALYZE stock, lines; SET max_parallel_workers_per_gather = 0""")
+    configure(db, device_memory_limit="1MB")
+    query = """SELECT count(*) FROM stock s
+               WHERE held > (SELECT avg(quantity) FROM lines WHERE part = s.part AND depot = s.depot)"""
+    assert_falls_back(db, query, "kappa.device_memory_limit")
+    (join,) = [node for node in plan_nodes(db, query, analyze=True) if "Inner Unique" in node]
+    assert join["Actual Rows"] / 3 < join["Plan Rows"] < join["Actual Rows"] * 3
+
+
 def test_a_sum_that_nobody_asks_for_does_not_overflow(db):
     db.execute("CREATE TABLE huge AS SELECT 0 AS shop, 9e131071 AS x FROM shops; CREATE VIEW shown AS TABLE huge")
     assert_like_postgres(db, "SELECT (SELECT sum(x) FROM shown WHERE shop = o.shop) FROM shops o")

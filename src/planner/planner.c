@@ -89,7 +89,7 @@ static bool has_tolerable_fallback(const Query *unnested, const char *text, int 
                                    Cost original) {
     Statement baseline = *planned_statement();
 
-    baseline.is_baseline = true;
+    baseline.is_baseline = baseline.is_unnested = true;
     return plan_as(&baseline, copyObject((Query *)unnested), text, options, parameters)->planTree->total_cost <=
            SLOWEST_FALLBACK * original;
 }
@@ -128,6 +128,7 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
         if (adds_outer_join && !has_tolerable_fallback(unnested, text, options, parameters, most))
             return next_planner(query, text, options, parameters);
     }
+    trial.is_unnested = true;
     planned = plan_as(&trial, unnested, text, options, parameters);
     if (!is_better_unnested(&trial, planned->planTree->total_cost, most))
         return next_planner(query, text, options, parameters);

@@ -7,6 +7,7 @@
 typedef struct Statement {
     bool is_cursor;
     bool is_baseline;   /* only its cost in PostgreSQL is wanted, so no plain SQL is planned for the device */
+    bool is_unnested;   /* it is the copy whose subqueries have become joins */
     bool has_extension; /* kappa's, which has been found in the database */
     bool is_offered;    /* its outermost level, as plain SQL to the device, whether or not that has won */
     bool has_device_plan;

@@ -8,6 +8,7 @@
 #include "planner/paths/join.h"
 #include "planner/paths/join_search.h"
 #include "planner/statement.h"
+#include "planner/unnest/estimates.h"
 #include "settings.h"
 
 static set_join_pathlist_hook_type next_join_hook;
@@ -28,6 +29,8 @@ pg_attribute_hot static void note_way(PlannerInfo *root, RelOptInfo *joined, Rel
 
     if (next_join_hook)
         next_join_hook(root, joined, outer, inner, type, extra);
+    if (statement && statement->is_unnested && joined->reloptkind == RELOPT_JOINREL)
+        raise_estimate_for_groups(root, joined);
     if (!statement || kappa_offload == OFFLOAD_OFF || is_trial(root) || joined->reloptkind != RELOPT_JOINREL ||
         outer->lateral_relids || (inner->lateral_relids && !may_be_as_of(outer, inner, type)) || type > JOIN_ANTI)
         return;

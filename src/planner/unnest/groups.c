@@ -16,6 +16,8 @@
 #include "planner/unnest/groups.h"
 #include "planner/unnest/wanted_keys.h"
 
+#define GROUPS_NAME "groups"
+
 bool is_column_at(const Node *node, Index level) {
     if (IsA(node, RelabelType))
         node = (Node *)((const RelabelType *)node)->arg;
@@ -135,9 +137,14 @@ RangeTblEntry *entry_for_groups(const Groups *groups) {
     keep_wanted_keys(groups->level->query, groups->keys, groups->table, groups->query);
     entry->rtekind = RTE_SUBQUERY;
     entry->subquery = groups->query;
-    entry->eref = makeAlias("groups", NIL);
+    entry->eref = makeAlias(GROUPS_NAME, NIL);
     entry->inFromCl = true;
     for (int i = 1; i <= list_length(groups->query->targetList); i++)
         entry->eref->colnames = lappend(entry->eref->colnames, makeString(psprintf("column%d", i)));
     return entry;
+}
+
+/* A subquery that a user has given this name has it as its alias. */
+bool is_entry_for_groups(const RangeTblEntry *entry) {
+    return entry->rtekind == RTE_SUBQUERY && !entry->alias && strcmp(entry->eref->aliasname, GROUPS_NAME) == 0;
 }

@@ -19,6 +19,7 @@ Node *value_over_groups(Groups *groups, const SubLink *link);
 
 /* What the outer query's range table needs for them. */
 RangeTblEntry *entry_for_groups(const Groups *groups);
+bool is_entry_for_groups(const RangeTblEntry *entry);
 
 bool is_column_at(const Node *node, Index level);
 
