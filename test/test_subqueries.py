@@ -265,6 +265,23 @@ def test_only_a_division_that_can_fail_keeps_an_ordered_plan(db, quotient, is_sa
     assert_like_postgres(db, query)
 
 
+@pytest.mark.parametrize(
+    ("condition", "is_safe"),
+    [("h.id <> n.k + 0.5", True), ("9 / (n.k - 99) < 1", False), ("h.id > 9 / (n.k - 99)", False),
+     ("h.id = n.k + 0 / n.k", False)],
+)  # fmt: skip
+def test_only_a_join_of_postgresql_that_can_fail_keeps_an_ordered_plan(db, condition, is_safe):
+    """The device has no inet, so PostgreSQL makes that join for it."""
+    db.execute("""CREATE TABLE hosts AS SELECT id, '10.0.0.0'::inet + id AS address FROM sales;
+                  CREATE TABLE nets AS SELECT id AS k, address FROM hosts;
+                  CREATE INDEX ON sales (id); CREATE INDEX ON hosts (id); CREATE INDEX ON nets (address);
+                  ANALYZE hosts, nets; SET enable_seqscan = off; SET enable_hashjoin = off""")
+    query = f"""SELECT id FROM sales JOIN hosts h USING (id) JOIN nets n USING (address)
+                WHERE {condition} ORDER BY id LIMIT 1"""
+    assert ("could fail" in not_offloaded(db, query)) != is_safe
+    assert_like_postgres(db, query)
+
+
 KEYS = ["shop", "shop", "year", "clerk", "id", "price"]
 CALLS = ["count(*)", "count({0}.price)", "sum({0}.price)", "max({0}.id)", "coalesce(avg({0}.price), 1) * 2"]
 CALLS += ["count(DISTINCT {0}.clerk)", "min({0}.year) FILTER (WHERE {0}.id > 4)", "count(*) * 1.5 + max({0}.price)"]
