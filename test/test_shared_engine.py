@@ -99,6 +99,28 @@ def test_roles_share_it_and_a_users_fault_does_not_reach_it(cluster, db, connect
     assert shared_engines(cluster) == engine
 
 
+@pytest.mark.skipif(has_gpu(), reason="needs the cpu device")
+def test_it_unloads_the_spare_copies_of_a_program_when_idle(cluster, db, connect):
+    """Each statement has a copy of its own, which on the CPU device is a file in memory."""
+    create_readings(db)
+    define_gate(db)
+    holders = [connect("-c kappa.offload=always -c kappa.chunk_rows=128") for _ in range(6)]
+    assert_offloaded(holders[0], GATED)
+    (engine,) = shared_engines(cluster)
+
+    def loaded():
+        return sum("x" in region.perms for region in engine.memory_maps(grouped=False))
+
+    with ThreadPoolExecutor(6) as pool, db.transaction():
+        db.execute("SELECT pg_advisory_xact_lock(7)")
+        for holder in holders:
+            pool.submit(rows, holder, GATED)
+            wait_until_blocked(db, holder.info.backend_pid)
+        most = loaded()
+    wait_until(lambda: loaded() <= most - 5)
+    assert_offloaded(holders[0], GATED)
+
+
 def test_a_long_statement_delays_nobody_and_is_cancelled_alone(cluster, db, connect):
     create_readings(db)
     configure(db, offload="always")
@@ -167,6 +189,7 @@ def test_its_death_tells_nobody_of_anothers_error(cluster, db, connect):
             second.result()
         assert first.exception().sqlstate in ("22023", "38000")
     assert "latitude" not in str(caught.value) and "1234" not in str(caught.value)
+    wait_until(lambda: "has ended: child process was terminated by signal 9" in cluster.log_text())
     assert value(other, DISTANCE) == 111
 
 

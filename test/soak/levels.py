@@ -21,6 +21,8 @@ SLACK_BYTES = {
 }
 # An engine's connection to the supervisor, for news of the table cache, comes and goes.
 SLACK_DESCRIPTORS = 1
+# On the CPU device each loaded program has one, and a storm's faults bring a few programs of their own.
+SLACK_PROGRAMS = 16
 ALLOCATED_SLACK_BYTES = 64 << 10
 DEVICE_SLACK_BYTES = 64 * MEGABYTE
 
@@ -48,8 +50,7 @@ class Levels:
         for name, now in self.holdings.items():
             then = start.holdings[name]
             is_larger = now.memory - then.memory > SLACK_BYTES[name] * now.processes
-            # The shared engine keeps a loaded module for each statement that it has run at once.
-            spare = SLACK_DESCRIPTORS + (self.holdings["backends"].processes if name == "shared engine" else 0)
+            spare = SLACK_DESCRIPTORS + (SLACK_PROGRAMS if name == "shared engine" else 0)
             if is_larger or now.processes != then.processes or now.descriptors > then.descriptors + spare:
                 found.append(f"{name}: {now}, from {then}")
         if self.allocated - start.allocated > ALLOCATED_SLACK_BYTES:
@@ -75,7 +76,7 @@ def measure(storm: Storm, clients: list[Client]) -> Levels:
     supervisor = processes.supervisor(cluster)
     # A statement that fell back leaves its program to a background compiler.
     wait_until(lambda: set(supervisor.children()) <= set(processes.engines(cluster)), 120)
-    time.sleep(1.2)  # an idle engine gives freed memory back after a second
+    time.sleep(3)  # after an idle second, an engine unloads spare modules and gives freed memory back
     shared = processes.shared_engines(cluster)
     groups = {
         "backends": [psutil.Process(client.pid) for client in clients],

@@ -5,7 +5,7 @@
 #include "engine/device/device.h"
 
 #define MAX_IDLE_PROGRAMS (engine_is_shared ? 512 : 64)
-/* These keep an instance for each statement that has run them at once, and older ones keep one. */
+/* These keep an instance for each statement that has run them at once, until the engine is idle. Others keep one. */
 #define BUSY_PROGRAMS 32
 /* How often a program in use is compared with the hundreds of headers that CUB or the C++ library bring in. */
 #define LIBRARY_CHECK_NS 1000000000
@@ -36,11 +36,15 @@ static void instance_free(Instance *instance) {
     free(instance);
 }
 
-static void program_free(Program *program) {
-    for (Instance *instance; (instance = program->idle);) {
-        program->idle = instance->next;
+static void instances_free(Instance *list) {
+    for (Instance *instance; (instance = list);) {
+        list = instance->next;
         instance_free(instance);
     }
+}
+
+static void program_free(Program *program) {
+    instances_free(program->idle);
     for (size_t i = 0; i < LENGTH(program->sources.parts); i++)
         free((char *)program->sources.parts[i]);
     build_free(&program->build);
@@ -68,19 +72,27 @@ static bool is_current(Program *program) {
     return !program->is_stale;
 }
 
-static void drop_spare_instances(Program *program) {
-    Instance *spare = NULL;
-
+/* Moves all its idle instances but one to the front of `spares`. */
+static Instance *take_spares(Program *program, Instance *spares) {
     pthread_mutex_lock(&idle_lock);
-    if (program->idle) {
-        spare = program->idle->next;
-        program->idle->next = NULL;
+    for (Instance *spare; program->idle && (spare = program->idle->next); spares = spare) {
+        program->idle->next = spare->next;
+        spare->next = spares;
     }
     pthread_mutex_unlock(&idle_lock);
-    for (Instance *instance; (instance = spare);) {
-        spare = instance->next;
-        instance_free(instance);
-    }
+    return spares;
+}
+
+/* Unloading is slow, so it is done without the lock that each new run needs. */
+void programs_drop_spares(void) {
+    Instance *spares = NULL;
+
+    pthread_mutex_lock(&list_lock);
+    for (Program *program = programs; program; program = program->next)
+        spares = take_spares(program, spares);
+    pthread_mutex_unlock(&list_lock);
+    device->enter_thread();
+    instances_free(spares);
 }
 
 /* Takes the program out of the list if it is there, and drops unused ones that are stale or past the limit. */
@@ -97,7 +109,7 @@ static Program *unlink_program(const Sources *sources) {
             program_free(program);
         } else {
             if (seen > BUSY_PROGRAMS)
-                drop_spare_instances(program);
+                instances_free(take_spares(program, NULL));
             link = &program->next;
         }
     }

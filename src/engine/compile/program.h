@@ -28,6 +28,8 @@ typedef struct Instance {
 
 Instance *instance_acquire(const Sources *sources, int64_t cache_bytes, bool *compiled);
 void instance_release(Instance *instance, bool keep_module);
+/* Leaves each program one idle instance. */
+void programs_drop_spares(void);
 void instance_compile_log(const Instance *instance, int64_t cache_bytes, Bytes *log);
 /* How many blocks of kappa_main run at once. Each program has one size of block. */
 int instance_resident_blocks(Instance *instance, int threads);

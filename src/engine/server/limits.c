@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include "engine/compile/program.h"
 #include "engine/device/device.h"
 #include "engine/server/blame.h"
 #include "engine/server/console.h"
@@ -84,6 +85,8 @@ static void *watch(void *unused) {
             engine_end(SQLSTATE_FAULT, "a kernel went on after it had failed");
         if (has_lasted(!is_busy, &idle_since, TRIM_AFTER_NS) && trimmed_statement != statement) {
             trimmed_statement = statement;
+            if (engine_is_shared)
+                programs_drop_spares();
             malloc_trim(0);
             ledger_peak_bytes(true);
             stacks_shrink(&open_runs);

@@ -163,12 +163,24 @@ static void follow_start(int index, bool has_ended) {
     ConditionVariableBroadcast(&pool->changed);
 }
 
+/* Its statements are not told why, since that may be about another role's rows. */
+static void log_shared_end(const Child *child, int status) {
+    KappaStatus words;
+    bool has_words =
+        pread(child->fd, &words, sizeof(words), offsetof(KappaControl, last_words)) == sizeof(words) && words.is_set;
+
+    ereport(LOG, errmsg("kappa's shared engine (PID %d) has ended: %.*s", (int)child->pid, (int)sizeof(words.message),
+                        has_words ? words.message : wait_result_to_str(status)));
+}
+
 /* An engine that never served is replaced only on demand, so one that cannot start is not tried over and over. */
-static void bury_engine(int index) {
+static void bury_engine(int index, int status) {
     EngineSlot *slot = &pool->slots[index];
     Child *child = &engines[index];
     uint64 generation = slot->generation;
 
+    if (slot_is_shared(index) && !slot->is_spare)
+        log_shared_end(child, status);
     follow_start(index, true);
     kill_child(child); /* its compilers */
     child->pid = 0;
@@ -192,7 +204,7 @@ static void reap_children(void) {
         compilers_bury(pid);
         for (int i = 0; i < SLOT_COUNT; i++)
             if (pid == engines[i].pid)
-                bury_engine(i);
+                bury_engine(i, status);
     }
 }
 
