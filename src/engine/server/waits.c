@@ -1,11 +1,15 @@
 #include "engine/server/waits.h"
 
+#include <unistd.h>
+
+#include "engine/device/device.h"
+
 /* Far more than a burst takes, or a loop until it looks for a cancel. */
 #define STUCK_NS ((int64_t)10 * 1000000000)
 
 typedef struct Wait {
     const bool *is_over;
-    int64_t needless_since;
+    int64_t needless_ns;
     struct Wait *next;
 } Wait;
 
@@ -30,13 +34,25 @@ bool watched_wait(Lane *lane, const bool *is_over) {
     return ok;
 }
 
+/* Needs the lock. On the CPU device, kernels that outnumber the cores each run for only part of the time. */
+static int64_t kernels_per_core(void) {
+    int64_t count = 0;
+
+    for (const Wait *wait = waits; wait && device == &cpu_device; wait = wait->next)
+        count++;
+    return count > 1 ? MAX(count / sysconf(_SC_NPROCESSORS_ONLN), 1) : 1;
+}
+
 void waits_check(void) {
+    static int64_t checked_ns;
+    int64_t now = now_ns();
+    int64_t passed;
+
     pthread_mutex_lock(&lock);
-    for (Wait *wait = waits; wait; wait = wait->next) {
-        if (wait->needless_since == 0 && LOAD(*wait->is_over))
-            wait->needless_since = now_ns();
-        if (wait->needless_since != 0 && now_ns() - wait->needless_since > STUCK_NS)
+    passed = checked_ns == 0 ? 0 : (now - checked_ns) / kernels_per_core();
+    checked_ns = now;
+    for (Wait *wait = waits; wait; wait = wait->next)
+        if (LOAD(*wait->is_over) && (wait->needless_ns += passed) > STUCK_NS)
             engine_end(SQLSTATE_FAULT, "a kernel went on after its statement had ended");
-    }
     pthread_mutex_unlock(&lock);
 }
