@@ -133,13 +133,17 @@ def test_threads_that_skip_rows_while_their_block_pools_its_groups(db, device, g
     assert_close(db, query, tolerance=1e-10)
 
 
+def cache_many(db, query, expected_groups):
+    db.execute(f"CREATE TABLE many AS {query}")
+    db.execute(f"ALTER TABLE many ALTER k SET (n_distinct = {expected_groups})")
+    db.execute("VACUUM (FREEZE, ANALYZE) many")
+    db.execute("SELECT kappa.cache('many')")
+
+
 @pytest.mark.parametrize("key", ["i / 4", "abs(hashint4(i)) % 300000"])
 def test_more_groups_than_the_first_table_has_room_for(db, key):
     """The planner expects few, so a small table is tried first. Its overflow ends some threads of a block."""
-    db.execute(f"CREATE TABLE many AS SELECT {key} AS k, i::numeric(9, 2) AS n FROM generate_series(1, 1100000) i")
-    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 10)")
-    db.execute("VACUUM (FREEZE, ANALYZE) many")
-    db.execute("SELECT kappa.cache('many')")
+    cache_many(db, f"SELECT {key} AS k, i::numeric(9, 2) AS n FROM generate_series(1, 1100000) i", expected_groups=10)
     configure(db, offload="always")
     plan = assert_offloaded(db, "SELECT count(*), max(s) FROM (SELECT sum(n) AS s FROM many GROUP BY k) sums")
     assert plan["Rows From Cache"] == 1_100_000
@@ -147,10 +151,7 @@ def test_more_groups_than_the_first_table_has_room_for(db, key):
 
 
 def test_memory_follows_the_expected_groups_and_not_the_rows(db):
-    db.execute("CREATE TABLE many AS SELECT i % 66000 AS k FROM (SELECT generate_series(1, 4400000) i) n")
-    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 66000)")
-    db.execute("VACUUM (FREEZE, ANALYZE) many")
-    db.execute("SELECT kappa.cache('many')")
+    cache_many(db, "SELECT i % 66000 AS k FROM (SELECT generate_series(1, 4400000) i) n", expected_groups=66000)
     configure(db, offload="always")
     plan = assert_offloaded(db, "SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM many GROUP BY k) counts")
     assert plan["Rows From Cache"] == 4_400_000
@@ -161,10 +162,7 @@ def test_memory_follows_the_expected_groups_and_not_the_rows(db):
 @pytest.mark.parametrize("key", ["i / 8", "abs(hashint4(i)) % 300000"])
 def test_memory_follows_the_groups_of_rows_that_take_several_launches(db, key):
     """The planner's estimate is of no use, and under this limit a launch can take about a third of the rows."""
-    db.execute(f"CREATE TABLE many AS SELECT {key} AS k FROM (SELECT generate_series(1, 2400000) i) n")
-    db.execute("ALTER TABLE many ALTER k SET (n_distinct = 10)")
-    db.execute("VACUUM (FREEZE, ANALYZE) many")
-    db.execute("SELECT kappa.cache('many')")
+    cache_many(db, f"SELECT {key} AS k FROM (SELECT generate_series(1, 2400000) i) n", expected_groups=10)
     configure(db, offload="always", device_memory_limit="400MB")
     plan = assert_offloaded(db, "SELECT count(*), max(n) FROM (SELECT count(*) AS n FROM many GROUP BY k) counts")
     assert plan["Rows From Cache"] == 2_400_000
