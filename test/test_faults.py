@@ -1,14 +1,17 @@
 """A fault or a cancel costs one statement, in every kind of body, while another connection goes on working."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import REPO
+from harness.installation import compile_library
 from soak.fixtures import wait_until_running
 from soak.processes import compilers, engines, is_alive, total
 from soak.workload import BAD_ROW, ENDLESS_COMPILE, ROWS, SHAPES, Mode, check, expected, faults_of, rows_from_cache
-from support import column, define, fails, kappa_nodes, line_of, plan_nodes, unbatched, value, wait_until
+from support import column, define, define_stumble, fails, kappa_nodes, line_of, plan_nodes, unbatched, value, wait_until
 
 PROMISED_SECONDS = 0.5
 
@@ -126,6 +129,21 @@ def test_fault_is_not_blamed_on_loading_another_function(client):
     with fails("38000", "dawdles"):
         db.execute("SELECT * FROM pg_temp.dawdles(kappa.query('SELECT pg_temp.late(id) AS id FROM serial'))")
     check(db)
+
+
+@pytest.mark.cpu_only
+def test_crash_is_not_reported_as_an_earlier_statements_error(new_cluster, installation):
+    source = (REPO / "test/slow_after_error.c").read_text()
+    library = compile_library(installation.private_dir() / "slow.so", source, f"-I{REPO / 'src'}")
+    env = {"LD_PRELOAD": f"{os.environ.get('SANITIZE', '')} {library}"}
+    db = new_cluster(env=env, shared_cache=True).create_extension()
+    define_stumble(db)
+    define(db, "refuse(x int4) RETURNS int4", 'if (x == 1300) kappa::raise("refused"); return x;')
+    db.execute("CREATE TABLE t AS SELECT generate_series(1, 4000) i; SET kappa.chunk_rows = 700; SELECT stumble(0)")
+    with fails("P0001", "refused"):
+        db.execute("SELECT refuse(i) FROM t WHERE i < 1400")
+    with fails("38000", "stumble"):
+        db.execute("SELECT stumble(1)")
 
 
 def threads(db, mode):

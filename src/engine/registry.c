@@ -89,7 +89,7 @@ static bool close_first(uint64_t id, const Connection *owner, Lane *lane) {
     pthread_mutex_unlock(&runs_lock);
     if (!run)
         return false;
-    run_stop(run);
+    run_stop(run, KAPPA_RUN_CLOSED);
     /* A run that has had no rows may still have its uniforms on their way. */
     lane_settle(lane);
     run_release(run, lane);
@@ -109,7 +109,7 @@ static void stop_cancelled_runs(void) {
     pthread_mutex_lock(&runs_lock);
     for (Run *run = runs; run; run = run->next)
         if (run_is_cancelled(run) && !LOAD(run->is_over))
-            run_stop(run);
+            run_stop(run, KAPPA_RUN_OVER);
     pthread_mutex_unlock(&runs_lock);
 }
 

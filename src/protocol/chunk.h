@@ -189,10 +189,13 @@ typedef struct KappaFrame {
 #define KAPPA_RECORD_BYTES(width, is_variable)                                                                         \
     (KAPPA_NULL_FLAG_BYTES + ((width) + 7) / 8 * 8 + ((is_variable) ? KAPPA_SHOWN_BYTES : 0))
 
+#define KAPPA_RUN_OVER 1   /* it has failed or been cancelled */
+#define KAPPA_RUN_CLOSED 2 /* its backend has gone on to other work */
+
 /* What a failing kernel leaves behind. It lives in host memory, so it survives a fault. */
 typedef struct KappaStatus {
     int32_t is_set;
-    int32_t is_stopped; /* set by the engine once the run has failed or been cancelled */
+    int32_t is_stopped; /* KAPPA_RUN_ flags, which the engine sets */
     int32_t line;
     char sqlstate[8];
     char function[KAPPA_NAME_BYTES];

@@ -97,7 +97,7 @@ void arena_explain_end(int engine, bool is_private, KappaStatus *status) {
     const KappaControl *control = arena_control(engine);
 
     for (int i = 0; is_private && i < KAPPA_MAX_RUNS; i++) {
-        if (control->statuses[i].is_set) {
+        if (control->statuses[i].is_set && !(control->statuses[i].is_stopped & KAPPA_RUN_CLOSED)) {
             *status = control->statuses[i];
             return;
         }

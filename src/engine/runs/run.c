@@ -106,13 +106,13 @@ bool run_wait(Run *run, Lane *lane) {
 }
 
 /* Host bodies learn of it at their next call into the engine, and kernels if they ask kappa::is_cancelled. */
-void run_stop(Run *run) {
+void run_stop(Run *run, int32_t why) {
     size_t count;
     const TakenStatus *taken = statuses_of(run, &count);
 
     STORE(run->is_over, true);
     for (size_t i = 0; i < count; i++)
-        STORE(taken[i].status->is_stopped, 1);
+        __atomic_fetch_or(&taken[i].status->is_stopped, why, __ATOMIC_SEQ_CST);
     connection_wake_waiters(run->owner);
 }
 
@@ -129,7 +129,7 @@ void run_note_failure(Run *run, Lane *lane) {
         failure.detail = (Bytes){0};
     }
     pthread_mutex_unlock(&run->lock);
-    run_stop(run);
+    run_stop(run, KAPPA_RUN_OVER);
 }
 
 /* Sends DONE, or the run's failure. */

@@ -59,7 +59,7 @@ int run_take_status(Run *run, int step, int wanted);
 
 int run_pick_lane(Run *run);
 bool run_wait(Run *run, Lane *lane);
-void run_stop(Run *run);
+void run_stop(Run *run, int32_t why);
 void run_note_failure(Run *run, Lane *lane);
 
 /* These two use up the ticket. */
