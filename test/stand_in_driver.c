@@ -5,7 +5,8 @@
  * file with its GPU's number if the mode is exclusive, and adds a line to it. Kernels run while `hold` exists there.
  * They then create `held`. Their stacks are as large as the file `stack`, which shrinking them removes. Once a
  * kernel has been launched beside `stuck`, no wait in its process ends. The next process to create a stream takes
- * the file `fault` away, and has faulted.
+ * the file `fault` away, and has faulted. The file `pieces`, if it exists, has a byte for each piece of the pool in
+ * use.
  */
 #define _GNU_SOURCE
 #include <cuda.h>
@@ -96,11 +97,22 @@ CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+static void count_pieces(int change) {
+    static int count;
+    int file = openat(files, "pieces", O_WRONLY | O_CLOEXEC);
+
+    flock(file, LOCK_EX);
+    ftruncate(file, count += change);
+    close(file);
+}
+
 CUresult cuMemAllocAsync(CUdeviceptr *memory, size_t bytes, CUstream stream) {
+    count_pieces(1);
     return cuMemHostAlloc((void **)memory, bytes, 0);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr memory, CUstream stream) {
+    count_pieces(-1);
     free((void *)memory);
     return CUDA_SUCCESS;
 }
@@ -167,7 +179,7 @@ CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module, const char *na
 }
 
 CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule module, const char *name) {
-    return cuMemAllocAsync(address, 4096, NULL);
+    return cuMemHostAlloc((void **)address, 4096, 0);
 }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction kernel, int threads, size_t shared) {

@@ -11,7 +11,18 @@ from harness.installation import compile_library
 from soak.fixtures import wait_until_running
 from soak.processes import compilers, engines, is_alive, total
 from soak.workload import BAD_ROW, ENDLESS_COMPILE, ROWS, SHAPES, Mode, check, expected, faults_of, rows_from_cache
-from support import column, define, define_stumble, fails, kappa_nodes, line_of, plan_nodes, unbatched, value, wait_until
+from support import (
+    column,
+    define,
+    define_stumble,
+    fails,
+    kappa_nodes,
+    line_of,
+    plan_nodes,
+    unbatched,
+    value,
+    wait_until,
+)
 
 PROMISED_SECONDS = 0.5
 

@@ -131,6 +131,20 @@ def test_stacks_count_as_memory_until_their_engine_is_idle(machine, files):
     assert not (files / "stack").exists()
 
 
+def test_idle_streams_keep_no_piece_of_the_pool(machine, files):
+    """The driver cannot give back a part of its pool that has such a piece in it."""
+    _, db = machine(SHARED)
+    pieces = files / "pieces"
+    pieces.touch()
+    pieces.chmod(0o666)
+    configure(db, offload="always", chunk_rows=16)
+    db.execute("INSERT INTO t SELECT generate_series(1, 100)")
+    for _ in range(2):
+        assert "Fallback" not in analyzed(db, "SELECT sum(x) FROM t", "KappaPlan")
+        assert pieces.stat().st_size > 0
+        wait_until(lambda: pieces.stat().st_size == 0)
+
+
 def test_a_kernel_that_ignores_a_cancel_ends_the_shared_engine(machine, files):
     cluster, db = machine(SHARED)
     configure(db, offload="always")

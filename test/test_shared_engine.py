@@ -1,5 +1,6 @@
 """Generated code and the ready-made functions run in one engine for all roles, which users' code never reaches."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,7 @@ from offload_support import (
     device_plans,
     postgres_answer,
 )
-from soak.processes import shared_engines, total
+from soak.processes import Holdings, shared_engines, total
 from support import (
     analyzed,
     configure,
@@ -119,6 +120,23 @@ def test_it_unloads_the_spare_copies_of_a_program_when_idle(cluster, db, connect
         most = loaded()
     wait_until(lambda: loaded() <= most - 5)
     assert_offloaded(holders[0], GATED)
+
+
+@pytest.mark.skipif("SANITIZE" in os.environ, reason="ASan keeps freed memory")
+def test_idle_connections_leave_it_no_memory(cluster, db, connect):
+    """Each connection has a thread there, and the C library gives each thread a heap."""
+    db.execute("CREATE TABLE t AS SELECT i AS id, i::float8 AS v FROM generate_series(1, 300000) i; ANALYZE t")
+    query = "SELECT id, sum(v) FROM t GROUP BY id"
+    first, *others = [connect("-c kappa.offload=always -c max_parallel_workers_per_gather=0") for _ in range(9)]
+    analyzed(first, query, "KappaPlan")
+    engine = shared_engines(cluster)
+    time.sleep(3)
+    start = Holdings.of(engine).memory
+    for session in others:
+        assert "Fallback" not in analyzed(session, query, "KappaPlan")
+    wait_until(lambda: Holdings.of(engine).memory < start + (12 << 20))
+    assert analyzed(others[0], query, "KappaPlan")["Groups"] == 300000
+    assert shared_engines(cluster) == engine
 
 
 def test_a_long_statement_delays_nobody_and_is_cancelled_alone(cluster, db, connect):

@@ -7,7 +7,6 @@
  *   kappa-engine cpu | N shared does so for many statements at a time, with none of the users' code
  */
 #include <libgen.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -24,6 +23,7 @@
 #include "engine/server/crash.h"
 #include "engine/server/ledger.h"
 #include "engine/server/limits.h"
+#include "engine/threads.h"
 
 const Device *device;
 bool engine_is_shared;
@@ -58,9 +58,7 @@ static void prepare_process(void) {
     }
     fcntl(KAPPA_LISTEN_FD, F_SETFD, FD_CLOEXEC);
     fcntl(KAPPA_ARENA_FD, F_SETFD, FD_CLOEXEC);
-    /* Chunk-sized allocations come and go all the time; fresh mappings would fault on every page. */
-    mallopt(M_MMAP_THRESHOLD, (int)MEGABYTES(32));
-    mallopt(M_TRIM_THRESHOLD, (int)MEGABYTES(64));
+    threads_prepare_heaps();
     /* The CUDA cache would sit in the server's home, and compilers' messages are parsed. */
     setenv("CUDA_CACHE_DISABLE", "1", 1);
     setenv("LC_ALL", "C", 1);

@@ -7,6 +7,7 @@
 #include "engine/server/limits.h"
 #include "engine/server/waits.h"
 #include "engine/steps/schedule.h"
+#include "engine/threads.h"
 
 #define WATCH_US 10000
 /* A statement keeps a backend and a thread of the engine busy. */

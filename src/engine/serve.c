@@ -7,6 +7,7 @@
 #include "engine/server/ledger.h"
 #include "engine/steps/pages.h"
 #include "engine/steps/schedule.h"
+#include "engine/threads.h"
 #include "protocol/cache.h"
 
 typedef struct Server {
@@ -153,34 +154,52 @@ static void receive_work(Server *server, const KappaMessage *message, const char
     run_release(run, server->lane);
 }
 
-void *serve_connection(void *fd) {
-    Server server = {.connection = connection_open((int)(intptr_t)fd)};
+static void hang_up(Server *server) {
+    drop_arriving(server);
+    connection_free_buffers(server->connection);
+    registry_close_all(server->connection, server->lane);
+    lane_rest(server->lane);
+    lane_return(server->lane);
+    connection_release(server->connection);
+    free(server);
+}
+
+static void *serve(void *argument) {
+    Server *server = argument;
     KappaMessage message = {0};
+    Receipt receipt;
     char *payload;
 
-    guard_stack();
     device->enter_thread();
-    if ((server.lane = lane_borrow()))
-        connection_greet(server.connection);
-    else
-        connection_send_failure(server.connection, 0, 0, &failure);
-    while (server.lane && connection_receive(server.connection, &message, &payload)) {
+    while ((receipt = connection_receive(server->connection, &message, &payload)) == RECEIVED) {
         if (message.type == KAPPA_OPEN)
-            registry_open(server.connection, server.lane, &message, payload);
+            registry_open(server->connection, server->lane, &message, payload);
         else if (message.type == KAPPA_CLOSE)
-            registry_close(message.run, server.lane);
+            registry_close(message.run, server->lane);
         else
-            receive_work(&server, &message, payload);
+            receive_work(server, &message, payload);
         free(payload);
         clear_failure();
         ADD(own_sheet->unsettled, -1);
     }
-    if (server.lane) {
-        drop_arriving(&server);
-        connection_free_buffers(server.connection);
-        registry_close_all(server.connection, server.lane);
-        lane_return(server.lane);
+    if (receipt == HUNG_UP) {
+        hang_up(server);
+    } else {
+        lane_rest(server->lane);
+        start_thread(serve, server);
     }
-    connection_release(server.connection);
     return NULL;
+}
+
+void *serve_connection(void *fd) {
+    Server server = {.connection = connection_open((int)(intptr_t)fd)};
+
+    device->enter_thread();
+    if (!(server.lane = lane_borrow())) {
+        connection_send_failure(server.connection, 0, 0, &failure);
+        connection_release(server.connection);
+        return NULL;
+    }
+    connection_greet(server.connection);
+    return serve(duplicate(&server, sizeof(server)));
 }

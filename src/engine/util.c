@@ -1,14 +1,11 @@
 #include "engine/util.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
-
-#define IDLE_THREAD_SECONDS 2
 
 _Thread_local Failure failure;
 
@@ -132,28 +129,4 @@ int64_t now_ns(void) {
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-/* Lets the crash handler run on a thread whose stack has overflowed. */
-void guard_stack(void) {
-    static _Thread_local char spare[65536];
-    stack_t stack = {.ss_sp = spare, .ss_size = sizeof(spare)};
-
-    sigaltstack(&stack, NULL);
-}
-
-void start_thread(void *(*main)(void *), void *argument) {
-    pthread_t thread;
-
-    if (pthread_create(&thread, NULL, main, argument) != 0)
-        engine_end(SQLSTATE_SYSTEM, "the engine could not start a thread: lower kappa.streams");
-    pthread_detach(thread);
-}
-
-bool idle_wait(pthread_cond_t *condition, pthread_mutex_t *lock) {
-    struct timespec until;
-
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += IDLE_THREAD_SECONDS;
-    return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until) == 0;
 }

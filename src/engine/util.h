@@ -85,9 +85,5 @@ bool write_all(int fd, const void *data, size_t size);
 int memory_file(const void *data, size_t size);
 uint64_t hash_bytes(const void *data, size_t size);
 int64_t now_ns(void);
-void guard_stack(void);
-void start_thread(void *(*main)(void *), void *argument);
-/* False once a thread has been idle for so long that it should end. One that has run kernels keeps their stacks. */
-bool idle_wait(pthread_cond_t *condition, pthread_mutex_t *lock);
 
 #endif

@@ -76,7 +76,7 @@ def measure(storm: Storm, clients: list[Client]) -> Levels:
     supervisor = processes.supervisor(cluster)
     # A statement that fell back leaves its program to a background compiler.
     wait_until(lambda: set(supervisor.children()) <= set(processes.engines(cluster)), 120)
-    time.sleep(3)  # after an idle second, an engine unloads spare modules and gives freed memory back
+    time.sleep(4)  # within two idle seconds, an engine unloads spare modules and gives freed memory back
     shared = processes.shared_engines(cluster)
     groups = {
         "backends": [psutil.Process(client.pid) for client in clients],

@@ -5,6 +5,7 @@
 
 #include "engine/device/device.h"
 #include "engine/device/library.h"
+#include "engine/threads.h"
 #include "kappa_cpu/blocks.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
@@ -76,7 +77,6 @@ static void empty_queue(Stream *stream) {
 static void *stream_main(void *argument) {
     Stream *stream = argument;
 
-    guard_stack();
     pthread_mutex_lock(&stream->lock);
     do {
         if (stream->is_awake) {

@@ -205,6 +205,16 @@ static void cuda_free(void *handle, void *memory, size_t bytes) {
     stream->spares[stream->spare_count++] = (Spare){memory, bytes};
 }
 
+/* A single spare keeps the pool from giving back the many megabytes around it. */
+static void cuda_drop_spares(void *handle) {
+    Stream *stream = handle;
+
+    while (stream->spare_count > 0)
+        driver.cuMemFreeAsync((CUdeviceptr)take_spare(stream, 0), stream->stream);
+    /* This trims the pool. A fault is left for the run that waits next. */
+    driver.cuStreamSynchronize(stream->stream);
+}
+
 static void *cuda_allocate_pinned(size_t bytes) {
     void *memory = NULL;
 
@@ -431,6 +441,7 @@ const Device cuda_device = {
     .make_default = cuda_make_default,
     .allocate = cuda_allocate,
     .free = cuda_free,
+    .drop_spares = cuda_drop_spares,
     .allocate_pinned = cuda_allocate_pinned,
     .free_pinned = cuda_free_pinned,
     .zero = cuda_zero,

@@ -30,6 +30,8 @@ typedef struct Device {
 
     void *(*allocate)(void *stream, size_t bytes);
     void (*free)(void *stream, void *memory, size_t bytes);
+    /* Gives back what the stream keeps of the memory that it has freed. NULL for the CPU. */
+    void (*drop_spares)(void *stream);
     /* Host memory that kernels can read at the same address. */
     void *(*allocate_pinned)(size_t bytes);
     void (*free_pinned)(void *memory);

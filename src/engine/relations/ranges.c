@@ -1,5 +1,6 @@
 /* Ranges go to the supervisor's store as descriptors, and come back from it to be mapped. */
 #include "engine/relations/ranges.h"
+#include "engine/threads.h"
 
 #include <sys/un.h>
 #include <unistd.h>

@@ -6,6 +6,7 @@
 
 #include "engine/device/device.h"
 #include "engine/server/limits.h"
+#include "engine/threads.h"
 
 static KappaBuffers wanted;
 static const char *mapped;

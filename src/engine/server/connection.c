@@ -9,6 +9,7 @@
 
 #include "engine/device/device.h"
 #include "engine/server/ledger.h"
+#include "engine/threads.h"
 #include "protocol/descriptors.h"
 
 /*
@@ -35,13 +36,15 @@ struct Connection {
     int64_t outbox_end;
     int32_t number;
     int references;
-    pthread_t thread; /* which reads the socket, and sends the queue */
     pthread_mutex_t lock;
     pthread_cond_t drained;
     Packet *first;
     Packet *last;
     int64_t queued_bytes;
 };
+
+/* The one whose socket this thread reads, and whose queue it sends. */
+static _Thread_local const Connection *own_connection;
 
 Connection *connection_open(int fd) {
     static uint32_t count;
@@ -52,7 +55,6 @@ Connection *connection_open(int fd) {
                              .outgoing = -1,
                              .number = (int32_t)(ADD(count, 1) % INT32_MAX) + 1,
                              .references = 1,
-                             .thread = pthread_self(),
                              .lock = PTHREAD_MUTEX_INITIALIZER,
                              .drained = PTHREAD_COND_INITIALIZER};
 
@@ -117,8 +119,8 @@ void connection_release(Connection *connection) {
     free(connection);
 }
 
-/* Sleeps until there may be something to read, and meanwhile sends the queue. */
-static void wait_for_input(Connection *connection) {
+/* Sleeps until there may be something to read, and meanwhile sends the queue. False once the time is up. */
+static bool wait_for_input(Connection *connection, int patience_ms) {
     struct pollfd events[] = {{.fd = connection->fd, .events = POLLIN}, {.fd = connection->wake_fd, .events = POLLIN}};
     eventfd_t wakes;
 
@@ -127,12 +129,14 @@ static void wait_for_input(Connection *connection) {
     if (connection->first)
         events[0].events |= POLLOUT;
     pthread_mutex_unlock(&connection->lock);
-    poll(events, LENGTH(events), -1);
+    if (poll(events, LENGTH(events), patience_ms) == 0)
+        return false;
     if (events[1].revents)
         eventfd_read(connection->wake_fd, &wakes);
+    return true;
 }
 
-static bool receive_all(Connection *connection, void *data, size_t bytes, bool spin) {
+static Receipt receive_all(Connection *connection, void *data, size_t bytes, bool spin, bool may_give_up) {
     int64_t spin_until = spin ? spin_deadline(SPIN_NS) : 0;
 
     for (size_t done = 0; done < bytes;) {
@@ -145,27 +149,29 @@ static bool receive_all(Connection *connection, void *data, size_t bytes, bool s
         if (received > 0)
             done += (size_t)received;
         else if (received == 0 || (errno != EAGAIN && errno != EINTR))
-            return false;
+            return HUNG_UP;
         else if (now_ns() < spin_until && !LOAD(connection->first))
             sched_yield();
-        else
-            wait_for_input(connection);
+        else if (!wait_for_input(connection, may_give_up && done == 0 ? IDLE_THREAD_SECONDS * 1000 : -1))
+            return LONG_IDLE;
     }
-    return true;
+    return RECEIVED;
 }
 
-/* Replaces `message` with the next one; false once the backend has gone. The caller frees the payload. */
-bool connection_receive(Connection *connection, KappaMessage *message, char **payload) {
+/* Replaces `message` with the next one. The caller frees the payload. A thread's first message is awaited for ever. */
+Receipt connection_receive(Connection *connection, KappaMessage *message, char **payload) {
     bool more_is_near = message->type != KAPPA_CHUNK || (message->flags & KAPPA_ALONE);
+    Receipt receipt;
 
     descriptor_replace(&connection->incoming, -1);
-    if (!receive_all(connection, message, sizeof(*message), more_is_near))
-        return false;
+    receipt = receive_all(connection, message, sizeof(*message), more_is_near, own_connection != NULL);
+    own_connection = connection;
+    if (receipt != RECEIVED)
+        return receipt;
     *payload = allocate((size_t)message->payload_bytes);
-    if (receive_all(connection, *payload, (size_t)message->payload_bytes, false))
-        return true;
-    free(*payload);
-    return false;
+    if ((receipt = receive_all(connection, *payload, (size_t)message->payload_bytes, false, false)) != RECEIVED)
+        free(*payload);
+    return receipt;
 }
 
 int connection_descriptor(const Connection *connection) {
@@ -226,7 +232,7 @@ void connection_send_failure(Connection *connection, uint64_t run, int64_t job, 
 
 /* Keeps a body from emitting faster than the backend reads. The connection's own thread would wait for itself. */
 void connection_wait_for_room(Connection *connection, const bool *give_up) {
-    if (pthread_equal(pthread_self(), connection->thread))
+    if (connection == own_connection)
         return;
     pthread_mutex_lock(&connection->lock);
     while (connection->queued_bytes > QUEUE_BYTES && !LOAD(*give_up))

@@ -5,6 +5,7 @@
 #include "engine/util.h"
 
 typedef struct Connection Connection;
+typedef enum { RECEIVED, LONG_IDLE, HUNG_UP } Receipt;
 
 Connection *connection_open(int fd);
 void connection_greet(Connection *connection);
@@ -12,7 +13,7 @@ void connection_free_buffers(const Connection *connection);
 Connection *connection_hold(Connection *connection);
 void connection_release(Connection *connection);
 
-bool connection_receive(Connection *connection, KappaMessage *message, char **payload);
+Receipt connection_receive(Connection *connection, KappaMessage *message, char **payload);
 /* What came with the last message, or -1. It is closed before the next is awaited. */
 int connection_descriptor(const Connection *connection);
 /* Takes over the descriptor, which goes with the next bytes that are sent. */

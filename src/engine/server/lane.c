@@ -1,4 +1,5 @@
 #include "engine/server/lane.h"
+#include "engine/threads.h"
 
 /* Past this many, runs make do with fewer streams: a query may have any number of runs, and each lane is a thread. */
 #define LANE_BUDGET 128
@@ -22,10 +23,14 @@ static Lane *lane_create(bool is_urgent) {
     return pinned ? duplicate(&lane, sizeof(lane)) : NULL;
 }
 
+void lane_rest(Lane *lane) {
+    if (device->drop_spares)
+        device->drop_spares(lane->stream);
+}
+
 static void *lane_main(void *argument) {
     Lane *lane = argument;
 
-    guard_stack();
     device->enter_thread();
     for (;;) {
         Task *task;
@@ -35,6 +40,8 @@ static void *lane_main(void *argument) {
             continue;
         if ((task = lane->first))
             lane->first = task->next;
+        else
+            lane_rest(lane);
         lane->has_thread = task != NULL;
         pthread_mutex_unlock(&lane->lock);
         clear_failure();

@@ -59,6 +59,9 @@ bool lane_wait(Lane *lane);
 /* Waits only if an upload is still queued, before other lanes are given work that needs it. */
 bool lane_settle(Lane *lane);
 
+/* For the lane's thread, before that ends. */
+void lane_rest(Lane *lane);
+
 /* A lane for a thread that already exists. */
 Lane *lane_borrow(void);
 void lane_return(Lane *lane);

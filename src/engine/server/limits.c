@@ -11,6 +11,7 @@
 #include "engine/server/ledger.h"
 #include "engine/server/limits.h"
 #include "engine/server/stacks.h"
+#include "engine/threads.h"
 
 #define BUSY_WATCH_US 10000
 #define IDLE_WATCH_US 50000
