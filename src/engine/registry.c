@@ -115,7 +115,8 @@ static void stop_cancelled_runs(void) {
 }
 
 static void *watch(void *unused) {
-    long most_spinners = MAX(sysconf(_SC_NPROCESSORS_ONLN) / CORES_PER_SPINNER, 1);
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    long most_spinners = MAX(cores / CORES_PER_SPINNER, 1);
 
     for (;;) {
         int statements = statements_take_peak();
@@ -123,7 +124,7 @@ static void *watch(void *unused) {
         STORE(control->is_crowded, statements > most_spinners);
         limits_share_host_memory(statements);
         stop_cancelled_runs();
-        waits_check();
+        waits_check(cores);
         models_give_way();
         usleep(WATCH_US);
     }

@@ -96,8 +96,6 @@ static bool has_tolerable_fallback(const Query *unnested, const char *text, int 
 
 /* An index can make PostgreSQL's plan for the unnested form beat the device's, and so the original by even more. */
 static bool is_better_unnested(const Statement *trial, Cost unnested, Cost original) {
-    if (kappa_offload == OFFLOAD_ALWAYS)
-        return trial->has_device_join;
     return trial->has_device_join ? unnested < original
                                   : trial->is_offered && LEAST_GAIN_WITHOUT_DEVICE * unnested < original;
 }
@@ -130,7 +128,7 @@ static PlannedStmt *plan_best_form(Query *query, const char *text, int options, 
     }
     trial.is_unnested = true;
     planned = plan_as(&trial, unnested, text, options, parameters);
-    if (!is_better_unnested(&trial, planned->planTree->total_cost, most))
+    if (is_forced ? !trial.has_device_join : !is_better_unnested(&trial, planned->planTree->total_cost, most))
         return next_planner(query, text, options, parameters);
     *current = trial;
     return planned;

@@ -1,7 +1,5 @@
 #include "engine/server/waits.h"
 
-#include <unistd.h>
-
 #include "engine/device/device.h"
 
 /* Far more than a burst takes, or a loop until it looks for a cancel. */
@@ -35,21 +33,21 @@ bool watched_wait(Lane *lane, const bool *is_over) {
 }
 
 /* Needs the lock. On the CPU device, kernels that outnumber the cores each run for only part of the time. */
-static int64_t kernels_per_core(void) {
+static int64_t kernels_per_core(int64_t cores) {
     int64_t count = 0;
 
     for (const Wait *wait = waits; wait && device == &cpu_device; wait = wait->next)
         count++;
-    return count > 1 ? MAX(count / sysconf(_SC_NPROCESSORS_ONLN), 1) : 1;
+    return MAX(count / cores, 1);
 }
 
-void waits_check(void) {
+void waits_check(int64_t cores) {
     static int64_t checked_ns;
     int64_t now = now_ns();
     int64_t passed;
 
     pthread_mutex_lock(&lock);
-    passed = checked_ns == 0 ? 0 : (now - checked_ns) / kernels_per_core();
+    passed = checked_ns == 0 ? 0 : (now - checked_ns) / kernels_per_core(cores);
     checked_ns = now;
     for (Wait *wait = waits; wait; wait = wait->next)
         if (LOAD(*wait->is_over) && (wait->needless_ns += passed) > STUCK_NS)

@@ -8,6 +8,6 @@
 bool watched_wait(Lane *lane, const bool *is_over);
 
 /* Ends the engine if a kernel has outlasted its statement for seconds, as it would block all others for good. */
-void waits_check(void);
+void waits_check(int64_t cores);
 
 #endif

@@ -182,10 +182,9 @@ static Part next_part(const Code *code, Cursor cursor, int64_t most_rows) {
     return part;
 }
 
-static void add_in_parts(Groups *groups, Lane *lane, const Relation *relation) {
+static void add_in_parts(Groups *groups, Lane *lane, const Relation *relation, int64_t all) {
     Step *step = &groups->step;
     KappaFrame phase = {.reduction.phase = relation->input == 0 ? KAPPA_REDUCE_ROWS : KAPPA_REDUCE_STATES};
-    int64_t all = part_at(cursor_for(relation), INT64_MAX).rows;
     int64_t done = 0;
     bool ok = true;
 
@@ -230,10 +229,9 @@ static int64_t hoped_groups(Groups *groups, const Relation *relation, int64_t ro
 }
 
 /* One launch for all the blocks, into a small table of their own. Returns whether that held their groups. */
-static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
+static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation, Part part) {
     Code *code = &groups->step.code;
     Amount most = most_room(code);
-    Part part = part_at(cursor_for(relation), INT64_MAX);
     int64_t hoped = hoped_groups(groups, relation, part.rows);
     Amount room = {MIN(hoped, most.groups / 4 + 1),
                    variable_columns(code->output_header) ? MIN(hoped * HOPED_KEY_BYTES, most.heap_bytes / 4) : 0};
@@ -258,11 +256,12 @@ static bool add_at_once(Groups *groups, Lane *lane, const Relation *relation) {
 
 static void groups_push(Step *step, Lane *lane, Relation *relation) {
     Groups *groups = (Groups *)step;
+    Part whole = part_at(cursor_for(relation), INT64_MAX);
 
     if (step_is_fed(step))
         ADD(step->run->counters.chunks, relation->count);
-    if (!add_at_once(groups, lane, relation))
-        add_in_parts(groups, lane, relation);
+    if (!add_at_once(groups, lane, relation, whole))
+        add_in_parts(groups, lane, relation, whole.rows);
 }
 
 static void send_output(void *step, KappaChunk *output, const KappaFrame *frame) {
