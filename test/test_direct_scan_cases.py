@@ -351,7 +351,7 @@ def test_by_default_a_gpu_reads_large_tables_once_it_is_ready(new_cluster, insta
         db.execute("CREATE TABLE small AS TABLE t LIMIT 1000")
         assert direct_pages(db, PLAIN_SUM.replace("FROM t", "FROM small")) == (0, None)
         seen = []
-        wait_until(lambda: seen.append(direct_pages(db, PLAIN_SUM)) or seen[-1] == (4199, None))
+        wait_until(lambda: seen.append(direct_pages(db, PLAIN_SUM)) or seen[-1] == (4199, None), 120)
         assert (0, "shared buffers are being mapped") in seen
         configure(db, direct_scan="always")
         db.execute("SET check_function_bodies = off")

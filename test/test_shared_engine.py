@@ -122,8 +122,7 @@ def test_it_unloads_the_spare_copies_of_a_program_when_idle(cluster, db, connect
     assert_offloaded(holders[0], GATED)
 
 
-@pytest.mark.cpu_only
-@pytest.mark.skipif("SANITIZE" in os.environ, reason="ASan keeps freed memory")
+@pytest.mark.skipif(has_gpu() or "SANITIZE" in os.environ, reason="needs the cpu device, without ASan")
 def test_idle_connections_leave_it_no_memory(cluster, db, connect):
     """Each connection has a thread there, and the C library gives each thread a heap."""
     db.execute("CREATE TABLE t AS SELECT i AS id, i::float8 AS v FROM generate_series(1, 300000) i; ANALYZE t")
