@@ -5,8 +5,8 @@
  * file with its GPU's number if the mode is exclusive, and adds a line to it. Kernels run while `hold` exists there.
  * They then create `held`. Their stacks are as large as the file `stack`, which shrinking them removes. Once a
  * kernel has been launched beside `stuck`, no wait in its process ends. The next process to create a stream takes
- * the file `fault` away, and has faulted. The file `pieces`, if it exists, has a byte for each piece of the pool in
- * use.
+ * the file `fault` away, and has faulted. The next kernel to end does the same with `crash`. The file `pieces`, if it
+ * exists, has a byte for each piece of the pool in use.
  */
 #define _GNU_SOURCE
 #include <cuda.h>
@@ -193,6 +193,8 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned grid_x, unsigned grid_y, uns
     for (; faccessat(files, "hold", F_OK, 0) == 0; usleep(1000))
         close(openat(files, "held", O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
     is_stuck |= faccessat(files, "stuck", F_OK, 0) == 0;
+    if (unlinkat(files, "crash", 0) == 0)
+        fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     return CUDA_SUCCESS;
 }
 
@@ -209,7 +211,7 @@ CUresult cuStreamQuery(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
     while (is_stuck)
         usleep(1000);
-    return CUDA_SUCCESS;
+    return fault;
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction kernel) {

@@ -12,7 +12,7 @@ from harness import REPO
 from harness.cluster import TOOLKIT, has_toolkit
 from harness.installation import compile_library
 from soak.processes import is_alive, restart_engines, shared_engines, total
-from support import analyzed, configure, define_f, fails, rows, value, wait_until
+from support import analyzed, configure, define_f, define_gate, fails, rows, value, wait_until, wait_until_blocked
 
 pytestmark = pytest.mark.skipif(not has_toolkit(), reason="needs the CUDA toolkit")
 
@@ -165,3 +165,26 @@ def test_an_engine_that_has_faulted_before_a_statement_came_is_replaced(machine,
     (files / "fault").touch()
     assert len(rows(db, SCAN)) == 1
     assert "replacing kappa-engine: a kernel faulted" in cluster.log_text()
+
+
+def test_an_engine_is_replaced_if_it_has_faulted_while_its_statement_waits(machine, files):
+    """That statement cannot say so before another takes the engine."""
+    cluster, db = machine(EXCLUSIVE)
+    define_gate(db)
+    db.execute("CREATE TABLE numbers AS SELECT generate_series(0, 9999) i")
+    with cluster.connect() as first, cluster.connect() as second:  # so that the newcomer needs no new stream
+        assert [len(rows(session, SCAN)) for session in (first, second)] == [1, 1]
+    sleeper = cluster.connect(options="-c kappa.chunk_rows=1000")
+    (files / "hold").touch()
+    (files / "crash").touch()
+    with ThreadPoolExecutor() as pool, db.transaction():
+        db.execute("SELECT pg_advisory_xact_lock(1)")
+        sleeping = pool.submit(rows, sleeper, "SELECT cuda_f(i) FROM numbers WHERE NOT gate(i / 2500)")
+        try:
+            wait_until_blocked(db, sleeper.info.backend_pid)
+            wait_until((files / "held").exists)
+        finally:
+            (files / "hold").unlink()
+        assert len(rows(db, SCAN)) == 1
+    with fails("38000", "a kernel faulted"):
+        sleeping.result()

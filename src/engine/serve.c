@@ -195,7 +195,12 @@ void *serve_connection(void *fd) {
     Server server = {.connection = connection_open((int)(intptr_t)fd)};
 
     device->enter_thread();
-    if (!(server.lane = lane_borrow())) {
+    /* The statement that has broken it may be asleep, and have lost its lease. */
+    if (LOAD(control->is_broken))
+        fail(SQLSTATE_FAULT, "an earlier statement has left it unusable");
+    else
+        server.lane = lane_borrow();
+    if (!server.lane) {
         connection_send_failure(server.connection, 0, 0, &failure);
         connection_release(server.connection);
         return NULL;
