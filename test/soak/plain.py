@@ -96,3 +96,12 @@ def check(db: Connection, shape: str, salt: int, table: str, mode: str = "always
     if fallback := re.search(r"Fallback: (.*)", plans[-1]):
         return fallback[1]
     return ON_DEVICE if "(KappaPlan)" in plans[-1] else "not planned for the device"
+
+
+def pass_gate(db: Connection) -> None:
+    """Waits for the advisory lock 1 after its first chunks have gone to the engine."""
+    query = "SELECT count(*) FROM generate_series(0, 3999) id WHERE NOT gate(id / 2000) GROUP BY id % 1"
+    cursor = db.execute(f"{MODES['always']}; {query}")
+    while cursor.nextset():
+        pass
+    assert cursor.fetchall() == [(4000,)]

@@ -16,7 +16,7 @@ from soak.kills import Killer, Target
 from soak.levels import Levels
 from soak.storm import ROLES, Action, Kind, Recipe, Storm
 from soak.workload import SHAPES, TABLES, Mode
-from support import value, wait_until
+from support import define_gate, value, wait_until
 
 PROGRESS_SECONDS, POLL_SECONDS = 5.0, 0.05
 STRAGGLER_SECONDS = 60
@@ -96,6 +96,7 @@ class Trial:
         self.recipe = recipe
         self.admin = connect_to(cluster)
         create_roles(self.admin)
+        define_gate(self.admin)
         devices = value(self.admin, "SELECT count(*) FROM kappa.devices")
         is_cpu = value(self.admin, "SHOW kappa.device") == "cpu" or devices == 1
         self.storm = Storm(cluster, "cpu" if is_cpu else "gpu", recipe)
@@ -117,9 +118,21 @@ class Trial:
                 shares.setdefault(next(authors if kind == Kind.CUDA else anybody), []).append((kind, shape))
         list(self.pool.map(compile_share, shares))
 
+    def crowd(self) -> None:
+        """All clients are in the shared engine at once, as in a storm. A GPU's driver keeps their streams for good."""
+        waiting = "SELECT count(*) FROM kappa.stat_activity WHERE engine = 'shared' AND pg_blocking_pids(pid) <> '{}'"
+        plain.pass_gate(self.admin)  # starts the engine, and compiles the program
+        with self.admin.transaction():
+            self.admin.execute("SELECT pg_advisory_xact_lock(1)")
+            passing = [self.pool.submit(plain.pass_gate, client.db) for client in self.clients]
+            wait_until(lambda: value(self.admin, waiting) == len(self.clients), 120)
+        for statement in passing:
+            statement.result()
+
     def settle(self) -> None:
         """Leaves one exclusive engine, which has done the same work each time. The shared engine stays."""
         workload.cache(self.admin)
+        self.crowd()
         authors, census = self.clients[: self.recipe.authors], Census(self.cluster)
         list(self.pool.map(exercise, self.clients[self.recipe.authors :]))
         for role in ROLES:  # in turn, or their engines would keep replacing each other
