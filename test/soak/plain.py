@@ -100,8 +100,8 @@ def check(db: Connection, shape: str, salt: int, table: str, mode: str = "always
 
 def pass_gate(db: Connection) -> None:
     """Waits for the advisory lock 1 after its first chunks have gone to the engine."""
-    query = "SELECT count(*) FROM generate_series(0, 3999) id WHERE NOT gate(id / 2000) GROUP BY id % 1"
+    query = "SELECT max(id) FROM generate_series(0, 3999) id WHERE NOT gate(id / 2000)"
     cursor = db.execute(f"{MODES['always']}; {query}")
     while cursor.nextset():
         pass
-    assert cursor.fetchall() == [(4000,)]
+    assert cursor.fetchall() == [(3999,)]

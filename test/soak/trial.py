@@ -125,7 +125,7 @@ class Trial:
         with self.admin.transaction():
             self.admin.execute("SELECT pg_advisory_xact_lock(1)")
             passing = [self.pool.submit(plain.pass_gate, client.db) for client in self.clients]
-            wait_until(lambda: value(self.admin, waiting) == len(self.clients), 120)
+            wait_until(lambda: value(self.admin, waiting) == len(self.clients))
         for statement in passing:
             statement.result()
 
