@@ -1,10 +1,10 @@
 /* Ranges go to the supervisor's store as descriptors, and come back from it to be mapped. */
 #include "engine/relations/ranges.h"
-#include "engine/threads.h"
 
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "engine/threads.h"
 #include "protocol/descriptors.h"
 
 #define RETRY_US 100000
