@@ -48,6 +48,15 @@ def assert_whole(db, table="t"):
     assert_same(db, total(table))
 
 
+def maps_a_range(cluster):
+    """On the CPU device."""
+    for engine in engines(cluster):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if any("kappa-range" in mapping.path for mapping in engine.memory_maps()):
+                return True
+    return False
+
+
 def test_view(db):
     create(db)
     cache(db, "t")
@@ -187,6 +196,51 @@ def test_tables_are_remembered(new_cluster, mode):
     assert_whole(db)
 
 
+def cache_in_other_database(server, db):
+    db.execute("CREATE DATABASE other")
+    with server.connect("other") as other:
+        other.execute("CREATE EXTENSION kappa")
+        define_f(other)
+        create(other, count=10)
+        cache(other, "t")
+        assert_whole(other)
+
+
+def test_loader_that_is_cancelled_while_it_connects(new_cluster):
+    """A standby's conflict with recovery does that. Its database keeps its tables, and the others get their turns."""
+    server = new_cluster(SETTINGS, shared_cache=True)
+    db, locker = server.create_extension(), server.connect()
+    cache_in_other_database(server, db)
+    create(db, count=10)
+    cache(db, "t")
+    db.execute("DELETE FROM t WHERE id = 1")
+    cancelled = set()
+
+    def cancel_loader():
+        cancelled.update(rows(db, "SELECT pid, pg_cancel_backend(pid) FROM pg_locks WHERE NOT granted"))
+        return len(cancelled) >= 3 and valid_share(db, "t") == 1
+
+    with locker.transaction(force_rollback=True):
+        locker.execute("ALTER DATABASE other RENAME TO locked")
+        reconfigure(db, "kappa.cache_naptime", "20ms")
+        wait_until(cancel_loader)
+    assert valid_share(server.connect("other"), "t") == 1
+
+
+@pytest.mark.parametrize(
+    "removal",
+    ["DROP DATABASE other", "UPDATE pg_database SET datconnlimit = -2 WHERE datname = 'other'"],
+    ids=["dropped", "half dropped"],
+)
+def test_tables_of_a_dropped_database_are_forgotten(new_cluster, removal):
+    server = new_cluster({"kappa.cache_naptime": "20ms", "kappa.device": "cpu"}, shared_cache=True)
+    db = server.connect()
+    cache_in_other_database(server, db)
+    assert maps_a_range(server)
+    db.execute(removal)
+    wait_until(lambda: not maps_a_range(server))
+
+
 def test_new_partition_follows_its_parent_unless_uncached(db):
     db.execute("CREATE TABLE t (id int4, x float8) PARTITION BY LIST (id); CREATE TABLE old PARTITION OF t DEFAULT")
     db.execute("SELECT kappa.cache('t', '{x}'); SELECT kappa.uncache('old')")
@@ -235,21 +289,14 @@ def test_by_default_it_takes_half_of_the_device(new_cluster):
 
 @pytest.mark.parametrize("removal", ["SELECT kappa.uncache('t')", "DROP TABLE t"])
 def test_memory_is_given_back_even_by_idle_engines(db, connect, cluster, removal):
-    def holders():
-        for engine in engines(cluster):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if any("kappa-range" in mapping.path for mapping in engine.memory_maps()):
-                    return True
-        return False
-
     configure(db, device="cpu")
     reconfigure(db, "kappa.cache_naptime", "20ms")
-    wait_until(lambda: not holders())
+    wait_until(lambda: not maps_a_range(cluster))
     create(db)
     cache(db, "t")
     assert_whole(db)
     files = supervisor(cluster).num_fds()
-    assert holders()
+    assert maps_a_range(cluster)
     # Neither a failed statement nor a connection that is ended keeps its ranges.
     use_workers(db, 2, "t")
     with fails("22012"):
@@ -258,7 +305,7 @@ def test_memory_is_given_back_even_by_idle_engines(db, connect, cluster, removal
     reader.execute("BEGIN; DECLARE c CURSOR FOR SELECT cuda_f(x) FROM t; FETCH c")
     db.execute("SELECT pg_terminate_backend(%s)", [reader.info.backend_pid])
     db.execute(removal)
-    wait_until(lambda: not holders() and supervisor(cluster).num_fds() <= files - 2)
+    wait_until(lambda: not maps_a_range(cluster) and supervisor(cluster).num_fds() <= files - 2)
 
 
 def test_each_device_has_its_own_copy(db):

@@ -33,7 +33,7 @@
 #define EVICTION_LEAD_US (60 * USECS_PER_SEC)
 
 static bool has_connected;
-static volatile sig_atomic_t is_terminated;
+static bool is_database_dropped;
 
 PGDLLEXPORT void kappa_refresh_main(Datum database);
 
@@ -92,11 +92,11 @@ long refresh_if_due(void) {
 }
 
 /* With InvalidXLogRecPtr, the table stays due, and goes to the back of the line. */
-static void note_check(Oid relation, XLogRecPtr lsn) {
+static void note_check(TableKey key, XLogRecPtr lsn) {
     CachedTable *table;
 
     LWLockAcquire(registry->lock, LW_EXCLUSIVE);
-    if ((table = table_find(relation))) {
+    if ((table = hash_search(cached_tables, &key, HASH_FIND, NULL))) {
         table->checked_at = GetCurrentTimestamp();
         table->checked_lsn = lsn;
     }
@@ -181,26 +181,42 @@ static int by_last_check(const ListCell *a, const ListCell *b) {
     return timestamp_cmp_internal(((CachedTable *)lfirst(a))->checked_at, ((CachedTable *)lfirst(b))->checked_at);
 }
 
-static void terminate(SIGNAL_ARGS) {
-    is_terminated = true;
-    die(postgres_signal_arg);
+/* The second code is for a DROP DATABASE that was interrupted. */
+static void notice_dropped_database(void *unused) {
+    is_database_dropped =
+        geterrcode() == ERRCODE_UNDEFINED_DATABASE || geterrcode() == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE;
 }
 
-/* A worker that cannot connect has found its database dropped. No hook would tell a standby of that. */
-static void forget_unless_connected(int code, Datum database) {
-    if (!has_connected && !is_terminated)
+/* No hook would tell a standby that a database is dropped. Other causes pass, such as a conflict with recovery. */
+static void give_up_connecting(int code, Datum database) {
+    ListCell *cell;
+
+    if (has_connected)
+        return;
+    if (is_database_dropped)
         table_forget((TableKey){DatumGetObjectId(database), InvalidOid});
+    foreach (cell, table_list())
+        if (((CachedTable *)lfirst(cell))->key.database == DatumGetObjectId(database))
+            note_check(((CachedTable *)lfirst(cell))->key, InvalidXLogRecPtr);
+}
+
+static void connect_to(Datum database) {
+    ErrorContextCallback on_error = {error_context_stack, notice_dropped_database};
+
+    before_shmem_exit(give_up_connecting, database);
+    error_context_stack = &on_error;
+    BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
+    error_context_stack = on_error.previous;
+    has_connected = true;
 }
 
 void kappa_refresh_main(Datum database) {
     List *tables;
 
-    pqsignal(SIGTERM, terminate);
+    pqsignal(SIGTERM, die);
     BackgroundWorkerUnblockSignals();
     ranges_prepare();
-    before_shmem_exit(forget_unless_connected, database);
-    BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database), InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
-    has_connected = true;
+    connect_to(database);
     SetConfigOption("kappa.queue_timeout", ENGINE_PATIENCE, PGC_USERSET, PGC_S_OVERRIDE);
     SetConfigOption("default_transaction_isolation", "read committed", PGC_USERSET, PGC_S_OVERRIDE);
     tables = table_list();
@@ -212,13 +228,13 @@ void kappa_refresh_main(Datum database) {
 
         if (table->key.database != MyDatabaseId || !is_due(table, lsn))
             continue;
-        note_check(table->key.relation, InvalidXLogRecPtr);
+        note_check(table->key, InvalidXLogRecPtr);
         StartTransactionCommand();
         PushActiveSnapshot(GetTransactionSnapshot());
         is_done = refresh_table(table);
         PopActiveSnapshot();
         CommitTransactionCommand();
-        note_check(table->key.relation, is_done ? lsn : InvalidXLogRecPtr);
+        note_check(table->key, is_done ? lsn : InvalidXLogRecPtr);
         if (is_time_up())
             break;
     }
