@@ -36,17 +36,19 @@ def prepare_data_set(db, number):
 
 @pytest.mark.timeout(600 + SHAPES_PER_TEST * SPREAD**2)
 @pytest.mark.parametrize("first", range(FIRST_SEED, FIRST_SEED + SHAPES, SHAPES_PER_TEST))
-def test_shapes(db, first):
+def test_shapes(db, connect, first):
     create_join_tables(db)
     configure(db, offload="always")
     db.execute("SET jit = off")
+    # Without forced workers, which PostgreSQL would start anew for each row of a correlated subquery.
+    reference = connect("-c jit=off")
     has_run_on_device = False
     for data_set in range(first, first + SPREAD):
         prepare_data_set(db, data_set)
         for seed in range(first, min(first + SHAPES_PER_TEST, FIRST_SEED + SHAPES)):
             for variant in range(SPREAD):
                 query = random_join_query(seed, SPREAD * data_set + variant)
-                expected = postgres_answer(db, query)
+                expected = postgres_answer(reference, query)
                 assert not expected.error or expected.error.startswith("22"), f"{expected.message} in {query}"
                 assert_agree(answer(db, query), expected, f"seed {seed} over data set {data_set}: {query}")
                 if not has_run_on_device and not expected.error:
