@@ -233,11 +233,12 @@ def test_loader_that_is_cancelled_while_it_connects(new_cluster):
     ids=["dropped", "half dropped"],
 )
 def test_tables_of_a_dropped_database_are_forgotten(new_cluster, removal):
-    server = new_cluster({"kappa.cache_naptime": "20ms", "kappa.device": "cpu"}, shared_cache=True)
+    server = new_cluster({**SETTINGS, "kappa.device": "cpu"}, shared_cache=True)
     db = server.connect()
     cache_in_other_database(server, db)
     assert maps_a_range(server)
     db.execute(removal)
+    reconfigure(db, "kappa.cache_naptime", "20ms")
     wait_until(lambda: not maps_a_range(server))
 
 
