@@ -149,3 +149,9 @@ def test_first_and_last_under_over_and_without_an_order(db):
     assert rows(db, query.format("kappa.last(name, g)")) == rows(db, query.format("last_value(name)"))
     with offload(db, "off"), fails("42883", "has no order"):
         db.execute("SELECT kappa.first(id, point(x, y)) FROM ticks")
+
+
+@pytest.mark.parametrize("key", ["g + 1", "(SELECT g % 3)"])
+def test_grouping_without_sets(db, key):
+    assert_offloaded(db, f"SELECT grouping({key}), count(*) FROM ticks GROUP BY {key} HAVING grouping({key}) = 0")
+    assert_offloaded(db, f"SELECT (SELECT grouping(k)), sum(id) FROM ticks, LATERAL (SELECT {key} AS k) s GROUP BY k")

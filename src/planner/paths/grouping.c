@@ -47,8 +47,11 @@ bool can_mark(const Node *key, Oid equality) {
 static bool collect_values(Node *node, void *context) {
     DeviceRelation *relation = context;
 
-    if (!node || list_member(relation->keys, node) || (IsA(node, GroupingFunc) && !relation->root->parse->groupingSets))
+    if (!node || list_member(relation->keys, node))
         return false;
+    /* It is never evaluated, but PostgreSQL looks for its operands. A subquery there does not equal the key's. */
+    if (IsA(node, GroupingFunc) && !relation->root->parse->groupingSets)
+        return expression_tree_walker(node, collect_values, context);
     if (IsA(node, Aggref))
         relation->calls = list_append_unique(relation->calls, node);
     else if (is_node_value(node))
