@@ -177,3 +177,10 @@ def test_a_domain_is_not_checked_again(db: Connection) -> None:
         ALTER DOMAIN price ADD CHECK (VALUE > 2) NOT VALID""")
     assert_offloaded(db, "SELECT p, sum(p + a) FROM t LEFT JOIN prices USING (id) GROUP BY p")
     assert_offloaded(db, "SELECT p, p + 1 FROM prices WHERE p > 0")
+
+
+def test_domains_with_a_length_and_a_precision(db: Connection) -> None:
+    db.execute("""
+        CREATE DOMAIN code AS varchar(5); CREATE DOMAIN cost AS numeric(8, 2); CREATE DOMAIN fee AS cost;
+        CREATE TABLE fees AS SELECT 'ab'::code AS c, 1.5::fee AS f""")
+    assert_offloaded(db, "SELECT c, c || 'x', f + 42 FROM fees")

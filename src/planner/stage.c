@@ -173,9 +173,8 @@ static bool is_text(const Node *node) {
 }
 
 static bool is_declared_short(const Node *node) {
-    int32 typmod = exprTypmod(node);
+    int32 typmod = type_base_typmod(exprType(node), exprTypmod(node));
 
-    getBaseTypeAndTypmod(exprType(node), &typmod);
     return typmod >= 0 && typmod <= SHORT_TEXT_LENGTH + VARHDRSZ;
 }
 

@@ -42,6 +42,12 @@ Oid type_base(Oid oid) {
     return type_is_in_core(oid) ? oid : getBaseType(oid);
 }
 
+int32 type_base_typmod(Oid oid, int32 typmod) {
+    int32 declared = -1;
+
+    return type_is_in_core(oid) || getBaseTypeAndTypmod(oid, &declared) == oid ? typmod : declared;
+}
+
 static char *type_name(Oid oid) {
     HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(oid));
     char *name;
@@ -107,12 +113,13 @@ static KappaType simple_type(Oid base) {
 }
 
 KappaType *type_lookup(Oid oid, int32 typmod) {
-    Oid base = type_is_in_core(oid) ? oid : getBaseTypeAndTypmod(oid, &typmod);
+    Oid base = type_base(oid);
     KappaType *type;
     Oid element;
 
     if (base == NUMERICOID)
         return NULL;
+    typmod = type_base_typmod(oid, typmod);
     type = palloc(sizeof(KappaType));
     *type = simple_type(base);
     type->oid = oid;

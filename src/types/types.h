@@ -64,6 +64,8 @@ typedef struct KappaValue {
 
 /* As getBaseType, but quicker. */
 Oid type_base(Oid oid);
+/* A domain's own length or precision, and `typmod` for any other type. */
+int32 type_base_typmod(Oid oid, int32 typmod);
 
 /* Allocates in the current context. NULL if kernels cannot take the type. */
 KappaType *type_lookup(Oid oid, int32 typmod);

@@ -73,9 +73,7 @@ static bool aggregate_can_fail(const Aggref *call, Search *search) {
 }
 
 static bool is_unbounded_number(const Var *column, const Nesting *level) {
-    int32 typmod = column->vartypmod;
-
-    return getBaseTypeAndTypmod(column->vartype, &typmod) == NUMERICOID && typmod < 0 &&
+    return type_base(column->vartype) == NUMERICOID && type_base_typmod(column->vartype, column->vartypmod) < 0 &&
            rt_fetch(column->varno, level_above(level, column->varlevelsup)->query->rtable)->rtekind == RTE_RELATION;
 }
 
