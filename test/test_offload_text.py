@@ -192,3 +192,21 @@ def test_only_a_least_or_greatest_text_must_be_short(db):
     assert_falls_back(db, below.format("max"), "63 bytes")
     configure(db, chunk_rows=64)
     assert_offloaded(db, "SELECT g, min(title) FROM titles GROUP BY 1")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id, s FROM damaged WHERE id > 0",
+        "SELECT s, count(*) FROM damaged GROUP BY s, id * interval '1 day'",
+        'SELECT max(s COLLATE "C"), kappa.first(s, id) FROM damaged',
+        "SELECT s, rank() OVER (ORDER BY id) FROM damaged",
+    ],
+)
+def test_stored_text_that_is_invalid_in_the_encoding(db, query):
+    db.execute(r"""
+        CREATE FUNCTION unchecked(bytea) RETURNS text LANGUAGE internal STRICT AS 'byteasend';
+        CREATE TABLE damaged AS SELECT 1 AS id, unchecked('\x636166e9') AS s UNION ALL VALUES (2, 'a'), (3, NULL)""")
+    assert_falls_back(db, query, "a text is invalid")
+    db.execute("UPDATE damaged SET s = 'café' WHERE id = 1")
+    assert_offloaded(db, query)

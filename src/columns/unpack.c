@@ -52,6 +52,19 @@ const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, co
     return KAPPA_PLANE(chunk, column->heap + span->start);
 }
 
+bool column_has_valid_text(const KappaChunk *chunk, int index) {
+    const KappaColumn *column = &KAPPA_COLUMNS(chunk)[index];
+
+    for (int64 row = 0; row < chunk->rows; row++) {
+        const KappaSpan *span = (const KappaSpan *)KAPPA_PLANE(chunk, column->values + row * column->width);
+
+        if (!(column->nulls && KAPPA_PLANE(chunk, column->nulls)[row]) &&
+            !pg_verifymbstr(span_contents(chunk, column, span, 1), (int)span->size, true))
+            return false;
+    }
+    return true;
+}
+
 /* Whether any bits are a valid Datum of the type, so that its values need no unpacking. */
 bool type_takes_any_bits(const KappaType *type) {
     return type->oid == INT2OID || type->oid == INT4OID || type->oid == INT8OID || type->oid == FLOAT4OID ||

@@ -18,6 +18,7 @@ NullableDatum unpack_result(Unpacker *unpacker, const KappaChunk *chunk, int64 r
 Datum unpack_entry(const char *function, const KappaType *type, const KappaArraySpan *shape, const char *data);
 Datum unpack_numeric(const char *entry);
 
+bool column_has_valid_text(const KappaChunk *chunk, int index);
 bool type_takes_any_bits(const KappaType *type);
 
 static inline NullableDatum unpack_bits(const KappaChunk *chunk, int index, int64 row) {

@@ -16,6 +16,7 @@
 #include "types/builtins.h"
 
 #define LOST_ROWS "a worker could not reach the engine"
+#define INVALID_TEXT "a text is invalid in the database's encoding"
 
 static bool needs_fallback(const DevicePlanState *state) {
     return (plan_flags(plan_of(state)) & PLAN_NEEDS_FALLBACK) != 0;
@@ -59,7 +60,7 @@ static KappaRun *create_run(void *context) {
                                         .is_timed = instrument && instrument->need_timer,
                                         .expected_bytes = expected_bytes(state),
                                         .stats = &state->stats,
-                                        .consume = store_add,
+                                        .consume = state->is_plain ? store_add_checking_text : store_add,
                                         .context = state->store});
     MemoryContextSwitchTo(outer);
     return run;
@@ -106,6 +107,18 @@ static const char *why_plain_cannot_start(DevicePlanState *state) {
                             kappa_offload == OFFLOAD_ALWAYS || (flags & PLAN_IS_WORTH_COMPILING));
 }
 
+static const char *why_reading_fails(const DevicePlanState *state) {
+    const ErrorData *error;
+
+    if (store_has_invalid_text(state->store))
+        return INVALID_TEXT;
+    if (store_has_cut_text(state->store))
+        return "an aggregate can keep only 63 bytes of text";
+    if (!state->is_plain || !(error = attempt_work(store_try_aggregates, state->store, NULL)))
+        return NULL;
+    return error->sqlerrcode == ERRCODE_CHARACTER_NOT_IN_REPERTOIRE ? INVALID_TEXT : "an aggregate has overflowed";
+}
+
 static const char *finish_run(DevicePlanState *state) {
     KappaRun *run = state->packing.run;
     const Operator *top = state->top;
@@ -117,10 +130,9 @@ static const char *finish_run(DevicePlanState *state) {
     if (!run_why_given_up(run) && pack_has_lost_rows(outerPlanState(state)))
         return LOST_ROWS;
     if (!run_why_given_up(run) && top->kind == OPERATOR_AGGREGATE && has_split_groups && store_rows(state->store) > 1 &&
+        !store_has_invalid_text(state->store) &&
         !merge_groups(state->store, run, last_program(&state->steps), top, &state->node.ss.ps))
         return "one group does not fit kappa.device_memory_limit";
-    if (!run_why_given_up(run) && state->is_plain && attempt_work(store_try_floats, state->store, NULL))
-        return "an aggregate has overflowed";
     return run_why_given_up(run);
 }
 
@@ -184,8 +196,7 @@ static const char *feed_and_finish(DevicePlanState *state) {
     if (!state->packing.run)
         return NULL;
     reason = reason ? reason : finish_run(state);
-    if (!reason && store_has_cut_text(state->store))
-        reason = "an aggregate can keep only 63 bytes of text";
+    reason = reason ? reason : why_reading_fails(state);
     reason = reason ? MemoryContextStrdup(state->node.ss.ps.state->es_query_cxt, reason) : NULL;
     run_destroy(state->packing.run);
     state->packing.run = NULL;

@@ -16,6 +16,7 @@ struct Store {
     Tuplestorestate *chunks;
     TupleTableSlot *slot;
     int64 rows;
+    bool has_invalid_text;
     const KappaChunk *chunk; /* being read */
     int64 row;
     List *outputs;
@@ -52,6 +53,20 @@ void store_add(KappaOutput *output, void *context) {
     if (output->chunk->rows > 0)
         tuplestore_putvalues(store->chunks, store->slot->tts_tupleDescriptor, &value, &is_null);
     pfree(output);
+}
+
+void store_add_checking_text(KappaOutput *output, void *context) {
+    Store *store = context;
+    ListCell *cell;
+
+    foreach (cell, store->outputs)
+        if (((const KappaValue *)lfirst(cell))->type->kind == TYPE_TEXT && !store->has_invalid_text)
+            store->has_invalid_text = !column_has_valid_text(output->chunk, foreach_current_index(cell));
+    store_add(output, store);
+}
+
+bool store_has_invalid_text(const Store *store) {
+    return store->has_invalid_text;
 }
 
 int64 store_rows(const Store *store) {
@@ -147,7 +162,12 @@ bool store_read(Store *store, const int *columns, Batch *batch) {
     return true;
 }
 
-void store_try_floats(void *context) {
+static bool may_fail_to_finish(const KappaAggregate *aggregate) {
+    return aggregate->kind == STATE_FLOAT_SUM || aggregate->kind == STATE_FLOAT_MOMENTS ||
+           (aggregate->kind != STATE_USER && aggregate->type && aggregate->type->kind == TYPE_TEXT);
+}
+
+void store_try_aggregates(void *context) {
     Store *store = context;
     BatchColumn *values = palloc0(sizeof(BatchColumn));
     ListCell *cell;
@@ -155,7 +175,7 @@ void store_try_floats(void *context) {
     foreach (cell, store->aggregates) {
         const KappaAggregate *aggregate = lfirst(cell);
 
-        if (!aggregate || (aggregate->kind != STATE_FLOAT_SUM && aggregate->kind != STATE_FLOAT_MOMENTS))
+        if (!aggregate || !may_fail_to_finish(aggregate))
             continue;
         while (store_next_chunk(store))
             for (; store->row < store->chunk->rows; store->row += BATCH_ROWS)

@@ -12,6 +12,9 @@ typedef struct Store Store;
 Store *store_create(const KappaProgram *program, List *aggregates);
 /* A run's `consume`. */
 void store_add(KappaOutput *output, void *store);
+/* The same, for plain SQL. A table can hold text that is invalid in its encoding, and PostgreSQL passes that on. */
+void store_add_checking_text(KappaOutput *output, void *store);
+bool store_has_invalid_text(const Store *store);
 int64 store_rows(const Store *store);
 
 /* NULL at the end. It lasts until the next call. */
@@ -22,8 +25,8 @@ const KappaChunk *store_next_chunk(Store *store);
  */
 bool store_read(Store *store, const int *columns, Batch *batch);
 
-/* Raises now any overflow that reading would find in a float aggregate. Takes the Store. */
-void store_try_floats(void *store);
+/* Raises now any overflow or invalid text that reading would find in an aggregate. Takes the Store. */
+void store_try_aggregates(void *store);
 /* Whether a min or a max was too long for its state. */
 bool store_has_cut_text(Store *store);
 
