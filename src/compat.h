@@ -77,6 +77,8 @@
 #define inherit_disabled_nodes(path, input) ((path)->disabled_nodes = (input)->disabled_nodes)
 #define plpgsql_use_count(function) ((function)->cfunc.use_count)
 #define executor_run_to_end(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define allow_opening_pruned_tables(statement)                                                                         \
+    ((statement)->unprunableRelids = bms_add_range((statement)->unprunableRelids, 1, list_length((statement)->rtable)))
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count
 #else
@@ -87,6 +89,7 @@
 #define inherit_disabled_nodes(path, input) ((void)0)
 #define plpgsql_use_count(function) ((function)->use_count)
 #define executor_run_to_end(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define allow_opening_pruned_tables(statement) ((void)0)
 #define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool execute_once
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count, execute_once
 #endif

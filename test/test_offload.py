@@ -238,6 +238,21 @@ def test_each_rescan_prunes_partitions_anew(db):
     assert assert_offloaded(db, query)["Actual Loops"] == 6
 
 
+@pytest.mark.parametrize("select_list", ["*", "count(*)"])
+def test_the_fallback_prunes_a_partition_that_the_device_reads(db, select_list):
+    db.execute("""
+        CREATE TABLE sales (year int4, shop int4) PARTITION BY LIST (year);
+        CREATE TABLE old PARTITION OF sales FOR VALUES IN (1) PARTITION BY LIST (shop);
+        CREATE TABLE new PARTITION OF sales FOR VALUES IN (2) PARTITION BY LIST (shop);
+        CREATE TABLE old_1 PARTITION OF old FOR VALUES IN (1); CREATE TABLE new_2 PARTITION OF new FOR VALUES IN (2);
+        INSERT INTO sales VALUES (1, 1), (2, 2); SET plan_cache_mode = force_generic_plan""")
+    query = f"SELECT {select_list} FROM sales WHERE shop = $1"
+    db.execute(f"PREPARE p AS {query}")
+    for shop in "012":
+        assert device_plans(db, f"EXECUTE p({shop})")
+        assert_agree(answer(db, f"EXECUTE p({shop})"), postgres_answer(db, query.replace("$1", shop)), query)
+
+
 def test_windows_may_share_a_computed_group_key(db):
     query = """SELECT count(sensor) OVER (PARTITION BY d + 1), max(sensor) OVER (ORDER BY d + 1, sensor)
                FROM readings GROUP BY sensor, d + 1"""

@@ -12,6 +12,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "executor/device/calls.h"
 #include "executor/device/plan.h"
 #include "executor/nodes.h"
@@ -175,4 +176,6 @@ void finish_device_plans(PlannedStmt *statement) {
     foreach (cell, lcons(statement->planTree, list_copy(statement->subplans)))
         finish_tree(lfirst(cell));
     statement->appendRelations = members_listed_once(statement->appendRelations, list_length(statement->rtable));
+    /* A source and a fallback scan the same partitions, and only one of them may be able to prune. */
+    allow_opening_pruned_tables(statement);
 }
