@@ -221,6 +221,17 @@ def test_aggregate_in_a_wrapper_adds_in_order(db):
         assert value(db, f"INSERT INTO t SELECT {array} RETURNING y") == in_order
 
 
+@pytest.mark.parametrize("catalog", ["pg_class", "pg_attrdef", "pg_constraint"])
+def test_a_dependent_that_another_session_has_just_dropped(db, catalog):
+    """Its row of pg_depend is read without a lock. One that names nothing stands for that moment."""
+    f = wrap(db, WRAPPERS["plpgsql"])
+    with db.transaction(force_rollback=True):
+        db.execute(f"""
+            INSERT INTO pg_depend VALUES ('{catalog}'::regclass, 4000000000, 0, 'pg_proc'::regclass, '{f}'::regproc, 0, 'n');
+            CREATE TABLE t (x float8)""")
+        assert value(db, "SELECT count(*) FROM t") == 0
+
+
 def test_server_chooses_the_device(new_cluster):
     cluster = new_cluster({"kappa.device": "cpu,cpu", "autovacuum_naptime": 1}, shared_cache=True)
     db = cluster.create_extension()

@@ -68,7 +68,8 @@ static char *stored_tree(Relation catalog, HeapTuple row, int column) {
     return is_null ? NULL : TextDatumGetCString(value);
 }
 
-static void find_owner(Definition *definition, Relation catalog, HeapTuple row) {
+/* False if another session has just dropped its relation. */
+static bool find_owner(Definition *definition, Relation catalog, HeapTuple row) {
     AttrNumber column = kind_of(definition->address.classId)->relation;
     Form_pg_class relation;
     bool is_null;
@@ -76,35 +77,35 @@ static void find_owner(Definition *definition, Relation catalog, HeapTuple row) 
     if (column == InvalidAttrNumber) {
         definition->schema = ((Form_pg_proc)GETSTRUCT(row))->pronamespace;
         definition->owner = ((Form_pg_proc)GETSTRUCT(row))->proowner;
-        return;
+        return true;
     }
     definition->relation = DatumGetObjectId(heap_getattr(row, column, RelationGetDescr(catalog), &is_null));
     row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(definition->relation));
     if (!HeapTupleIsValid(row))
-        elog(ERROR, "cache lookup failed for relation %u", definition->relation);
+        return false;
     relation = (Form_pg_class)GETSTRUCT(row);
     definition->schema = relation->relnamespace;
     definition->owner = relation->relowner;
+    return true;
 }
 
 Definition *definition_load(Oid class, Oid object) {
-    Definition *definition = NULL;
+    Definition *definition;
     Relation catalog;
     HeapTuple row;
+    bool exists;
 
     if (!have_common_oid(referenced_by(class, object, ProcedureRelationId), input_constructors()))
         return NULL;
     catalog = table_open(class, AccessShareLock);
     row = get_catalog_object_by_oid(catalog, get_object_attnum_oid(class), object);
-    if (HeapTupleIsValid(row)) {
-        definition = palloc0(sizeof(Definition));
-        ObjectAddressSet(definition->address, class, object);
-        find_owner(definition, catalog, row);
-        for (int i = 0; i < DEFINITION_TREES; i++)
-            definition->stored[i] = stored_tree(catalog, row, kind_of(class)->trees[i]);
-    }
+    definition = palloc0(sizeof(Definition));
+    ObjectAddressSet(definition->address, class, object);
+    exists = HeapTupleIsValid(row) && find_owner(definition, catalog, row);
+    for (int i = 0; i < DEFINITION_TREES && exists; i++)
+        definition->stored[i] = stored_tree(catalog, row, kind_of(class)->trees[i]);
     table_close(catalog, AccessShareLock);
-    return definition;
+    return exists ? definition : NULL;
 }
 
 /* The dependency would drop the definition at the end of the session. */

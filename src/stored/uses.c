@@ -127,16 +127,23 @@ static List *add_callees(List *functions) {
     return functions;
 }
 
-static List *with_parents(Oid table) {
+typedef enum Relatives { ANCESTORS, DESCENDANTS } Relatives;
+
+/* The table is not locked, and find_all_inheritors would fail if it had just been dropped. */
+static List *with_relatives(Oid table, Relatives relatives) {
+    Oid index = relatives == ANCESTORS ? InheritsRelidSeqnoIndexId : InheritsParentIndexId;
+    AttrNumber column = relatives == ANCESTORS ? Anum_pg_inherits_inhrelid : Anum_pg_inherits_inhparent;
     List *tables = list_make1_oid(table);
 
     for (int i = 0; i < list_length(tables); i++) {
-        List *rows = catalog_rows(InheritsRelationId, InheritsRelidSeqnoIndexId, Anum_pg_inherits_inhrelid,
-                                  list_nth_oid(tables, i));
+        List *rows = catalog_rows(InheritsRelationId, index, column, list_nth_oid(tables, i));
         ListCell *cell;
 
-        foreach (cell, rows)
-            tables = lappend_oid(tables, ((Form_pg_inherits)GETSTRUCT((HeapTuple)lfirst(cell)))->inhparent);
+        foreach (cell, rows) {
+            Form_pg_inherits link = (Form_pg_inherits)GETSTRUCT((HeapTuple)lfirst(cell));
+
+            tables = lappend_oid(tables, relatives == ANCESTORS ? link->inhparent : link->inhrelid);
+        }
     }
     return tables;
 }
@@ -177,10 +184,10 @@ static void note_dependency(Form_pg_depend dependency) {
 
     if (functions == NIL)
         return;
-    owners = is_domain ? list_make1_oid(owner) : with_parents(owner);
+    owners = is_domain ? list_make1_oid(owner) : with_relatives(owner, ANCESTORS);
     /* A row that is written straight to a partition is checked against the key of the table above. */
     if (owner == dependency->objid)
-        owners = list_concat(owners, find_all_inheritors(owner, NoLock, NULL));
+        owners = list_concat(owners, with_relatives(owner, DESCENDANTS));
     foreach (cell, owners)
         remember(uses.by_owner, lfirst_oid(cell), functions);
     outer = MemoryContextSwitchTo(uses.context);
