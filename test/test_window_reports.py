@@ -255,6 +255,23 @@ def test_other_keys_of_grouping_sets(db, key):
     )
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT a, b, grouping(a), grouping(b), rank() OVER (ORDER BY a, b), sum(cash) FROM t GROUP BY ROLLUP (a, b)",
+        "SELECT g, most, count(*) FROM t JOIN ({totals}) s ON (t.a, t.b) = (s.a, s.b) GROUP BY 1, 2",
+        "WITH s AS MATERIALIZED ({totals}) SELECT g, most, count(*) FROM s GROUP BY 1, 2",
+    ],
+)
+def test_grouping_in_a_source_and_in_its_fallback(db, query):
+    """PostgreSQL aggregates money. It hashes the sets for the device, and sorts them for itself, which drops a column."""
+    db.execute("""
+        CREATE TABLE t AS SELECT 0 AS pad, 1::money AS cash, i % 199 AS b, i % 101 AS a FROM generate_series(1, 20000) i;
+        CREATE STATISTICS pairs ON a, b FROM t; ANALYZE t; SET work_mem = '256MB'; SET enable_hashjoin = off""")
+    totals = "SELECT a, b, grouping(a) AS g, max(cash) AS most FROM t GROUP BY ROLLUP (a, b) HAVING grouping(b) < 2"
+    assert_offloaded(db, query.format(totals=totals))
+
+
 def test_intervals_under_conditions(db):
     db.execute("CREATE TABLE t AS SELECT *, id % 50 * interval '1 min' AS wait FROM samples")
     median = "percentile_cont(0.5) WITHIN GROUP (ORDER BY wait) FILTER (WHERE v > 99)"

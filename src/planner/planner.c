@@ -11,6 +11,7 @@
 #include "planner/batch/batcher.h"
 #include "planner/check.h"
 #include "planner/paths/costs.h"
+#include "planner/paths/grouping_map.h"
 #include "planner/paths/hooks.h"
 #include "planner/paths/offload.h"
 #include "planner/paths/join_search.h"
@@ -138,6 +139,8 @@ static PlannedStmt *plan_statement(Query *query, const char *text, int options, 
     PlannedStmt *planned = plan_best_form(query, text, options, parameters);
     const Statement *current = planned_statement();
 
+    if (current->has_dropped_grouping_map)
+        restore_grouping_columns(planned);
     if (current->has_device_plan)
         finish_device_plans(planned);
     batch_statement(planned, options);

@@ -12,6 +12,7 @@ typedef struct Statement {
     bool is_offered;    /* its outermost level, as plain SQL to the device, whether or not that has won */
     bool has_device_plan;
     bool has_device_join;
+    bool has_dropped_grouping_map;
     List *join_ways;         /* of the join search that is under way */
     List *levels;            /* what paths/offload.c has found out about each query level */
     List *empty_levels;      /* PlannerInfo: those that group rows which are known not to exist */

@@ -127,7 +127,8 @@ static List *add_zipped_path(const DeviceRelation *relation, RelOptInfo *input, 
         const DeviceRelation *part = part_for_device(relation, lfirst(cell));
         const char *refusal;
 
-        if (part && add_paths(request_for_part(part), part, input, extra, &refusal)) {
+        if (part &&
+            add_paths((PathRequest){.rel = part->rel, .target = part->rel->reltarget}, part, input, extra, &refusal)) {
             add_path_with_calls(relation->rel, zipped_path(relation, lfirst(cell), part, input),
                                 input->cheapest_total_path->rows);
             return list_difference(relation->calls, lfirst(cell));

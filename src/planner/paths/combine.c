@@ -29,8 +29,7 @@ typedef struct Combination {
     RelOptInfo *input;
     Lifted lifted;
     Division division;
-    AttrNumber *fallback_map; /* see PathRequest's grouping_map */
-    List *results;            /* of the aggregation's calls, as PostgreSQL computes them from the partial groups */
+    List *results; /* of the aggregation's calls, as PostgreSQL computes them from the partial groups */
 } Combination;
 
 /* Whether PostgreSQL may read the input in the order of its groups, and so leave rows unread. */
@@ -120,9 +119,7 @@ static PathTarget *partial_target(const Combination *combination) {
 static Path *partial_path(Combination *combination) {
     DeviceRelation *partial = combination->division.partial;
     PlannerInfo *root = partial->root;
-    PathRequest request = {
-        partial,          partial->rel,      partial_target(combination), .grouping_map = &combination->fallback_map,
-        .is_plain = true, .is_partial = true};
+    PathRequest request = {partial, partial->rel, partial_target(combination), .is_plain = true, .is_partial = true};
     Chain chain = request_chain(&request);
     Path *fallback;
     Path *path;
@@ -179,36 +176,11 @@ static Path *aggregate_again(const Combination *combination, Path *rows) {
                                    AGGSPLIT_SIMPLE, grouping, NIL, &costs, aggregation->rows);
 }
 
-/*
- * GROUPING finds the columns of its keys through the query level's one map, but the fallback has other columns than the
- * partial groups. So the map gets both, and the calls over the partial groups refer to its second half.
- */
-static void join_grouping_maps(PlannerInfo *root, const Combination *combination, Plan *groups) {
-    AttrNumber *joined;
-    int half = 0;
-    ListCell *reference;
-    ListCell *cell;
-
-    foreach (cell, combination->aggregation->grouping)
-        half = Max(half, (int)lfirst_node(SortGroupClause, cell)->tleSortGroupRef + 1);
-    joined = palloc(2 * half * sizeof(AttrNumber));
-    memcpy(joined, combination->fallback_map, half * sizeof(AttrNumber));
-    memcpy(joined + half, root->grouping_map, half * sizeof(AttrNumber));
-    root->grouping_map = joined;
-    groups->targetlist = copyObject(groups->targetlist);
-    foreach (cell, get_tlist_exprs(groups->targetlist, true))
-        foreach (reference, IsA(lfirst(cell), GroupingFunc) ? lfirst_node(GroupingFunc, cell)->refs : NIL)
-            lfirst_int(reference) += half;
-}
-
 static Plan *create_combine_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *conditions,
                                  List *children) {
-    const Combination *combination = linitial(path->custom_private);
-    const DeviceRelation *aggregation = combination->aggregation;
+    const DeviceRelation *aggregation = linitial(path->custom_private);
     CustomScan *plan = makeNode(CustomScan);
 
-    if (combination->fallback_map)
-        join_grouping_maps(root, combination, linitial(children));
     plan->scan.plan.targetlist = targets;
     plan->scan.plan.qual = aggregation->conditions;
     plan->scan.plan.lefttree = linitial(children);
@@ -218,7 +190,7 @@ static Plan *create_combine_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath 
     return &plan->scan.plan;
 }
 
-static Path *path_above(const Combination *combination, Path *groups, PathTarget *target) {
+static Path *path_above(const DeviceRelation *aggregation, Path *groups, PathTarget *target) {
     static const CustomPathMethods methods = {.CustomName = "KappaCombine", .PlanCustomPath = create_combine_plan};
     CustomPath *path = makeNode(CustomPath);
 
@@ -229,7 +201,7 @@ static Path *path_above(const Combination *combination, Path *groups, PathTarget
     path->path.pathkeys = NIL;
     path->path.total_cost += path->path.rows * target->cost.per_tuple;
     path->custom_paths = list_make1(groups);
-    path->custom_private = list_make1((void *)combination);
+    path->custom_private = list_make1((void *)aggregation);
     path->methods = &methods;
     return &path->path;
 }
@@ -259,7 +231,7 @@ bool add_combining_path(const DeviceRelation *aggregation, PathTarget *target, R
     partial->rows = count_partial_groups(partial, combination->lifted.scan);
     if (!(path = partial_path(combination)))
         return false;
-    path = path_above(combination, aggregate_again(combination, path), target);
+    path = path_above(combination->aggregation, aggregate_again(combination, path), target);
     if (rival && rival->total_cost <= path->total_cost && kappa_offload != OFFLOAD_ALWAYS)
         return false;
     foreach (cell, combination->division.reasons)

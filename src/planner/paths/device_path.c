@@ -20,6 +20,7 @@
 #include "planner/expressions.h"
 #include "planner/paths/costs.h"
 #include "planner/paths/device_path.h"
+#include "planner/paths/grouping_map.h"
 #include "planner/paths/offload.h"
 #include "planner/paths/source.h"
 #include "planner/routines.h"
@@ -83,6 +84,8 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
     plan->flags = path->flags;
     plan->methods = &kappa_plan_methods;
     plan->custom_plans = list_copy_tail(children, 1);
+    if (list_length(plan->custom_plans) > list_length(device->chain.builds))
+        plan->custom_plans = lcons(llast(children), list_delete_last(plan->custom_plans));
     foreach (cell, list_concat_unique(list_copy(device->chain.labels), device->request.unread))
         add_target(&plan->custom_scan_tlist, lfirst(cell));
     foreach (cell, operator_tree(top)) {
@@ -90,10 +93,7 @@ static Plan *create_device_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *
         record_dependencies(root, lfirst(cell));
     }
     plan->custom_private = list_make3(top, makeInteger(device->flags), device->request.empty_row);
-    if (device->request.grouping_map) {
-        *device->request.grouping_map = root->grouping_map;
-        root->grouping_map = NULL;
-    }
+    drop_grouping_maps(root);
     planned_statement()->has_device_plan = true;
     planned_statement()->has_device_join |= device->chain.builds != NIL;
     return &plan->scan.plan;
@@ -174,7 +174,10 @@ static Path *path_for_chain(const PathRequest *request, const Chain *chain, Path
     path->path.total_cost = path->path.startup_cost + download_cost(chain, rows);
     path->flags = request->is_plain ? 0 : CUSTOMPATH_SUPPORT_PROJECTION;
     path->methods = &methods;
-    path->custom_paths = list_concat(fallback ? list_make2(source, fallback) : list_make1(source), builds);
+    path->custom_paths = lcons(source, builds);
+    /* It is planned last, as it cannot drop its grouping maps for another child. The plan has it first. */
+    if (fallback)
+        path->custom_paths = lappend(path->custom_paths, fallback);
     path->custom_private = list_make1(device);
 
     *device = (DevicePath){*request, *chain, plan_flags_for(request, chain)};

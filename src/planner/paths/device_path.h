@@ -13,8 +13,6 @@ typedef struct PathRequest {
     List *states; /* of an aggregation: Aggrefs that ask for the states of its calls, if the target has those instead */
     List *pathkeys;
     List *empty_row; /* Expr: for each label, in each row that an empty input gives */
-    /* A PlannerInfo has room for the grouping_map of one plan. If another follows, the fallback's is moved here. */
-    AttrNumber **grouping_map;
     bool is_plain;
     bool is_partial;        /* as in PLAN_IS_PARTIAL */
     bool has_fallback;      /* beside cuda calls: so built-ins that refuse some values can serve */

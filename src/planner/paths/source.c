@@ -16,6 +16,7 @@
 #include "executor/device/inputs.h"
 #include "executor/nodes.h"
 #include "planner/cache.h"
+#include "planner/paths/grouping_map.h"
 #include "planner/paths/source.h"
 #include "planner/tables.h"
 #include "rows/cached.h"
@@ -149,6 +150,7 @@ static Plan *create_pack_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *pa
     if (chain->taken && root->simple_rte_array[chain->source->rel->relid]->inh)
         pack->custom_exprs = parameters_in((Node *)extract_actual_clauses(chain->taken, false));
     pack->custom_private = pack_private(&request);
+    drop_grouping_maps(root);
     return &pack->scan.plan;
 }
 
@@ -227,6 +229,9 @@ Path *source_path(const Chain *chain) {
         return NULL;
     path = source->kind == RELATION_SCAN ? cheapest_scan(chain, may_use_workers)
                                          : pack_path(chain, rows_path(chain), source->is_partial);
+    /* A CTE has been planned already. */
+    if (chain->subqueries)
+        drop_grouping_maps(source->root);
     foreach (cell, chain->subqueries)
         path = leave_subquery(lfirst(cell), path, !lnext(chain->subqueries, cell));
     return path;

@@ -80,12 +80,6 @@ DeviceRelation *part_for_device(const DeviceRelation *aggregation, List *calls) 
     return part;
 }
 
-/* PostgreSQL's side is planned later, from the same path as the fallback, and so makes the same grouping_map again. */
-PathRequest request_for_part(const DeviceRelation *part) {
-    return (PathRequest){
-        .rel = part->rel, .target = part->rel->reltarget, .grouping_map = palloc(sizeof(AttrNumber *))};
-}
-
 static Path *sorted_by(PlannerInfo *root, RelOptInfo *rel, Path *path, List *pathkeys) {
     return pathkeys_contained_in(pathkeys, path->pathkeys) ? path
                                                            : (Path *)create_sort_path(root, rel, path, pathkeys, -1);

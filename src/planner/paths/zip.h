@@ -11,7 +11,6 @@ List *cuda_calls_for_device(const DeviceRelation *aggregation, bool takes_distin
 
 /* The aggregation with only these calls, and a rel of its own that has no path yet. NULL if it cannot be divided. */
 DeviceRelation *part_for_device(const DeviceRelation *aggregation, List *calls);
-PathRequest request_for_part(const DeviceRelation *part);
 
 /* Takes the path that the part has got, and has PostgreSQL compute the other calls. */
 Path *zipped_path(const DeviceRelation *aggregation, List *calls, const DeviceRelation *part, RelOptInfo *input);
