@@ -44,10 +44,14 @@ void refuse_output(void) {
                     errhint("Look for a write through a raw pointer that goes out of bounds.")));
 }
 
+static bool is_in_heap(const KappaColumn *column, const KappaSpan *span, int element_bytes) {
+    return span->start >= 0 && span->size >= 0 && span->start <= column->heap_bytes &&
+           span->size <= (column->heap_bytes - span->start) / element_bytes;
+}
+
 const char *span_contents(const KappaChunk *chunk, const KappaColumn *column, const KappaSpan *span,
                           int element_bytes) {
-    if (span->start < 0 || span->size < 0 || span->start > column->heap_bytes ||
-        span->size > (column->heap_bytes - span->start) / element_bytes)
+    if (!is_in_heap(column, span, element_bytes))
         refuse_output();
     return KAPPA_PLANE(chunk, column->heap + span->start);
 }
@@ -58,8 +62,10 @@ bool column_has_valid_text(const KappaChunk *chunk, int index) {
     for (int64 row = 0; row < chunk->rows; row++) {
         const KappaSpan *span = (const KappaSpan *)KAPPA_PLANE(chunk, column->values + row * column->width);
 
-        if (!(column->nulls && KAPPA_PLANE(chunk, column->nulls)[row]) &&
-            !pg_verifymbstr(span_contents(chunk, column, span, 1), (int)span->size, true))
+        if (column->nulls && KAPPA_PLANE(chunk, column->nulls)[row])
+            continue;
+        if (!is_in_heap(column, span, 1) ||
+            !pg_verifymbstr(KAPPA_PLANE(chunk, column->heap + span->start), (int)span->size, true))
             return false;
     }
     return true;
