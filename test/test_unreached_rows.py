@@ -78,6 +78,27 @@ def test_only_reached_rows_fail(db, shape):
         assert_like_twin(db, reaching, FAILING[call])
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("over", ["", "OVER (ORDER BY id)"])
+def test_an_operand_without_columns_fails_only_for_a_row(db, over, workers):
+    use_workers(db, workers, "mines")
+    query = f"SELECT sum(cuda_row(id) + 1 / (SELECT 0)) {over} FROM mines WHERE md5(s) = {{}}"
+    nodes = plan_nodes(db, query.format("''"))
+    assert any(node.get("Custom Plan Provider") == "KappaPlan" for node in nodes)
+    assert any(node["Node Type"] == "Gather" for node in nodes) == (workers > 0)
+    assert_like_twin(db, query.format("''"))
+    assert_like_twin(db, query.format("md5(s)"), "22012")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_window_without_rows_checks_only_its_frame(db, workers):
+    db.execute("CREATE FUNCTION rate() RETURNS int4 STABLE LANGUAGE plpgsql AS $$ BEGIN RAISE 'no rate'; END $$")
+    use_workers(db, workers, "mines")
+    query = "SELECT sum(cuda_row(id) * {}) OVER (ORDER BY id ROWS (SELECT {}) PRECEDING) FROM mines WHERE md5(s) = ''"
+    assert_like_twin(db, query.format("rate()", 1))
+    assert_like_twin(db, query.format("(1 / (SELECT 0))", -1), "22013")
+
+
 def test_explain_analyze_outlives_a_deferred_error(db):
     scan = analyzed(db, "SELECT id FROM mines WHERE cuda_row(s::int4) >= 0 LIMIT 99")
     assert scan["Actual Rows"] == 99

@@ -179,22 +179,53 @@ static bool only_reads_columns(const Plan *source) {
     return IsA(source, SeqScan) && !source->qual;
 }
 
+/* In this process alone, and without sending it. */
+static bool has_row_for_pack(PlanState *node) {
+    if (node->chgParam)
+        ExecReScan(node);
+    return node->plan == pack_below(node->plan) ? !TupIsNull(ExecProcNode(outerPlanState(node)))
+                                                : has_row_for_pack(outerPlanState(node));
+}
+
+/* Workers need the run before their first row. After an earlier pass of theirs, this process cannot scan alone. */
+static bool fails_only_for_rows(DevicePlanState *state) {
+    PlanState *source = outerPlanState(state);
+    ErrorData *error;
+    bool has_row;
+
+    if (state->steps.steps || !IsA(source, GatherState) || ((GatherState *)source)->pei ||
+        !(error = attempt_work(prepare_steps, state, NULL)))
+        return false;
+    MemoryContextSwitchTo(source->state->es_query_cxt);
+    has_row = has_row_for_pack(source);
+    MemoryContextSwitchTo(state->pass_context);
+    if (has_row)
+        raise_deferred(error);
+    return true;
+}
+
 /* A cuda call's uniforms are evaluated only if a row comes, but a window's frame is checked in any case. */
 static const char *feed_and_finish(DevicePlanState *state) {
     bool has_sides = list_length(state->sources) > 1;
+    bool is_window = state->top->kind == OPERATOR_WINDOW;
+    bool starts_at_once = state->is_plain || has_sides || state->steps.has_sort || (is_window && !state->top->input);
     const PlanState *first = linitial(state->sources);
     const char *reason;
 
     state->packing = (Packing){.stats = &state->stats, .create_run = create_run, .context = state};
-    if (state->is_plain || has_sides || state->steps.has_sort || state->top->kind == OPERATOR_WINDOW)
+    if (starts_at_once) {
         packing_run(&state->packing);
-    if (state->steps.has_sort || (state->is_plain ? !only_reads_columns(outerPlan(first->plan)) : has_sides))
-        run_open(state->packing.run);
+        if (state->steps.has_sort || (state->is_plain ? !only_reads_columns(outerPlan(first->plan)) : has_sides))
+            run_open(state->packing.run);
+    }
     reason = run_sides(state);
-    if (!reason && (!state->packing.run || !run_why_given_up(state->packing.run)))
+    if (!reason && (state->packing.run ? !run_why_given_up(state->packing.run) : !fails_only_for_rows(state)))
         run_source(state, list_length(state->sources) - 1);
-    if (!state->packing.run)
+    if (!state->packing.run) {
+        if (is_window)
+            check_steps_without_rows(state->top, state->sources, &state->node.ss.ps);
         return NULL;
+    }
     reason = reason ? reason : finish_run(state);
     reason = reason ? reason : why_reading_fails(state);
     reason = reason ? MemoryContextStrdup(state->node.ss.ps.state->es_query_cxt, reason) : NULL;

@@ -15,6 +15,11 @@ static void add_program(Steps *steps, KappaStepKind kind, KappaProgram *program,
     steps->steps = lappend(steps->steps, step_for_program(kind, program, uniforms));
 }
 
+static const KappaChunk *uniforms_of(const Steps *steps, const Operator *op, const KappaProgram *program,
+                                     const KappaLeaves *leaves, PlanState *node) {
+    return steps->has_no_rows ? NULL : fused_uniforms(program, leaves, operator_expressions(op), node);
+}
+
 static void add_projection(Steps *steps, const Operator *op, List *inputs, PlanState *node) {
     KappaLeaves leaves = {0};
     KappaRank rank = {op->rank_key, op->flags & PROJECT_RANKS_DESCENDING,
@@ -23,7 +28,7 @@ static void add_projection(Steps *steps, const Operator *op, List *inputs, PlanS
                                                    op->refusals, &leaves, evaluate_once, node);
 
     program->inputs = op->input ? NIL : inputs;
-    add_program(steps, KAPPA_STEP_MAP, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    add_program(steps, KAPPA_STEP_MAP, program, uniforms_of(steps, op, program, &leaves, node));
     ((KappaStep *)llast(steps->steps))->first_rows = op->first_rows;
 }
 
@@ -46,7 +51,7 @@ static void add_aggregation(Steps *steps, const Operator *op, List *inputs, bool
     }
     program = program_for_reduction(&request, &leaves, evaluate_once, node);
     program->inputs = op->input ? NIL : inputs;
-    add_program(steps, KAPPA_STEP_GROUPS, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    add_program(steps, KAPPA_STEP_GROUPS, program, uniforms_of(steps, op, program, &leaves, node));
     ((KappaStep *)llast(steps->steps))->expected_groups = op->expected_groups;
     if (!is_top)
         add_program(steps, KAPPA_STEP_MAP, program_for_finishing(&request, program), NULL);
@@ -86,7 +91,7 @@ static void add_join(Steps *steps, const Operator *op, List *inputs, PlanState *
     KappaLeaves leaves = {0};
     KappaProgram *program = program_for_join(&request, &leaves, evaluate_once, node);
 
-    add_program(steps, KAPPA_STEP_JOIN, program, fused_uniforms(program, &leaves, operator_expressions(op), node));
+    add_program(steps, KAPPA_STEP_JOIN, program, uniforms_of(steps, op, program, &leaves, node));
     ((KappaStep *)llast(steps->steps))->join =
         (KappaJoinShape){DatumGetFloat8(op->expected_share->constvalue), build_end - 1,
                          join_keeps_probe_rows(op->join_type), join_keeps_build_rows(op->join_type)};
@@ -190,8 +195,8 @@ static void add_pipeline(Steps *steps, Operator *last, bool is_side, List *input
     }
 }
 
-Steps steps_for(Operator *top, List *sources, PlanState *node) {
-    Steps steps = {.operators = operator_tree(top)};
+static Steps build_steps(Operator *top, List *sources, bool has_no_rows, PlanState *node) {
+    Steps steps = {.operators = operator_tree(top), .has_no_rows = has_no_rows};
     ListCell *pipeline;
     ListCell *source;
 
@@ -199,4 +204,12 @@ Steps steps_for(Operator *top, List *sources, PlanState *node) {
         add_pipeline(&steps, lfirst(pipeline), lfirst(pipeline) != top,
                      pack_values(((PlanState *)lfirst(source))->plan), node);
     return steps;
+}
+
+Steps steps_for(Operator *top, List *sources, PlanState *node) {
+    return build_steps(top, sources, false, node);
+}
+
+void check_steps_without_rows(Operator *top, List *sources, PlanState *node) {
+    build_steps(top, sources, true, node);
 }
