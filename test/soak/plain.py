@@ -77,6 +77,13 @@ def statement(shape: str, salt: int, table: str, mode: str = "always") -> str:
     return f"{MODES[mode]}; {SHAPES[shape].query(salt, table)}"
 
 
+def last_rows(db: Connection, script: str) -> list[tuple[object, ...]]:
+    cursor = db.execute(script)
+    while cursor.nextset():
+        pass
+    return cursor.fetchall()
+
+
 def check(db: Connection, shape: str, salt: int, table: str, mode: str = "always") -> str:
     """Returns ON_DEVICE, or why the statement ran in PostgreSQL."""
     plans: list[str] = []
@@ -86,12 +93,9 @@ def check(db: Connection, shape: str, salt: int, table: str, mode: str = "always
 
     db.add_notice_handler(keep)
     try:
-        cursor = db.execute(f"{EXPLAINED}; {statement(shape, salt, table, mode)}")
+        ((actual,),) = last_rows(db, f"{EXPLAINED}; {statement(shape, salt, table, mode)}")
     finally:
         db.remove_notice_handler(keep)
-    while cursor.nextset():
-        pass
-    ((actual,),) = cursor.fetchall()
     assert actual == expected(shape, salt), f"plain {shape} on {table} gave {actual} for the salt {salt} under {mode}"
     if fallback := re.search(r"Fallback: (.*)", plans[-1]):
         return fallback[1]
@@ -101,7 +105,4 @@ def check(db: Connection, shape: str, salt: int, table: str, mode: str = "always
 def pass_gate(db: Connection) -> None:
     """Waits for the advisory lock 1 after its first chunks have gone to the engine."""
     query = "SELECT max(id) FROM generate_series(0, 3999) id WHERE NOT gate(id / 2000)"
-    cursor = db.execute(f"{MODES['always']}; {query}")
-    while cursor.nextset():
-        pass
-    assert cursor.fetchall() == [(3999,)]
+    assert last_rows(db, f"{MODES['always']}; {query}") == [(3999,)]
