@@ -106,6 +106,13 @@ static void visit_record(XLogReaderState *reader, void (*visit)(const WalChange 
     }
 }
 
+/* A record can end where a page does. PostgreSQL 15 asserts that a reader does not begin there. */
+static XLogRecPtr past_page_header(XLogRecPtr lsn) {
+    if (lsn % XLOG_BLCKSZ != 0)
+        return lsn;
+    return lsn + (XLogSegmentOffset(lsn, wal_segment_size) == 0 ? SizeOfXLogLongPHD : SizeOfXLogShortPHD);
+}
+
 bool wal_read(WalPlace *place, WalPlace limit, int64 most_bytes, void (*visit)(const WalChange *, void *),
               void *context) {
     XLogRecPtr enough = Min(limit.lsn, place->lsn + (uint64)most_bytes);
@@ -119,7 +126,7 @@ bool wal_read(WalPlace *place, WalPlace limit, int64 most_bytes, void (*visit)(c
                                 XL_ROUTINE(.page_read = read_page, .segment_close = wal_segment_close), &reading);
     if (!reader)
         return false;
-    XLogBeginRead(reader, place->lsn);
+    XLogBeginRead(reader, past_page_header(place->lsn));
     for (; place->lsn < enough && XLogReadRecord(reader, &problem); place->lsn = reader->EndRecPtr)
         visit_record(reader, visit, context);
     XLogReaderFree(reader);
