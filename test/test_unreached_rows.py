@@ -56,6 +56,7 @@ STOPPING = {
     "select into": """DO $$ DECLARE v int4; BEGIN SELECT id INTO v FROM mines WHERE {f} * 0 + id >= {n};
                       ASSERT v = {n}; END $$""",
 }
+FAILING_RATE = "CREATE FUNCTION rate() RETURNS int4 STABLE PARALLEL SAFE LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END'"
 
 
 @pytest.fixture(autouse=True)
@@ -90,9 +91,20 @@ def test_an_operand_without_columns_fails_only_for_a_row(db, over, workers):
     assert_like_twin(db, query.format("md5(s)"), "22012")
 
 
+@pytest.mark.parametrize("mode", ["off", "auto"])
+def test_a_procedural_operand_without_columns_fails_only_for_a_row(db, mode):
+    db.execute(FAILING_RATE)
+    configure(db, offload=mode)
+    use_workers(db, 2, "mines")
+    query = "SELECT sum(cuda_row(id) * rate()) OVER (PARTITION BY g) FROM mines WHERE md5(s) = {}"
+    assert any(node.get("Custom Plan Provider") == "KappaPlan" for node in plan_nodes(db, query.format("''")))
+    assert_like_twin(db, query.format("''"))
+    assert_like_twin(db, query.format("md5(s)"), "P0001")
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_window_without_rows_checks_only_its_frame(db, workers):
-    db.execute("CREATE FUNCTION rate() RETURNS int4 STABLE LANGUAGE plpgsql AS $$ BEGIN RAISE 'no rate'; END $$")
+    db.execute(FAILING_RATE)
     use_workers(db, workers, "mines")
     query = "SELECT sum(cuda_row(id) * {}) OVER (ORDER BY id ROWS (SELECT {}) PRECEDING) FROM mines WHERE md5(s) = ''"
     assert_like_twin(db, query.format("rate()", 1))

@@ -147,6 +147,8 @@ Node *stage_call(Stage *stage, Node *node, Expr *guard, bool is_fused) {
 
         if (!((KappaValue *)list_nth(function->arguments, i))->is_uniform)
             argument = is_fused ? for_device(argument, guard, stage) : column_for_device(stage, argument, guard);
+        else
+            stage->has_unsafe_uniform |= !stage->has_fallback && expression_hazard(argument) == HAZARD_UNSAFE;
         arguments = lappend(arguments, argument);
     }
     return (Node *)call_with(node, function, arguments);
@@ -275,10 +277,11 @@ static Node *prediction_for_device(Stage *stage, Node *node, Expr *guard) {
     return (Node *)call;
 }
 
-/* A routine without a column is still called by the device, since it must not fail unless a row reaches it. */
+/* With a fallback, uniforms come before any row. So a function whose error cannot be set aside is called for each row.
+ */
 static bool is_for_backend(const Stage *stage, Node *node) {
     return !IsA(node, List) && !contains_call(node) && is_uniform(node) &&
-           !(stage->has_fallback && contains_routine(node));
+           !(stage->has_fallback && (contains_routine(node) || expression_hazard(node) == HAZARD_UNSAFE));
 }
 
 /* Rewrites an expression for a fused program, with columns of the child for what the device cannot do. */
@@ -299,6 +302,7 @@ static Node *for_device(Node *node, Expr *guard, void *context) {
         return call;
     if (!guard && is_for_backend(stage, node)) {
         stage->needs_filtered_rows = true;
+        stage->has_unsafe_uniform |= expression_hazard(node) == HAZARD_UNSAFE;
         return node;
     }
     if (function || !is_worth_fusing(stage, node) || (!IsA(node, List) && is_relaxed(stage)) ||

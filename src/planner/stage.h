@@ -25,6 +25,7 @@ typedef struct Stage {
     bool keeps_math;          /* and some did */
     bool uses_device_math;    /* or some were fused */
     bool needs_filtered_rows; /* something below might fail on a row that a filter would remove */
+    bool has_unsafe_uniform;  /* whose error cannot be set aside until a row comes */
     bool is_trial;            /* which only asks for masks_with_call */
     bool masks_with_call;     /* something below is under a guard that holds a call */
 } Stage;

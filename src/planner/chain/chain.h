@@ -29,6 +29,7 @@ typedef struct Chain {
 
     double operations; /* of all the operators, for all their rows */
     bool uses_device_math;
+    bool has_unsafe_uniform;
     bool keeps_math;     /* kappa.device_math would have moved more to the device */
     const char *refusal; /* if there is no top */
 } Chain;

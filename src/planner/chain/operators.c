@@ -105,6 +105,7 @@ static Operator *connect(Split *split, Operator *op) {
     chain->operations += rows_read(split) * operations_for_row(split->base->root, op);
     chain->keeps_math |= split->stage.keeps_math;
     chain->uses_device_math |= split->stage.uses_device_math;
+    chain->has_unsafe_uniform |= split->stage.has_unsafe_uniform;
     if (is_source(split->base)) {
         chain->source = split->base;
         chain->columns = (Columns){split->stage.below, split->passing};

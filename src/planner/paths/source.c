@@ -220,7 +220,10 @@ static Path *leave_subquery(const DeviceRelation *subquery, Path *inner, bool is
 Path *source_path(const Chain *chain) {
     const DeviceRelation *source = chain->source;
     const Operator *first = operator_lowest(chain->top);
-    bool may_use_workers = source->root->glob->parallelModeOK && !(first->flags & WINDOW_IS_PRESORTED) &&
+    /* Workers need the uniforms before their first row. So does a run of several pipelines. */
+    bool waits_for_a_row = chain->has_unsafe_uniform && !chain->has_other_pipelines;
+    bool may_use_workers = source->root->glob->parallelModeOK && !waits_for_a_row &&
+                           !(first->flags & WINDOW_IS_PRESORTED) &&
                            is_parallel_safe(source->root, (Node *)chain->columns.expressions);
     ListCell *cell;
     Path *path;
