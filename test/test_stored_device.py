@@ -227,7 +227,8 @@ def test_a_dependent_that_another_session_has_just_dropped(db, catalog):
     f = wrap(db, WRAPPERS["plpgsql"])
     with db.transaction(force_rollback=True):
         db.execute(f"""
-            INSERT INTO pg_depend VALUES ('{catalog}'::regclass, 4000000000, 0, 'pg_proc'::regclass, '{f}'::regproc, 0, 'n');
+            INSERT INTO pg_depend
+            VALUES ('{catalog}'::regclass, 4000000000, 0, 'pg_proc'::regclass, '{f}'::regproc, 0, 'n');
             CREATE TABLE t (x float8)""")
         assert value(db, "SELECT count(*) FROM t") == 0
 

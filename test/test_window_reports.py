@@ -264,9 +264,10 @@ def test_other_keys_of_grouping_sets(db, key):
     ],
 )
 def test_grouping_in_a_source_and_in_its_fallback(db, query):
-    """PostgreSQL aggregates money. It hashes the sets for the device, and sorts them for itself, which drops a column."""
+    """PostgreSQL aggregates money. It hashes the sets for the device, but sorts them for itself."""
     db.execute("""
-        CREATE TABLE t AS SELECT 0 AS pad, 1::money AS cash, i % 199 AS b, i % 101 AS a FROM generate_series(1, 20000) i;
+        CREATE TABLE t AS SELECT 0 AS pad, 1::money AS cash, i % 199 AS b, i % 101 AS a
+        FROM generate_series(1, 20000) i;
         CREATE STATISTICS pairs ON a, b FROM t; ANALYZE t; SET work_mem = '256MB'; SET enable_hashjoin = off""")
     totals = "SELECT a, b, grouping(a) AS g, max(cash) AS most FROM t GROUP BY ROLLUP (a, b) HAVING grouping(b) < 2"
     assert_offloaded(db, query.format(totals=totals))
