@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <time.h>
 
+#define MOST_HEAPS 16
 #define KEPT_HEAP_BYTES ((int)MEGABYTES(64))
 /* The C library looks for a heap's free end only when it is given back a block of this size. */
 #define TRIMMING_BYTES 65536
@@ -13,22 +14,40 @@ typedef struct Start {
     void *argument;
 } Start;
 
+static int64_t ended_threads;
+
 /* Chunk-sized allocations come and go all the time; fresh mappings would fault on every page. */
 void threads_prepare_heaps(void) {
+    mallopt(M_ARENA_MAX, MOST_HEAPS);
     mallopt(M_MMAP_THRESHOLD, (int)MEGABYTES(32));
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
 }
 
-/* malloc_trim leaves the free end of every heap but the main thread's. */
-static void trim_own_heap(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* A new thread gets a heap that has none, or else the next in turn. So a chain of living threads reaches them all. */
+static void *trim_heap_ends(void *threads_left) {
     void *volatile block = malloc(TRIMMING_BYTES);
+    pthread_t next;
+
+    if (--*(int *)threads_left > 0 && pthread_create(&next, NULL, trim_heap_ends, threads_left) == 0)
+        pthread_join(next, NULL);
+    free(block);
+    return NULL;
+}
+
+/* malloc_trim leaves the free end of every heap but the main thread's. */
+void threads_trim_heaps(void) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
     pthread_mutex_lock(&lock);
     mallopt(M_TRIM_THRESHOLD, 0);
-    free(block);
+    trim_heap_ends(&(int){2 * MOST_HEAPS});
     mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES);
     pthread_mutex_unlock(&lock);
+    malloc_trim(0);
+}
+
+int64_t threads_ended(void) {
+    return LOAD(ended_threads);
 }
 
 /* Lets the crash handler run on a thread whose stack has overflowed. */
@@ -45,7 +64,7 @@ static void *run_thread(void *argument) {
     free(argument);
     guard_stack();
     start.main(start.argument);
-    trim_own_heap();
+    ADD(ended_threads, 1);
     return NULL;
 }
 

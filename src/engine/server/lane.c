@@ -1,4 +1,5 @@
 #include "engine/server/lane.h"
+
 #include "engine/threads.h"
 
 /* Past this many, runs make do with fewer streams: a query may have any number of runs, and each lane is a thread. */

@@ -1,7 +1,6 @@
 /* What a body takes for itself cannot be counted as it goes. A thread measures it, and ends the engine if need be. */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include "engine/compile/program.h"
@@ -51,7 +50,7 @@ static int64_t measure_host_memory(void) {
 static bool host_memory_exceeds(int64_t bytes) {
     if (measure_host_memory() <= bytes)
         return false;
-    malloc_trim(0);
+    threads_trim_heaps();
     return measure_host_memory() > bytes;
 }
 
@@ -67,12 +66,13 @@ static int64_t allowed_host_memory(void) {
 }
 
 static void *watch(void *unused) {
-    int64_t trimmed_statement = 0;
+    int64_t trimmed_events = 0;
     int64_t failed_since = 0;
     int64_t idle_since = 0;
 
     for (;;) {
         int64_t statement = LOAD(statement_number);
+        int64_t events = statement + threads_ended(); /* after which there may be more to give back */
         bool is_busy;
 
         usleep(LOAD(open_runs) > 0 ? BUSY_WATCH_US : IDLE_WATCH_US);
@@ -84,11 +84,11 @@ static void *watch(void *unused) {
             engine_end(SQLSTATE_LIMIT, KAPPA_PRINT_LIMIT_MESSAGE);
         if (has_lasted(is_busy && !engine_is_shared && blame_finds_failed_work(), &failed_since, FAILED_WORK_NS))
             engine_end(SQLSTATE_FAULT, "a kernel went on after it had failed");
-        if (has_lasted(!is_busy, &idle_since, TRIM_AFTER_NS) && trimmed_statement != statement) {
-            trimmed_statement = statement;
+        if (has_lasted(!is_busy, &idle_since, TRIM_AFTER_NS) && trimmed_events != events) {
+            trimmed_events = events;
             if (engine_is_shared)
                 programs_drop_spares();
-            malloc_trim(0);
+            threads_trim_heaps();
             ledger_peak_bytes(true);
             stacks_shrink(&open_runs);
         }
