@@ -113,6 +113,12 @@ void pack_bound(PlanState *node, List *bounds) {
     state_below(node)->reader->cache->bounds = bounds;
 }
 
+bool pack_has_row(PlanState *node) {
+    if (node->chgParam)
+        ExecReScan(node);
+    return is_pack(node->plan) ? !TupIsNull(ExecProcNode(outerPlanState(node))) : pack_has_row(outerPlanState(node));
+}
+
 bool pack_has_lost_rows(const PlanState *node) {
     return state_below(node)->shared && state_below(node)->shared->has_given_up;
 }

@@ -38,6 +38,8 @@ int64 pack_sorting_bytes(const Plan *plan);
 void pack_attach(PlanState *node, Packing *packing);
 /* For the next pass, in this process. Workers send all the rows that they take. */
 void pack_bound(PlanState *node, List *bounds);
+/* Reads one row in this process alone, and does not send it. */
+bool pack_has_row(PlanState *node);
 /* Once the workers have finished: whether one of them has given up. */
 bool pack_has_lost_rows(const PlanState *node);
 

@@ -179,14 +179,6 @@ static bool only_reads_columns(const Plan *source) {
     return IsA(source, SeqScan) && !source->qual;
 }
 
-/* In this process alone, and without sending it. */
-static bool has_row_for_pack(PlanState *node) {
-    if (node->chgParam)
-        ExecReScan(node);
-    return node->plan == pack_below(node->plan) ? !TupIsNull(ExecProcNode(outerPlanState(node)))
-                                                : has_row_for_pack(outerPlanState(node));
-}
-
 /* Workers need the run before their first row. After an earlier pass of theirs, this process cannot scan alone. */
 static bool fails_only_for_rows(DevicePlanState *state) {
     PlanState *source = outerPlanState(state);
@@ -197,7 +189,7 @@ static bool fails_only_for_rows(DevicePlanState *state) {
         !(error = attempt_work(prepare_steps, state, NULL)))
         return false;
     MemoryContextSwitchTo(source->state->es_query_cxt);
-    has_row = has_row_for_pack(source);
+    has_row = pack_has_row(source);
     MemoryContextSwitchTo(state->pass_context);
     if (has_row)
         raise_deferred(error);
