@@ -103,7 +103,8 @@ def assert_offloaded(db: Connection, query: str) -> Node:
     """Assert the answer, and that the device ran all of the query's KappaPlans to the end. Returns the top one."""
     plans = device_plans(db, query)
     assert plans, f"not offloaded ({not_offloaded(db, query)}): {query}"
-    assert not [plan["Fallback"] for plan in plans if "Fallback" in plan], query
+    fallbacks = [plan["Fallback"] for plan in plans if "Fallback" in plan]
+    assert not fallbacks, f"fell back ({'; '.join(fallbacks)}): {query}"
     assert_like_postgres(db, query)
     return plans[0]
 

@@ -4,6 +4,13 @@
 
 #include "kappa/sql/aggregates.cuh"
 
+// For Hopper, NVRTC before 12.8 crashes on a recursive function that a kernel reaches through another call.
+#if defined(__CUDACC_VER_MAJOR__) && __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8
+#define KAPPA_COLD_CALLER __forceinline__
+#else
+#define KAPPA_COLD_CALLER KAPPA_COLD
+#endif
+
 namespace kappa::aggregates {
 
 template <class Steps>
@@ -68,7 +75,7 @@ struct unordered_user : user_with_initcond<Steps> {
 
   private:
     template <class... T>
-    KAPPA_COLD static State started_from_identity(optional<T>... arguments) {
+    KAPPA_COLD_CALLER static State started_from_identity(optional<T>... arguments) {
         const double guesses[] = {0, 1, -(double)INFINITY, (double)INFINITY, 0};
         State state = Base::initial_state();
 
