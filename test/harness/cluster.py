@@ -97,6 +97,8 @@ class Cluster:
         self.compile_cache.parent.mkdir(mode=0o700, exist_ok=True)
         give_to_server(self.compile_cache.parent)
         self.compile_cache.symlink_to(self.installation.shared_compile_cache())
+        # `make matrix` outgrows the default, and one server would evict a program that another has just found.
+        self.configure({"kappa.compile_cache_size": "4GB"})
 
     def make_standby(self) -> "Cluster":
         """A base backup that follows this cluster once it is started."""
