@@ -220,6 +220,8 @@ SIZES = {
 TOO_LARGE = {"operands": 2800, "conditions": 1700, "branches": 2100, "nesting": 130, "keys": 65}
 LARGEST = {"operands": 2700, "conditions": 1600, "branches": 2000, "nesting": 125, "keys": 64, "chain": 2000}
 LARGEST |= {"aggregates": 500, "columns": 1600, "windows": 500, "sort keys": 16, "list": 128}
+if "SANITIZE" in os.environ:
+    LARGEST["chain"] = 500  # kappa's frames then reach max_stack_depth long before PostgreSQL's
 
 
 @pytest.mark.parametrize("size", TOO_LARGE)
