@@ -114,6 +114,15 @@ def test_source_size_is_limited(db):
         define(db, PLAIN, "return x; //" + "-" * (1 << 20))
 
 
+def test_crash_of_nvrtc_is_not_blamed_on_the_body(db, device):
+    if device == "cpu" and not value(db, "SHOW kappa.cross_compile"):
+        pytest.skip("needs the CUDA toolkit")
+    with fails("58000", "NVRTC crashed", hint=True):
+        define(db, PLAIN, f"return {'(' * 100_000}x{')' * 100_000};")
+    define(db, PLAIN, "return x + 1;")
+    assert value(db, "SELECT f(1)") == 2
+
+
 def test_bom_crlf_tabs_and_unicode(db):
     source = (
         "\ufeff#pragma kappa uniform(x)\r\n// größe 大小\r\n#define TWICE(v) \\\r\n\t(2 * (v))\r\n"

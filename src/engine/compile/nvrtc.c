@@ -3,6 +3,7 @@
 #include <nvrtc.h>
 
 #include "engine/compile/compile.h"
+#include "engine/server/crash.h"
 
 /* clang-format off */
 #define NVRTC_FUNCTIONS(X) \
@@ -186,7 +187,9 @@ bool nvrtc_compile(const Sources *sources, const char *architecture, const Bytes
     for (rest = options.data; (arguments[count] = next_line(&rest));)
         count++;
     record_headers(sources, architecture, build);
+    crash_note_nvrtc(true);
     result = nvrtc.nvrtcCompileProgram(program, count, arguments);
+    crash_note_nvrtc(false);
     ok = result == NVRTC_SUCCESS || fail(SQLSTATE_COMPILE, "%s", nvrtc.nvrtcGetErrorString(result));
     add_log(program, ok ? &build->parts[COMPILE_LOG] : &failure.detail);
     if (ok)

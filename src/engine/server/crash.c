@@ -19,6 +19,7 @@
 #define STACK_REACH 65536
 
 static _Thread_local int64_t failed_statement = -1;
+static _Thread_local bool is_in_nvrtc;
 
 /* Only the first reason counts. */
 static void leave_words(KappaStatus status) {
@@ -104,6 +105,11 @@ void crash_note_failure(void) {
     failed_statement = limits_statement_number();
 }
 
+/* NVRTC runs inside the engine, and its crash is not that of the code which it compiles. */
+void crash_note_nvrtc(bool is_running) {
+    is_in_nvrtc = is_running;
+}
+
 static bool is_stack_overflow(const siginfo_t *info, const ucontext_t *context) {
 #if defined(__x86_64__)
     uintptr_t stack = (uintptr_t)context->uc_mcontext.gregs[REG_RSP];
@@ -118,6 +124,8 @@ static bool is_stack_overflow(const siginfo_t *info, const ucontext_t *context) 
 static void handle_signal(int number, siginfo_t *info, void *context) {
     if (number == SIGTERM)
         engine_end(SQLSTATE_FAULT, "the engine was ended");
+    if (is_in_nvrtc && number == SIGSEGV)
+        engine_end(SQLSTATE_SYSTEM, "NVRTC crashed: nest the code less deeply, or try a newer CUDA toolkit");
     if (number == SIGABRT && failure.status.is_set && failed_statement == limits_statement_number())
         leave(failure.status);
     if (number == SIGABRT)

@@ -6,5 +6,6 @@
 
 void crash_prepare(void);
 void crash_note_failure(void);
+void crash_note_nvrtc(bool is_running);
 
 #endif
