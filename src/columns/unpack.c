@@ -24,6 +24,7 @@
 struct Unpacker {
     const char *function;
     List *values;
+    bool has_valid_text;
     TupleDesc record;
     MemoryContext context;
     void **domain_caches; /* one for each column */
@@ -37,6 +38,11 @@ Unpacker *unpacker_create(const char *function, List *values) {
     unpacker->context = CurrentMemoryContext;
     unpacker->domain_caches = palloc0(list_length(values) * sizeof(void *));
     return unpacker;
+}
+
+/* For a caller that asks column_has_valid_text about every chunk. */
+void unpacker_trust_text(Unpacker *unpacker) {
+    unpacker->has_valid_text = true;
 }
 
 void refuse_output(void) {
@@ -238,7 +244,7 @@ static Datum unpack_variable(const Unpacker *unpacker, const KappaType *type, co
     if (type->kind == TYPE_VECTOR)
         return unpack_vector(unpacker, span->size, data);
     bytes = allocate_varlena(unpacker, VARHDRSZ, data, span->size);
-    if (type->kind == TYPE_TEXT && !pg_verifymbstr(data, (int)span->size, true))
+    if (type->kind == TYPE_TEXT && !unpacker->has_valid_text && !pg_verifymbstr(data, (int)span->size, true))
         ereport(ERROR, (errcode(ERRCODE_CHARACTER_NOT_IN_REPERTOIRE),
                         errmsg("function %s returned text that is invalid in encoding \"%s\"", unpacker->function,
                                GetDatabaseEncodingName()),

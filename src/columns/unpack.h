@@ -10,6 +10,7 @@ typedef struct Unpacker Unpacker;
 
 /* For a list of KappaValue, which are a chunk's first columns. */
 Unpacker *unpacker_create(const char *function, List *values);
+void unpacker_trust_text(Unpacker *unpacker);
 NullableDatum unpack(Unpacker *unpacker, const KappaChunk *chunk, int column, int64 row);
 /* The result of a plain function: its one column, or a record of them all. */
 NullableDatum unpack_result(Unpacker *unpacker, const KappaChunk *chunk, int64 row);

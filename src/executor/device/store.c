@@ -62,6 +62,7 @@ void store_add_checking_text(KappaOutput *output, void *context) {
     foreach (cell, store->outputs)
         if (((const KappaValue *)lfirst(cell))->type->kind == TYPE_TEXT && !store->has_invalid_text)
             store->has_invalid_text = !column_has_valid_text(output->chunk, foreach_current_index(cell));
+    unpacker_trust_text(store->unpacker);
     store_add(output, store);
 }
 
