@@ -267,6 +267,7 @@ def test_others_work_beside_a_long_kernel(client, cluster):
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(victim.execute, SHAPES["scan"].query(Mode.SPIN))
         wait_until_running(db, victim.info.backend_pid)
+        time.sleep(1)  # a cancel that came before the kernel had started would leave the engine alive
         for salt in range(5):
             check(db, salt=salt)
         before = engines(cluster)
