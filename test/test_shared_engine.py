@@ -1,6 +1,7 @@
 """Generated code and the ready-made functions run in one engine for all roles, which users' code never reaches."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -276,3 +277,26 @@ def test_one_long_thread_stops_for_a_timeout(cluster, db):
         db.execute(distance.format(2_000_000 if has_gpu() else 20_000_000))
     assert value(db, distance.format(1)) == 4096  # the same thread of the engine runs this
     assert shared_engines(cluster) == engine
+
+
+def connect_as_one_of(connect, pids):
+    """Threads use up process ids until Linux starts over."""
+    deadline = time.monotonic() + 15
+    while time.monotonic() < deadline:
+        thread = threading.Thread()
+        thread.start()
+        thread.join()
+        if thread.native_id + 1 in pids and (db := connect()).info.backend_pid in pids:
+            return db
+    pytest.skip("this machine has too many process ids")
+
+
+def test_a_cancel_does_not_reach_a_later_backend_with_the_same_pid(db, connect):
+    distance = "SELECT kappa.levenshtein(repeat('é', 4096), repeat('x', {}))"
+    assert value(db, distance.format(1)) == 4096
+    pids = set()
+    for _ in range(5):
+        with connect("-c statement_timeout=200") as cancelled, fails("57014"):
+            pids.add(cancelled.info.backend_pid)
+            cancelled.execute(distance.format(2_000_000))
+    assert value(connect_as_one_of(connect, pids), distance.format(20_000)) == 20_000

@@ -9,14 +9,8 @@
 #include "client/scope.h"
 #include "client/split.h"
 #include "models/lookup.h"
+#include "pool/pool.h"
 #include "settings/memory.h"
-
-/* Unique among the processes that share an engine. */
-static uint64 new_id(void) {
-    static uint32 serial;
-
-    return (uint64)MyProcPid << 32 | ++serial;
-}
 
 /* A request is measured first, and then written. Each thing in it is padded to 8 bytes. */
 typedef struct Request {
@@ -241,7 +235,7 @@ void run_open_branches(KappaRun *run, bool is_awaited) {
     if (!connect_engines(run))
         return;
     if (!run->is_open && !run->is_joined)
-        run->id = new_id();
+        run->id = pg_atomic_add_fetch_u64(&pool->last_run, 1);
     run->engine_count = run->spread == SPREAD_NOTHING ? 1 : run->section.count;
     run->may_be_working = run->is_table;
     if (run->engine_count > 1 && run->spread == SPREAD_PARTITIONS && !run->is_joined && !is_placement_in_use())

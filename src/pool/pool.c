@@ -41,6 +41,7 @@ static void attach_memory(void) {
         pool->lock = &GetNamedLWLockTranche("kappa")->lock;
         pool->tenants = (Tenant *)&pool->slots[SLOT_COUNT];
         ConditionVariableInit(&pool->changed);
+        pg_atomic_init_u64(&pool->last_run, 0);
         dlist_init(&pool->queue);
         ledgers_create();
     }

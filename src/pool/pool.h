@@ -115,6 +115,7 @@ typedef struct Pool {
     int64 restarts[DEVICE_COUNT];
     TimestampTz start_failed_at[DEVICE_COUNT]; /* 0 once an engine has started since */
     uint64 last_generation;
+    pg_atomic_uint64 last_run;             /* an id is never used again, since engines remember which were cancelled */
     uint64 mappings;                       /* counts the bits that have been set in mapped_ranges */
     dlist_head queue;                      /* oldest first */
     Tenant *tenants;                       /* one for each backend */

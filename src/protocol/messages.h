@@ -52,7 +52,7 @@ typedef struct KappaControl {
     KappaStatus statuses[KAPPA_MAX_SHARED_RUNS];
 } KappaControl;
 
-#define KAPPA_CANCEL_PLACE(run) ((((run) >> 32) * 61 + (run)) % KAPPA_CANCEL_PLACES)
+#define KAPPA_CANCEL_PLACE(run) ((run) % KAPPA_CANCEL_PLACES)
 #define KAPPA_NO_BUFFER (-1)
 /* The backend frees what it has read of an outbox, which works only for whole pages. */
 #define KAPPA_OUTBOX_ALIGNMENT 65536
