@@ -73,12 +73,26 @@ STRAY_READS = {
         __syncthreads();
         return few[x + 4];""",
 }
+# Linux takes any signal stack, but at a throw AddressSanitizer's runtime aborts on one that is not aligned.
+ALIGNED_SIGNAL_STACKS = """
+    #include <signal.h>
+    #include <stdint.h>
+    #include <sys/syscall.h>
+    #include <unistd.h>
+    int sigaltstack(const stack_t *stack, stack_t *old) {
+      stack_t aligned = stack ? *stack : (stack_t){0};
+      size_t skipped = -(uintptr_t)aligned.ss_sp % 16;
+      aligned.ss_sp = (char *)aligned.ss_sp + skipped;
+      aligned.ss_size = (aligned.ss_size - skipped) / 16 * 16;
+      return syscall(SYS_sigaltstack, stack ? &aligned : NULL, old);
+    }
+"""
 
 
 def use_address_sanitizer(reports: Path) -> None:
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     # Starts the runtime at once. If another library's constructor does so instead, PostgreSQL hangs in setlocale.
-    starter = compile_library(reports / "starter.so", "int kappa_starter;", "-fsanitize=address", "-Wl,-z,initfirst")
+    starter = compile_library(reports / "starter.so", ALIGNED_SIGNAL_STACKS, "-fsanitize=address", "-Wl,-z,initfirst")
     os.environ["SANITIZE"] = f"{runtime} {starter}"
     os.environ["COPT"] = "-fsanitize=address,undefined -fno-omit-frame-pointer"
     # PostgreSQL frees nothing at exit, the engine handles its own signals, and CUDA maps memory in the shadow gap.
